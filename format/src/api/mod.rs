@@ -1,0 +1,39 @@
+//! Device APIs. Each file holds one API's targets, the facts about its code, and its profile.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub mod cpu;
+pub mod cuda;
+pub mod hip;
+
+/// The interface through which a device loads code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    Cuda,
+    Hip,
+    Cpu,
+}
+
+impl Api {
+    /// The name in JSON and TOML.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Hip => "hip",
+            Self::Cpu => "cpu",
+        }
+    }
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cuda => "CUDA",
+            Self::Hip => "HIP",
+            Self::Cpu => "CPU",
+        })
+    }
+}

@@ -1,0 +1,1 @@
+//! Readers for kernel binaries and the containers they come in.

@@ -1,0 +1,120 @@
+//! The rules that let a stored document grow without breaking older readers.
+//!
+//! Each has a `format` number, and a higher one is refused. Unknown fields are ignored unless
+//! the document lists them under `critical`.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Diagnostic;
+
+/// The newest format that this kpm reads, and the one it writes.
+pub const FORMAT: u32 = 1;
+
+/// A stored document.
+pub trait Document: Serialize + DeserializeOwned {
+    /// What messages call it.
+    const NAME: &'static str;
+
+    /// Checks what the types cannot, so that later code may rely on it.
+    fn validate(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn from_json(bytes: &[u8]) -> Result<Self, DocumentError> {
+        let malformed = |problem: String| DocumentError::Malformed { name: Self::NAME, problem };
+        let header: Header = serde_json::from_slice(bytes).map_err(|e| malformed(e.to_string()))?;
+        header.check(Self::NAME)?;
+        let document: Self = serde_json::from_slice(bytes).map_err(|e| malformed(e.to_string()))?;
+        document.validate().map_err(malformed)?;
+        Ok(document)
+    }
+
+    fn to_json(&self) -> Vec<u8> {
+        to_json(&Versioned { format: FORMAT, document: self })
+    }
+}
+
+/// Compact JSON, for types whose maps have text keys.
+#[expect(clippy::expect_used, reason = "writing such a type to memory cannot fail")]
+pub fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("stored types have text keys")
+}
+
+#[derive(Serialize)]
+pub(crate) struct Versioned<'a, T> {
+    pub(crate) format: u32,
+    #[serde(flatten)]
+    pub(crate) document: &'a T,
+}
+
+/// The fields that every document shares, read before the rest.
+#[derive(Deserialize)]
+pub(crate) struct Header {
+    format: u32,
+    #[serde(default)]
+    critical: Vec<String>,
+}
+
+impl Header {
+    pub(crate) fn check(self, name: &'static str) -> Result<(), DocumentError> {
+        if self.format > FORMAT {
+            return Err(DocumentError::NewerFormat { name, format: self.format });
+        }
+        // `critical` names only fields added after format 1, and this kpm knows none.
+        match self.critical.into_iter().next() {
+            Some(field) => Err(DocumentError::UnknownCritical { name, field }),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error("the {name} has format {format}, and this kpm reads up to format {FORMAT}")]
+    NewerFormat { name: &'static str, format: u32 },
+    #[error("the {name} depends on `{field}`, which this kpm does not understand")]
+    UnknownCritical { name: &'static str, field: String },
+    #[error("the {name} is malformed: {problem}")]
+    Malformed { name: &'static str, problem: String },
+}
+
+impl Diagnostic for DocumentError {
+    fn hint(&self) -> Option<String> {
+        (!matches!(self, Self::Malformed { .. })).then(|| "upgrade kpm".into())
+    }
+}
+
+/// For `skip_serializing_if`: defaults are left out of stored documents.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Note {
+        text: String,
+    }
+
+    impl Document for Note {
+        const NAME: &'static str = "note";
+    }
+
+    #[test]
+    fn unknown_fields_are_ignored_unless_critical() {
+        let note = Note::from_json(br#"{"format":1,"text":"a","colour":"red"}"#).unwrap();
+        assert_eq!(note.to_json(), br#"{"format":1,"text":"a"}"#);
+        let critical =
+            Note::from_json(br#"{"format":1,"text":"a","colour":1,"critical":["colour"]}"#);
+        assert!(matches!(critical, Err(DocumentError::UnknownCritical { .. })));
+    }
+
+    #[test]
+    fn a_newer_format_asks_for_an_upgrade_whatever_its_shape() {
+        let error = Note::from_json(br#"{"format":2,"text":[]}"#).unwrap_err();
+        assert_eq!(error.hint().as_deref(), Some("upgrade kpm"));
+    }
+}

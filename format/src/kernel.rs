@@ -1,0 +1,51 @@
+//! What a variant says about each of its kernels. A fact that its kind does not record is `None`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::document::is_default;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kernel {
+    pub name: String,
+    /// In order, without those that the runtime fills in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parameters: Option<Vec<Parameter>>,
+    /// Registers for each thread; on AMD, vector registers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub registers: Option<u32>,
+    /// AMD's scalar registers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scalar_registers: Option<u32>,
+    /// Bytes of registers spilled to memory, for each thread.
+    #[serde(skip_serializing_if = "is_default")]
+    pub spill_bytes: Option<u32>,
+    /// Stack or scratch memory for each thread: spills and local arrays.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stack_bytes: Option<u32>,
+    /// Static shared memory for each block, as the vendor's tools print it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_bytes: Option<u32>,
+    /// The part of `shared_bytes` that NVIDIA reserves for itself, from sm_90 on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reserved_shared_bytes: u32,
+    /// The most threads that a block may have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_threads: Option<u32>,
+    /// The one block size that it can be launched with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub required_block: Option<[u32; 3]>,
+    /// The wavefront or subgroup size it was compiled for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subgroup_size: Option<u32>,
+    /// Named barriers in use.
+    #[serde(skip_serializing_if = "is_default")]
+    pub barriers: Option<u32>,
+}
+
+/// Where one argument lies in a kernel's argument buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parameter {
+    pub offset: u32,
+    pub size: u32,
+}

@@ -1,0 +1,35 @@
+//! What kpm stores, and readers for kernel binaries.
+//!
+//! This crate is pure: no network, clock or environment. `docs/formats.md` specifies the bytes.
+//! It is internal to kpm. The stored formats are stable, and these Rust items are not.
+
+#[macro_use]
+mod macros;
+
+pub mod api;
+pub mod binary;
+pub mod blob;
+mod diagnostic;
+mod digest;
+pub mod document;
+pub mod kernel;
+pub mod limits;
+pub mod lockfile;
+pub mod manifest;
+mod name;
+mod profile;
+pub mod release;
+mod requirement;
+pub mod table;
+mod target;
+pub mod text;
+pub mod typed;
+mod version;
+
+pub use diagnostic::{Diagnostic, ErrorKind, ParseError};
+pub use digest::Digest;
+pub use name::{ModuleName, Namespace, PackageName};
+pub use profile::{Profile, ProfileSpec};
+pub use requirement::{Code, Declared, Requirement};
+pub use target::Target;
+pub use version::{DriverRange, DriverVersion, MajorMinor};

@@ -1,0 +1,40 @@
+//! Stated limits. Each is far above real use, and is checked before the work that it bounds.
+
+use crate::Diagnostic;
+
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+pub const MODULES: Limit = Limit::new("modules in a package", 100_000);
+pub const PACKAGE_BYTES: Limit = Limit::new("plain bytes in a package", 64 * GIB);
+pub const VARIANT_BYTES: Limit = Limit::new("bytes in a variant", 2 * GIB);
+pub const DOCUMENT_BYTES: Limit = Limit::new("bytes in a manifest or signed document", 16 * MIB);
+pub const METADATA_BYTES: Limit = Limit::new("plain bytes in a table or index", 256 * MIB);
+
+/// A zstd frame may ask for a window of at most 2^27 bytes, 128 MiB.
+pub const ZSTD_WINDOW_LOG: u32 = 27;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    name: &'static str,
+    pub max: u64,
+}
+
+impl Limit {
+    pub const fn new(name: &'static str, max: u64) -> Self {
+        Self { name, max }
+    }
+
+    pub fn check(self, actual: u64) -> Result<(), LimitError> {
+        if actual > self.max { Err(LimitError { limit: self, actual }) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{actual} is past the limit of {} {}", limit.max, limit.name)]
+pub struct LimitError {
+    limit: Limit,
+    actual: u64,
+}
+
+impl Diagnostic for LimitError {}

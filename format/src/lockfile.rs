@@ -1,0 +1,183 @@
+//! `kpm.lock`. It depends only on the manifest and the releases, never on the machine, mirror or
+//! day, and is laid out to be read in a diff.
+
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::document::{DocumentError, FORMAT, Header};
+use crate::release::{Release, TableId};
+use crate::typed::{self, TomlError};
+use crate::{Diagnostic, Digest, PackageName, Profile, text};
+
+pub const FILE_NAME: &str = "kpm.lock";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Lockfile {
+    #[serde(default)]
+    pub profiles: BTreeMap<String, Profile>,
+    #[serde(default)]
+    pub packages: BTreeMap<PackageName, LockedPackage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct LockedPackage {
+    pub version: Version,
+    /// The registry's ID. Absent for a package that the manifest takes from a file or folder.
+    pub registry: Option<Digest>,
+    pub publisher: Digest,
+    pub release: Digest,
+    #[serde(default)]
+    pub dependencies: Vec<PackageName>,
+    /// By the name of each profile that the package covers.
+    #[serde(default)]
+    pub pins: BTreeMap<String, Vec<PinnedTable>>,
+}
+
+/// One table of a pin. The digest decides; the rest is for whoever reads the diff.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct PinnedTable {
+    pub code: String,
+    pub modules: usize,
+    pub table: Digest,
+}
+
+impl PinnedTable {
+    pub fn new(release: &Release, id: TableId) -> Self {
+        Self {
+            code: release.table(id).requirement.to_string(),
+            modules: release.groups[id.group].modules,
+            table: release.table_digest(id),
+        }
+    }
+}
+
+impl Lockfile {
+    pub fn parse(bytes: &[u8]) -> Result<Self, LockfileError> {
+        let text = typed::decode(bytes)?;
+        if let Some(line) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
+            return Err(LockfileError::MergeConflict { line: line + 1 });
+        }
+        typed::parse_exact::<Header>(&text)?.check("lockfile")?;
+        Ok(typed::parse_exact(&text)?)
+    }
+
+    /// TOML 1.0, with one line for each pinned table.
+    pub fn render(&self) -> String {
+        let mut out =
+            format!("# Written by kpm. Commit this file, and do not edit it.\nformat = {FORMAT}\n");
+        // Writing to a `String` cannot fail.
+        let _ = self.write_body(&mut out);
+        out
+    }
+
+    fn write_body(&self, out: &mut String) -> std::fmt::Result {
+        for (name, profile) in &self.profiles {
+            write!(out, "\n[profiles.{}]\n{}", key(name), typed::render_fields(profile))?;
+        }
+        for (name, package) in &self.packages {
+            writeln!(out, "\n[packages.\"{name}\"]\nversion = \"{}\"", package.version)?;
+            if let Some(registry) = package.registry {
+                writeln!(out, "registry = \"{registry}\"")?;
+            }
+            writeln!(
+                out,
+                "publisher = \"{}\"\nrelease = \"{}\"",
+                package.publisher, package.release
+            )?;
+            if !package.dependencies.is_empty() {
+                writeln!(
+                    out,
+                    "dependencies = [{}]",
+                    text::join(package.dependencies.iter().map(quoted))
+                )?;
+            }
+            for (profile, tables) in &package.pins {
+                writeln!(out, "pins.{} = [", key(profile))?;
+                for PinnedTable { code, modules, table } in tables {
+                    writeln!(
+                        out,
+                        "  {{ code = {}, modules = {modules}, table = \"{table}\" }},",
+                        quoted(code)
+                    )?;
+                }
+                writeln!(out, "]")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// JSON's escapes are a subset of TOML's, and never span lines.
+fn quoted(text: &impl Serialize) -> String {
+    String::from_utf8_lossy(&crate::document::to_json(text)).replace('\u{7f}', "\\u007f")
+}
+
+fn key(name: &str) -> String {
+    let bare =
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+    if bare { name.to_owned() } else { quoted(&name) }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LockfileError {
+    #[error("line {line} starts an unresolved merge conflict")]
+    MergeConflict { line: usize },
+    #[error(transparent)]
+    Toml(#[from] TomlError),
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+}
+
+impl Diagnostic for LockfileError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::MergeConflict { .. } => Some(
+                "merge kpm.toml, take one side with `git checkout --ours kpm.lock`, then run `kpm install`".into(),
+            ),
+            Self::Toml(_) => Some("restore it from version control, or delete it and run `kpm install`".into()),
+            Self::Document(error) => error.hint(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MajorMinor;
+    use crate::api::cuda::Sm;
+
+    fn sample() -> Lockfile {
+        let digest = Digest::of(b"");
+        let table = PinnedTable { code: "odd \"code\"\n".into(), modules: 2, table: digest };
+        let package = LockedPackage {
+            version: Version::new(1, 2, 0),
+            registry: Some(digest),
+            publisher: digest,
+            release: digest,
+            dependencies: vec!["acme/core".parse().unwrap()],
+            pins: [("gpu 0.a".into(), vec![table])].into(),
+        };
+        Lockfile {
+            profiles: [("gpu 0.a".into(), Profile::cuda(Sm(90), MajorMinor::new(12, 4)))].into(),
+            packages: [("acme/blas".parse().unwrap(), package)].into(),
+        }
+    }
+
+    #[test]
+    fn it_reads_back_as_written_and_as_git_on_windows_checks_it_out() {
+        let text = sample().render();
+        assert_eq!(Lockfile::parse(text.as_bytes()).unwrap(), sample());
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        assert_eq!(Lockfile::parse(windows.as_bytes()).unwrap(), sample());
+    }
+
+    #[test]
+    fn newer_formats_and_merge_conflicts_get_their_own_advice() {
+        let hint = |text: &str| Lockfile::parse(text.as_bytes()).unwrap_err().hint().unwrap();
+        assert_eq!(hint("format = 2\npackages = 7"), "upgrade kpm");
+        assert!(hint("format = 1\n<<<<<<< HEAD\n").contains("git checkout --ours"));
+    }
+}

@@ -1,0 +1,119 @@
+//! `kpm.toml`: one file that serves a package, a consuming project, or both.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::typed::{self, TomlError};
+use crate::{ModuleName, PackageName};
+
+mod package;
+mod project;
+
+pub use package::{FileEntry, Module, Package};
+pub use project::{Dependency, Enforcement, Policy, ProfileEntry, Registry};
+
+pub const FILE_NAME: &str = "kpm.toml";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Manifest {
+    pub package: Option<Package>,
+    #[serde(deserialize_with = "distinct_keys")]
+    pub modules: BTreeMap<ModuleName, Module>,
+    #[serde(deserialize_with = "distinct_keys")]
+    pub dependencies: BTreeMap<PackageName, Dependency>,
+    pub registries: BTreeMap<String, Registry>,
+    pub profiles: BTreeMap<String, ProfileEntry>,
+    pub policy: Policy,
+}
+
+impl Manifest {
+    /// Also returns the text to edit: UTF-8, with keys in their canonical spelling.
+    pub fn parse(bytes: &[u8]) -> Result<(Self, String), TomlError> {
+        typed::parse(&typed::decode(bytes)?)
+    }
+}
+
+/// A path from the manifest, which may have been typed with backslashes.
+pub fn portable_path(typed: &str) -> String {
+    typed.trim().replace('\\', "/")
+}
+
+/// Reads a table whose keys have a canonical form, and refuses two spellings of one key.
+fn distinct_keys<'de, D, K, V>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de> + Ord + fmt::Display,
+    V: Deserialize<'de>,
+{
+    struct Visitor<K, V>(PhantomData<(K, V)>);
+
+    impl<'de, K: Deserialize<'de> + Ord + fmt::Display, V: Deserialize<'de>> de::Visitor<'de>
+        for Visitor<K, V>
+    {
+        type Value = BTreeMap<K, V>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a table")
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut entries = BTreeMap::new();
+            while let Some((key, value)) = map.next_entry::<K, V>()? {
+                if entries.contains_key(&key) {
+                    return Err(de::Error::custom(format!(
+                        "`{key}` is listed twice, in two spellings"
+                    )));
+                }
+                entries.insert(key, value);
+            }
+            Ok(entries)
+        }
+    }
+
+    deserializer.deserialize_map(Visitor(PhantomData))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Diagnostic;
+
+    fn refusal(text: &str) -> String {
+        let error = Manifest::parse(text.as_bytes()).unwrap_err();
+        format!("{error}\nhint: {}", error.hint().unwrap_or_default())
+    }
+
+    #[test]
+    fn an_unknown_key_gets_its_line_and_a_suggestion() {
+        assert_eq!(
+            refusal("[modules.gemm]\nfiles = [{ path = 'a', taget = 'sm_90' }]"),
+            "line 2: unknown key `taget`\n2 | files = [{ path = 'a', taget = 'sm_90' }]\nhint: did you mean `target`?"
+        );
+    }
+
+    #[test]
+    fn letter_case_and_separators_do_not_matter() {
+        let typed = "[Policy]\nFallback = 'DENY' # kept\n[modules.Gemm]\nShared-Bytes = 4";
+        let (manifest, mended) = Manifest::parse(typed.as_bytes()).unwrap();
+        assert_eq!(mended, "[policy]\nfallback = 'deny' # kept\n[modules.Gemm]\nshared_bytes = 4");
+        assert_eq!(manifest.policy.fallback, Enforcement::Deny);
+    }
+
+    #[test]
+    fn two_spellings_of_one_package_are_refused() {
+        assert!(
+            refusal("[dependencies]\n'a/b_c' = '1'\n'a/b-c' = '2'")
+                .contains("`a/b-c` is listed twice")
+        );
+    }
+
+    #[test]
+    fn the_policy_is_readable_beside_keys_from_a_newer_kpm() {
+        let policy = Policy::of_manifest(b"[future]\nx = 1\n[POLICY]\nunpinned = 'Deny'").unwrap();
+        assert_eq!((policy.fallback, policy.unpinned), (Enforcement::Warn, Enforcement::Deny));
+    }
+}

@@ -1,0 +1,87 @@
+//! The author's half of the manifest.
+
+use semver::Version;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::typed::TextOr;
+use crate::{Declared, DriverRange, PackageName, Target};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Package {
+    pub name: PackageName,
+    #[serde(deserialize_with = "publishable_version")]
+    pub version: Version,
+    pub description: Option<String>,
+    pub license: Option<String>,
+    /// Patterns of data files.
+    #[serde(default)]
+    pub include: Vec<String>,
+    /// The targets that count as coverage where every module is optional.
+    #[serde(default)]
+    pub supports: Vec<Target>,
+}
+
+impl Package {
+    /// Parses a version that can be published.
+    pub fn parse_version(text: &str) -> Result<Version, crate::ParseError> {
+        let invalid = |why| crate::ParseError::new(text, "a package version", why);
+        let version = Version::parse(text.trim().trim_start_matches(['v', 'V']))
+            .map_err(|_| invalid("write three numbers, such as `1.2.0` or `2.0.0-rc.1`"))?;
+        // Versions that differ only in build metadata would be neither equal nor ordered.
+        if version.build.is_empty() {
+            Ok(version)
+        } else {
+            Err(invalid("leave out the part from `+` on"))
+        }
+    }
+}
+
+fn publishable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Version, D::Error> {
+    Package::parse_version(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Module {
+    #[serde(deserialize_with = "file_entries")]
+    pub files: Vec<FileEntry>,
+    pub optional: bool,
+    shared_bytes: Option<u32>,
+    avoid_drivers: Vec<DriverRange>,
+}
+
+impl Module {
+    /// What the manifest declares for the variants in `file`. Its own keys override the module's.
+    pub fn declared(&self, file: &FileEntry) -> Declared {
+        let mut avoid_drivers = file.avoid_drivers.as_ref().unwrap_or(&self.avoid_drivers).clone();
+        avoid_drivers.sort();
+        Declared {
+            shared_bytes: file.shared_bytes.or(self.shared_bytes),
+            avoid_drivers,
+            priority: file.priority,
+        }
+    }
+}
+
+/// A path or pattern among a module's `files`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileEntry {
+    pub path: String,
+    /// Checked against the bytes, and supplies what they cannot say.
+    pub target: Option<Target>,
+    shared_bytes: Option<u32>,
+    avoid_drivers: Option<Vec<DriverRange>>,
+    #[serde(default)]
+    priority: i32,
+}
+
+fn file_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<FileEntry>, D::Error> {
+    let entries = Vec::<TextOr<FileEntry>>::deserialize(deserializer)?;
+    let expand = |entry| match entry {
+        TextOr::Text(path) => FileEntry { path, ..FileEntry::default() },
+        TextOr::Table(entry) => entry,
+    };
+    Ok(entries.into_iter().map(expand).collect())
+}

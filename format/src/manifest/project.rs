@@ -1,0 +1,128 @@
+//! The consumer's half of the manifest.
+
+use semver::VersionReq;
+use serde::{Deserialize, Serialize};
+
+use crate::typed::{self, TextOr, TomlError};
+use crate::{Digest, Namespace, ProfileSpec};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "TextOr<DependencyTable>")]
+pub enum Dependency {
+    /// From the registry that the package's namespace is bound to.
+    Registry(VersionReq),
+    Archive {
+        path: String,
+        publisher: Option<Digest>,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DependencyTable {
+    version: Option<VersionReq>,
+    archive: Option<String>,
+    publisher: Option<Digest>,
+}
+
+impl TryFrom<TextOr<DependencyTable>> for Dependency {
+    type Error = String;
+
+    fn try_from(written: TextOr<DependencyTable>) -> Result<Self, String> {
+        match written {
+            TextOr::Text(text) => VersionReq::parse(&text)
+                .map(Self::Registry)
+                .map_err(|error| format!("`{text}` is not a version requirement: {error}")),
+            TextOr::Table(DependencyTable {
+                version: Some(version),
+                archive: None,
+                publisher: None,
+            }) => Ok(Self::Registry(version)),
+            TextOr::Table(DependencyTable { version: None, archive: Some(path), publisher }) => {
+                Ok(Self::Archive { path: super::portable_path(&path), publisher })
+            }
+            TextOr::Table(_) => {
+                Err("give either `version`, or `archive` with its `publisher`".into())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    /// A URL, or a folder relative to the manifest.
+    pub url: String,
+    pub id: Digest,
+    /// The namespaces bound to it. Empty means all that no other registry names.
+    #[serde(default)]
+    pub namespaces: Vec<Namespace>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "TextOr<ProfileTable>")]
+pub enum ProfileEntry {
+    Spelled(ProfileSpec),
+    /// The path of a saved profile.
+    File(String),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ProfileTable {
+    file: String,
+}
+
+impl TryFrom<TextOr<ProfileTable>> for ProfileEntry {
+    type Error = crate::ParseError;
+
+    fn try_from(written: TextOr<ProfileTable>) -> Result<Self, Self::Error> {
+        match written {
+            TextOr::Text(text) => text.parse().map(Self::Spelled),
+            TextOr::Table(table) => Ok(Self::File(super::portable_path(&table.file))),
+        }
+    }
+}
+
+/// Enforced at install and at load.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// What to do where only IR fits.
+    pub fallback: Enforcement,
+    /// What to do with a device that matches no profile.
+    pub unpinned: Enforcement,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Enforcement {
+    #[default]
+    Warn,
+    Deny,
+}
+
+impl Policy {
+    pub fn allows_ir(self) -> bool {
+        self.fallback != Enforcement::Deny
+    }
+
+    pub fn allows_unpinned(self) -> bool {
+        self.unpinned != Enforcement::Deny
+    }
+
+    /// Reads `[policy]` alone, so that an application keeps loading beside a newer manifest.
+    pub fn of_manifest(bytes: &[u8]) -> Result<Self, TomlError> {
+        #[derive(Deserialize)]
+        struct PolicyOnly {
+            #[serde(default)]
+            policy: Policy,
+        }
+        let text = typed::decode(bytes)?;
+        let mut tables: toml::Table = typed::parse_exact(&text)?;
+        tables.retain(|key, _| key.eq_ignore_ascii_case("policy"));
+        let policy: toml::Table =
+            tables.into_iter().map(|(_, value)| ("policy".into(), value)).collect();
+        typed::parse(&policy.to_string()).map(|(only, _): (PolicyOnly, _)| only.policy)
+    }
+}

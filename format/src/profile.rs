@@ -1,0 +1,166 @@
+//! What one device offers under one API.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::Api;
+use crate::api::cpu::{CpuProfile, CpuTarget, Libc, Os};
+use crate::api::cuda::{CudaProfile, Sm};
+use crate::api::hip::{AmdTarget, HipProfile};
+use crate::{DriverVersion, MajorMinor, ParseError, Target};
+
+/// A device with its runtime. It is probed, saved to a file, or spelled as `TARGET@RUNTIME`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "api", rename_all = "lowercase")]
+pub enum Profile {
+    Cuda(CudaProfile),
+    Hip(HipProfile),
+    Cpu(CpuProfile),
+}
+
+impl Profile {
+    pub fn cuda(arch: Sm, runtime: MajorMinor) -> Self {
+        Self::Cuda(CudaProfile { arch, runtime, driver: None, shared_bytes: None })
+    }
+
+    pub fn hip(arch: AmdTarget, runtime: MajorMinor) -> Self {
+        Self::Hip(HipProfile { arch, runtime, driver: None, shared_bytes: None })
+    }
+
+    pub fn cpu(arch: CpuTarget, runtime: Libc) -> Self {
+        Self::Cpu(CpuProfile { arch, runtime, os: Os::Linux })
+    }
+
+    pub fn api(&self) -> Api {
+        match self {
+            Self::Cuda(_) => Api::Cuda,
+            Self::Hip(_) => Api::Hip,
+            Self::Cpu(_) => Api::Cpu,
+        }
+    }
+
+    /// The architecture without features. A device can match only a profile that has its own.
+    pub fn architecture(&self) -> String {
+        match self {
+            Self::Cuda(cuda) => cuda.arch.to_string(),
+            Self::Hip(hip) => hip.arch.processor.clone(),
+            Self::Cpu(cpu) => cpu.arch.machine.to_string(),
+        }
+    }
+
+    /// The version that orders profiles of one architecture by age.
+    pub fn runtime(&self) -> Option<MajorMinor> {
+        match self {
+            Self::Cuda(cuda) => Some(cuda.runtime),
+            Self::Hip(hip) => Some(hip.runtime),
+            Self::Cpu(CpuProfile { runtime: Libc::Glibc(version), .. }) => Some(*version),
+            Self::Cpu(_) => None,
+        }
+    }
+
+    /// The driver's build number, which only probing can tell.
+    pub fn driver(&self) -> Option<&DriverVersion> {
+        match self {
+            Self::Cuda(cuda) => cuda.driver.as_ref(),
+            Self::Hip(hip) => hip.driver.as_ref(),
+            Self::Cpu(_) => None,
+        }
+    }
+}
+
+/// The spelling, which leaves out what only probing can tell.
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self {
+            Self::Cuda(cuda) => format!("{}@{}", cuda.arch, cuda.runtime),
+            Self::Hip(hip) => format!("{}@{}", hip.arch, hip.runtime),
+            Self::Cpu(CpuProfile { arch, runtime: Libc::Glibc(version), .. }) => {
+                format!("{arch}@{version}")
+            }
+            Self::Cpu(cpu) => format!("{}@{}", cpu.arch, cpu.runtime),
+        })
+    }
+}
+
+/// A spelled profile, which may leave its runtime for the resolver to fill in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProfileSpec {
+    Complete(Profile),
+    Cuda(Sm),
+    Hip(AmdTarget),
+    Cpu(CpuTarget),
+}
+
+impl FromStr for ProfileSpec {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (target, runtime) = match text.split_once('@') {
+            Some((target, runtime)) => (target, Some(runtime)),
+            None => (text, None),
+        };
+        let not_a_device = || ParseError::new(text, "a profile", "it names code, not a device");
+        Ok(match (target.parse()?, runtime) {
+            (Target::Cubin(cuda), None) => Self::Cuda(cuda.sm),
+            (Target::Cubin(cuda), Some(runtime)) => {
+                let runtime: MajorMinor = runtime.parse()?;
+                if runtime.major >= 100 {
+                    let why = "after `@` comes the driver's CUDA version, such as 12.4, not its build number";
+                    return Err(ParseError::new(text, "a profile", why));
+                }
+                Self::Complete(Profile::cuda(cuda.sm, runtime))
+            }
+            (Target::Hsaco(arch), _) if arch.is_generic() => return Err(not_a_device()),
+            (Target::Hsaco(arch), None) => Self::Hip(arch),
+            (Target::Hsaco(arch), Some(runtime)) => {
+                Self::Complete(Profile::hip(arch, runtime.parse()?))
+            }
+            (Target::Cpu(arch), None) => Self::Cpu(arch),
+            (Target::Cpu(arch), Some(runtime)) => {
+                Self::Complete(Profile::cpu(arch, runtime.parse()?))
+            }
+            (Target::Ptx(_) | Target::AmdgcnSpirv, _) => return Err(not_a_device()),
+        })
+    }
+}
+
+impl fmt::Display for ProfileSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Complete(profile) => profile.fmt(f),
+            Self::Cuda(arch) => arch.fmt(f),
+            Self::Hip(arch) => arch.fmt(f),
+            Self::Cpu(arch) => arch.fmt(f),
+        }
+    }
+}
+
+serde_as_text!(ProfileSpec);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_become_canonical() {
+        for (typed, canonical) in [
+            ("H100@12.4", "sm_90@12.4"),
+            ("sm_90a @ 13", "sm_90@13.0"),
+            ("mi300x@6.2.4", "gfx942:sramecc+:xnack-@6.2"),
+            ("x86_64_v3@glibc-2.28", "x86-64-v3@2.28"),
+            ("aarch64+sve@musl", "aarch64+sve@musl"),
+            ("gfx90a:xnack-", "gfx90a:xnack-"),
+        ] {
+            assert_eq!(typed.parse::<ProfileSpec>().unwrap().to_string(), canonical);
+        }
+    }
+
+    #[test]
+    fn code_targets_and_driver_builds_are_not_profiles() {
+        for text in ["compute_80@12.4", "gfx11-generic@7.0", "sm_90@550.54.14", "sm_90@"] {
+            assert!(text.parse::<ProfileSpec>().is_err(), "{text}");
+        }
+    }
+}

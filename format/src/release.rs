@@ -1,0 +1,172 @@
+//! The release: the signed top layer of a package. Coverage, selection and locking read it alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use semver::{Version, VersionReq};
+use serde::{Deserialize, Serialize};
+
+use crate::api::Api;
+use crate::blob::{Blob, Class};
+use crate::document::{Document, is_default};
+use crate::{Digest, PackageName, Requirement, limits};
+
+/// A position in [`Release::blobs`].
+pub type BlobIndex = usize;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    pub name: PackageName,
+    pub version: Version,
+    pub publisher: Digest,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub description: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub license: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dependencies: BTreeMap<PackageName, VersionReq>,
+    /// The targets that count as coverage where every module is optional, as
+    /// [`Code::target_name`](crate::Code::target_name) spells them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub supports: Vec<String>,
+    /// The [`Directory`](crate::table::Directory) of module names.
+    pub directory: BlobIndex,
+    pub groups: Vec<Group>,
+    pub blobs: Vec<Blob>,
+}
+
+/// The modules that have the same requirements and optionality, and so get the same choice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// How many modules it holds.
+    pub modules: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+    pub tables: Vec<TableRef>,
+}
+
+/// One variant of every module in a group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableRef {
+    pub requirement: Requirement,
+    /// The [`Table`](crate::table::Table).
+    pub table: BlobIndex,
+    /// The [`Details`](crate::table::Details). Data files have none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub details: Option<BlobIndex>,
+    pub frames: Vec<BlobIndex>,
+}
+
+/// Where a table stands in its release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId {
+    pub group: usize,
+    pub table: usize,
+}
+
+impl Group {
+    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.tables.iter().map(|table| &table.requirement)
+    }
+
+    pub fn is_files(&self) -> bool {
+        self.requirements().any(|requirement| requirement.code.is_file())
+    }
+}
+
+/// The accessors index directly: `validate` has checked every [`BlobIndex`], and a [`TableId`]
+/// comes from the release that it is used with.
+impl Release {
+    pub fn tables(&self) -> impl Iterator<Item = (TableId, &TableRef)> {
+        self.groups.iter().enumerate().flat_map(|(group, contents)| {
+            let tables = contents.tables.iter().enumerate();
+            tables.map(move |(table, reference)| (TableId { group, table }, reference))
+        })
+    }
+
+    pub fn table(&self, id: TableId) -> &TableRef {
+        &self.groups[id.group].tables[id.table]
+    }
+
+    /// The digest by which a lockfile pins a table.
+    pub fn table_digest(&self, id: TableId) -> Digest {
+        self.blobs[self.table(id).table].digest
+    }
+
+    /// The table itself and its details.
+    pub fn metadata(&self, id: TableId) -> impl Iterator<Item = &Blob> {
+        let table = self.table(id);
+        [Some(table.table), table.details].into_iter().flatten().map(|index| &self.blobs[index])
+    }
+
+    pub fn frames(&self, id: TableId) -> impl Iterator<Item = &Blob> {
+        self.table(id).frames.iter().map(|&index| &self.blobs[index])
+    }
+
+    /// Every blob that loading from `tables` can need, each once.
+    pub fn blobs_for(&self, tables: impl IntoIterator<Item = TableId>) -> Vec<&Blob> {
+        let of_tables = tables.into_iter().flat_map(|id| self.metadata(id).chain(self.frames(id)));
+        let mut seen = BTreeSet::new();
+        std::iter::once(&self.blobs[self.directory])
+            .chain(of_tables)
+            .filter(|blob| seen.insert(blob.digest))
+            .collect()
+    }
+
+    /// The APIs that it has code for.
+    pub fn apis(&self) -> BTreeSet<Api> {
+        self.tables().filter_map(|(_, table)| table.requirement.code.api()).collect()
+    }
+
+    fn validate_group(&self, group: &Group) -> Result<(), String> {
+        if group.requirements().collect::<BTreeSet<_>>().len() != group.tables.len() {
+            return Err("a group has two tables for one requirement".into());
+        }
+        if group.tables.is_empty() || (group.is_files() && group.tables.len() > 1) {
+            return Err("a group has no tables, or mixes data files with code".into());
+        }
+        for table in &group.tables {
+            [table.table]
+                .iter()
+                .chain(&table.details)
+                .try_for_each(|&index| self.expect_meta(index))?;
+            if let Some(index) = table.frames.iter().find(|&&index| index >= self.blobs.len()) {
+                return Err(format!("it refers to blob {index}, which it does not list"));
+            }
+        }
+        Ok(())
+    }
+
+    fn expect_meta(&self, index: BlobIndex) -> Result<(), String> {
+        match self.blobs.get(index) {
+            Some(blob) if blob.class == Class::Meta => Ok(()),
+            _ => Err(format!("blob {index} is not listed as metadata")),
+        }
+    }
+}
+
+impl Document for Release {
+    const NAME: &'static str = "release";
+
+    fn validate(&self) -> Result<(), String> {
+        if !self.version.build.is_empty() {
+            return Err(format!("version {} has build metadata", self.version));
+        }
+        let modules =
+            self.groups.iter().map(|group| group.modules as u64).fold(0, u64::saturating_add);
+        let plain = self.blobs.iter().map(|blob| blob.plain).fold(0, u64::saturating_add);
+        limits::MODULES
+            .check(modules)
+            .and_then(|()| limits::PACKAGE_BYTES.check(plain))
+            .and_then(|()| self.blobs.iter().try_for_each(Blob::check_limits))
+            .map_err(|error| error.to_string())?;
+        self.expect_meta(self.directory)?;
+        self.groups.iter().try_for_each(|group| self.validate_group(group))?;
+
+        let digests: BTreeSet<_> = self.blobs.iter().map(|blob| blob.digest).collect();
+        let tables: BTreeSet<_> = self.tables().map(|(_, table)| table.table).collect();
+        if digests.len() != self.blobs.len() || tables.len() != self.tables().count() {
+            return Err("it lists a blob or a table twice".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! The layers between a release and its frames: which modules exist, and where their bytes are.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::blob::BlobError;
+use crate::document::{Document, is_default};
+use crate::kernel::Kernel;
+use crate::{Digest, ModuleName, Requirement};
+
+/// The names of each group's modules, in the release's order of groups.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Directory {
+    pub groups: Vec<Vec<ModuleName>>,
+}
+
+impl Directory {
+    pub fn group_of(&self, module: &str) -> Option<usize> {
+        self.groups.iter().position(|names| names.iter().any(|name| name.as_str() == module))
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = &ModuleName> {
+        self.groups.iter().flatten()
+    }
+}
+
+impl Document for Directory {
+    const NAME: &'static str = "list of modules";
+
+    fn validate(&self) -> Result<(), String> {
+        let mut seen = HashSet::new();
+        match self.modules().find(|name| !seen.insert(name.folded())) {
+            Some(name) => {
+                Err(format!("`{name}` differs from another name only in letter case, if at all"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// One variant of every module in a group.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Table {
+    /// Repeated from the release, so that equal bytes under two targets make two tables.
+    pub requirement: Requirement,
+    pub modules: BTreeMap<ModuleName, Location>,
+}
+
+impl Document for Table {
+    const NAME: &'static str = "table";
+}
+
+/// Where a variant's plain bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub digest: Digest,
+    /// A position in the table's list of frames.
+    pub frame: usize,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Location {
+    /// The variant's bytes within its decompressed frame, once they match its digest.
+    pub fn extract<'a>(&self, frame: &'a [u8]) -> Result<&'a [u8], BlobError> {
+        let bytes = usize::try_from(self.offset)
+            .ok()
+            .and_then(|offset| frame.get(offset..)?.get(..usize::try_from(self.length).ok()?))
+            .ok_or_else(|| self.outside())?;
+        match Digest::of(bytes) {
+            actual if actual == self.digest => Ok(bytes),
+            actual => Err(BlobError::WrongDigest { expected: self.digest, actual }),
+        }
+    }
+
+    /// The error for a location that points at nothing.
+    pub fn outside(&self) -> BlobError {
+        BlobError::Invalid {
+            digest: self.digest,
+            problem: "its table places it outside its frames".into(),
+        }
+    }
+}
+
+/// The kernels of every variant in a table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Details {
+    pub modules: BTreeMap<ModuleName, VariantDetails>,
+}
+
+impl Document for Details {
+    const NAME: &'static str = "kernel details";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VariantDetails {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compiler: Option<String>,
+    pub kernels: Vec<Kernel>,
+}

@@ -1,0 +1,130 @@
+//! Targets as people spell them. Manifests, profiles and flags all go through this parser.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::api::Api;
+use crate::api::cpu::CpuTarget;
+use crate::api::cuda::CudaTarget;
+use crate::api::hip::AmdTarget;
+use crate::{ParseError, text};
+
+/// What code is compiled for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    /// `sm_90a`
+    Cubin(CudaTarget),
+    /// `compute_80`
+    Ptx(CudaTarget),
+    /// `gfx90a:xnack-`
+    Hsaco(AmdTarget),
+    /// `amdgcnspirv`
+    AmdgcnSpirv,
+    /// `x86-64-v3`
+    Cpu(CpuTarget),
+}
+
+/// Products by the names people know them by. AMD's have their features at the factory setting.
+#[rustfmt::skip]
+const PRODUCTS: &[(&str, &[&str])] = &[
+    ("sm_60", &["p100"]),
+    ("sm_61", &["p40", "gtx1070", "gtx1080", "gtx1080ti"]),
+    ("sm_70", &["v100"]),
+    ("sm_72", &["xavier"]),
+    ("sm_75", &["t4", "rtx2070", "rtx2080", "rtx2080ti"]),
+    ("sm_80", &["a100", "a30"]),
+    ("sm_86", &["a10", "a10g", "a40", "a6000", "rtx3060", "rtx3070", "rtx3080", "rtx3090"]),
+    ("sm_87", &["orin"]),
+    ("sm_89", &["l4", "l40", "l40s", "rtx4060", "rtx4070", "rtx4080", "rtx4090"]),
+    ("sm_90", &["h100", "h200", "gh200"]),
+    ("sm_100", &["b200", "gb200"]),
+    ("sm_103", &["b300", "gb300"]),
+    ("sm_110", &["thor"]),
+    ("sm_120", &["rtx5060", "rtx5070", "rtx5080", "rtx5090"]),
+    ("sm_121", &["gb10"]),
+    ("gfx906:sramecc+:xnack-", &["mi50"]),
+    ("gfx908:sramecc+:xnack-", &["mi100"]),
+    ("gfx90a:sramecc+:xnack-", &["mi210", "mi250", "mi250x"]),
+    ("gfx942:sramecc+:xnack-", &["mi300a", "mi300x", "mi325x"]),
+    ("gfx950:sramecc+:xnack-", &["mi350x", "mi355x"]),
+    ("gfx1030", &["rx6800", "rx6800xt", "rx6900xt"]),
+    ("gfx1100", &["rx7900xt", "rx7900xtx", "w7900"]),
+    ("gfx1201", &["rx9070", "rx9070xt", "r9700"]),
+];
+
+impl Target {
+    pub fn api(&self) -> Api {
+        match self {
+            Self::Cubin(_) | Self::Ptx(_) => Api::Cuda,
+            Self::Hsaco(_) | Self::AmdgcnSpirv => Api::Hip,
+            Self::Cpu(_) => Api::Cpu,
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let lower = text.trim().to_ascii_lowercase();
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| lower.starts_with(prefix));
+        let product = lower.replace([' ', '-', '_'], "");
+        if let Some((target, _)) = PRODUCTS.iter().find(|(_, names)| names.contains(&&*product)) {
+            target.parse()
+        } else if lower == "amdgcnspirv" {
+            Ok(Self::AmdgcnSpirv)
+        } else if let Some(number) = lower.strip_prefix("compute") {
+            let whole = |error: ParseError| ParseError::new(text, "a PTX target", error.problem());
+            number.parse().map(Self::Ptx).map_err(whole)
+        } else if starts(&["sm", "cc"]) || lower.starts_with(|c: char| c.is_ascii_digit()) {
+            text.parse().map(Self::Cubin)
+        } else if starts(&["gf", "gx", "amdgcn-"]) {
+            text.parse().map(Self::Hsaco)
+        } else if starts(&["x86", "amd64", "aarch64", "arm"]) {
+            text.parse().map(Self::Cpu)
+        } else {
+            let products = PRODUCTS.iter().flat_map(|(_, names)| names.iter().copied());
+            let problem = match text::closest(&product, products) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => {
+                    "write it like `sm_90`, `compute_80`, `gfx942`, `x86-64-v3` or `h100`".into()
+                }
+            };
+            Err(ParseError::new(text, "a target", problem))
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cubin(target) => target.fmt(f),
+            Self::Ptx(target) => f.write_str(&target.virtual_name()),
+            Self::Hsaco(target) => target.fmt(f),
+            Self::AmdgcnSpirv => f.write_str("amdgcnspirv"),
+            Self::Cpu(target) => target.fmt(f),
+        }
+    }
+}
+
+serde_as_text!(Target);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn products_stand_for_their_targets() {
+        for (target, names) in PRODUCTS {
+            for name in *names {
+                assert_eq!(name.parse::<Target>().unwrap().to_string(), *target);
+            }
+        }
+        assert_eq!("RTX 4090".parse::<Target>().unwrap().to_string(), "sm_89");
+    }
+
+    #[test]
+    fn a_typo_gets_a_suggestion() {
+        assert_eq!("mi30x".parse::<Target>().unwrap_err().problem(), "did you mean `mi300x`?");
+    }
+}

@@ -1,0 +1,154 @@
+//! TOML that people type: errors point at the line, and letter case does not matter.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{Diagnostic, limits, text};
+
+/// Each mended key costs one more parse; this bounds the bytes parsed in all.
+const MENDING_BUDGET: usize = 32 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct TomlError {
+    message: String,
+    hint: Option<String>,
+}
+
+impl Diagnostic for TomlError {
+    fn hint(&self) -> Option<String> {
+        self.hint.clone()
+    }
+}
+
+impl TomlError {
+    pub(crate) fn new(message: impl ToString, hint: Option<String>) -> Self {
+        Self { message: message.to_string(), hint }
+    }
+
+    fn at_line(source: &str, error: &toml::de::Error) -> Self {
+        let unknown = UnknownWord::in_message(error.message());
+        let problem = match &unknown {
+            Some(word) => format!("unknown {} `{}`", word.what, text::excerpt(word.typed)),
+            None => error.message().to_owned(),
+        };
+        let hint =
+            unknown.map(|word| match text::closest(word.typed, word.expected.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("the choices here are {}", text::join(&word.expected)),
+            });
+        let Some(before) = error.span().and_then(|span| source.get(..span.start)) else {
+            return Self::new(problem, hint);
+        };
+        let number = text::line_after(before.as_bytes());
+        let line = source.lines().nth(number - 1).unwrap_or_default();
+        let hint = hint.or_else(|| {
+            line.contains('\\')
+                .then(|| "write paths with `/`, or put them in 'single quotes'".into())
+        });
+        Self::new(format!("line {number}: {problem}\n{number} | {}", text::excerpt(line)), hint)
+    }
+}
+
+/// serde's complaint about a key or value that is not among a fixed set.
+struct UnknownWord<'a> {
+    what: &'static str,
+    typed: &'a str,
+    expected: Vec<&'a str>,
+}
+
+impl<'a> UnknownWord<'a> {
+    fn in_message(message: &'a str) -> Option<Self> {
+        let (what, rest) = match message.strip_prefix("unknown field `") {
+            Some(rest) => ("key", rest),
+            None => ("value", message.strip_prefix("unknown variant `")?),
+        };
+        let (typed, expected) = rest.rsplit_once("`, expected ")?;
+        Some(Self { what, typed, expected: expected.split('`').skip(1).step_by(2).collect() })
+    }
+
+    /// The expected word that differs from the typed one only in letter case or separators.
+    fn meant(&self) -> Option<&'a str> {
+        let fold = |word: &str| word.to_ascii_lowercase().replace(['-', '_', ' '], "");
+        self.expected.iter().copied().find(|word| fold(word) == fold(self.typed))
+    }
+}
+
+/// The text of a file, whatever its encoding.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TomlError> {
+    limits::DOCUMENT_BYTES
+        .check(bytes.len() as u64)
+        .map_err(|error| TomlError::new(error, None))?;
+    text::decode(bytes).map_err(|error| TomlError::new(&error, error.hint()))
+}
+
+pub(crate) fn parse_exact<T: DeserializeOwned>(source: &str) -> Result<T, TomlError> {
+    toml::from_str(source).map_err(|error| TomlError::at_line(source, &error))
+}
+
+/// Parses `source`, taking `Shared-Bytes` for `shared_bytes`. Also returns the text with such
+/// words mended, which is the text to edit.
+pub(crate) fn parse<T: DeserializeOwned>(source: &str) -> Result<(T, String), TomlError> {
+    let mut source = source.to_owned();
+    let mut budget = MENDING_BUDGET;
+    loop {
+        let error = match toml::from_str(&source) {
+            Ok(value) => return Ok((value, source)),
+            Err(error) => error,
+        };
+        budget = budget.saturating_sub(source.len().max(1024));
+        match mend(&source, &error).filter(|_| budget > 0) {
+            Some(mended) => source = mended,
+            None => return Err(TomlError::at_line(&source, &error)),
+        }
+    }
+}
+
+fn mend(source: &str, error: &toml::de::Error) -> Option<String> {
+    let word = UnknownWord::in_message(error.message())?;
+    let span = error.span()?;
+    let start = span.start + source.get(span)?.find(word.typed)?;
+    Some([&source[..start], word.meant()?, &source[start + word.typed.len()..]].concat())
+}
+
+/// A struct's fields as TOML lines.
+#[expect(clippy::expect_used, reason = "kpm renders only structs of plain values")]
+pub(crate) fn render_fields(value: &impl Serialize) -> String {
+    toml::to_string(value).expect("a struct of plain values is valid TOML")
+}
+
+/// A value written either as a string or as a table. Unlike an untagged enum, it keeps the
+/// error of whichever form was used.
+pub(crate) enum TextOr<T> {
+    Text(String),
+    Table(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("text in quotes, or a table")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(TextOr::Table)
+            }
+        }
+
+        deserializer.deserialize_any(Visitor(PhantomData))
+    }
+}
