@@ -1,0 +1,91 @@
+//! Files that hold several variants, and the search for them inside host files.
+
+use memchr::memmem;
+
+use super::error::Result;
+use super::region::Region;
+use super::{bundle, fatbin};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContainerFormat {
+    /// NVIDIA's fat binary.
+    Fatbin,
+    /// Clang's offload bundle, plain or compressed.
+    Bundle,
+}
+
+const MAGICS: [(&[u8], ContainerFormat); 3] = [
+    (fatbin::MAGIC, ContainerFormat::Fatbin),
+    (bundle::MAGIC, ContainerFormat::Bundle),
+    (bundle::COMPRESSED_MAGIC, ContainerFormat::Bundle),
+];
+
+impl ContainerFormat {
+    /// The usual file name extension.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Fatbin => "fatbin",
+            Self::Bundle => "hipfb",
+        }
+    }
+
+    pub(super) fn of(bytes: &[u8]) -> Option<Self> {
+        MAGICS.iter().find(|(magic, _)| bytes.starts_with(magic)).map(|(_, format)| *format)
+    }
+
+    /// Everything in `file` from `offset` on.
+    pub(super) fn region(self, file: &[u8], offset: usize) -> Region<'_> {
+        let name = match self {
+            Self::Fatbin => "fat binary",
+            Self::Bundle => "offload bundle",
+        };
+        Region::new(name, &file[offset..], offset)
+    }
+
+    /// Cuts `rest` down to the container that it starts with.
+    pub(super) fn delimit(self, rest: Region<'_>) -> Result<Region<'_>> {
+        match self {
+            Self::Fatbin => fatbin::delimit(rest),
+            Self::Bundle => bundle::delimit(rest),
+        }
+    }
+
+    /// Host code that handles containers holds their magic numbers too, with no header after.
+    fn has_header(self, rest: Region<'_>) -> bool {
+        match self {
+            Self::Fatbin => fatbin::has_header(rest),
+            Self::Bundle => bundle::has_header(rest),
+        }
+    }
+}
+
+/// Something in a file that starts as a container does.
+#[derive(Debug)]
+pub struct Found<'a> {
+    pub offset: usize,
+    pub format: ContainerFormat,
+    /// The whole container as it is stored, or why its end cannot be found.
+    pub bytes: Result<&'a [u8]>,
+}
+
+/// The containers anywhere in a file, in order. Section tables are not consulted: real libraries
+/// keep containers in `.data`, `.rodata` and sections of their own.
+pub fn find_containers(library: &[u8]) -> Vec<Found<'_>> {
+    let mut candidates: Vec<_> = MAGICS
+        .iter()
+        .flat_map(|(magic, format)| memmem::find_iter(library, magic).map(|at| (at, *format)))
+        .collect();
+    candidates.sort_unstable_by_key(|(offset, _)| *offset);
+
+    let mut found = Vec::new();
+    let mut end = 0;
+    for (offset, format) in candidates {
+        let rest = format.region(library, offset);
+        if offset >= end && format.has_header(rest) {
+            let bytes = format.delimit(rest).map(|container| container.bytes);
+            end = offset + bytes.as_ref().map_or(0, |bytes| bytes.len());
+            found.push(Found { offset, format, bytes });
+        }
+    }
+    found
+}

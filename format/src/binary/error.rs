@@ -1,0 +1,66 @@
+//! Why a file could not be read.
+
+use crate::limits::LimitError;
+use crate::{Diagnostic, Target};
+
+pub(super) type Result<T> = std::result::Result<T, BinaryError>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BinaryError {
+    #[error("not a kernel file: {evidence}")]
+    Unrecognised { evidence: String },
+
+    /// A file that kpm knows by name, and cannot ship to a device.
+    #[error("kpm cannot use {what}")]
+    Unsupported { what: String, hint: &'static str },
+
+    #[error("damaged {format} at byte {offset}: {problem}")]
+    Damaged { format: &'static str, offset: usize, problem: String },
+
+    #[error("the container holds no device code")]
+    EmptyContainer,
+
+    #[error("declared as `{declared}`, but its bytes say {actual}")]
+    Contradiction { declared: Target, actual: String },
+
+    #[error("its container's label is wrong: the bytes say {actual}")]
+    Mislabelled { actual: String },
+
+    /// Offsets in `problem` count from the start of the entry's plain bytes.
+    #[error("entry `{label}` at byte {offset}: {problem}")]
+    InEntry { label: String, offset: usize, problem: Box<BinaryError> },
+
+    #[error(transparent)]
+    Limit(#[from] LimitError),
+}
+
+impl BinaryError {
+    pub(super) fn unsupported(what: impl Into<String>, hint: &'static str) -> Self {
+        Self::Unsupported { what: what.into(), hint }
+    }
+
+    /// For a version or value that was not defined when this kpm was written.
+    pub(super) fn too_new(what: impl Into<String>) -> Self {
+        Self::unsupported(what, "if the file comes from a newer toolchain, upgrade kpm")
+    }
+}
+
+impl Diagnostic for BinaryError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Unrecognised { .. } => {
+                "kpm reads cubins, PTX, LTO IR, fat binaries, AMD code objects, offload bundles, \
+                 amdgcn SPIR-V and CPU shared objects"
+            }
+            Self::Unsupported { hint, .. } => hint,
+            Self::Damaged { .. } => "the file may be cut short or altered; build or copy it again",
+            Self::EmptyContainer => "build it with at least one GPU target",
+            Self::Contradiction { .. } => "correct the `target`, or build the file for it",
+            Self::Mislabelled { .. } => "build the container again, with the entry's real target",
+            Self::InEntry { problem, .. } => return problem.hint(),
+            Self::Limit(limit) => return limit.hint(),
+        };
+        Some(hint.into())
+    }
+}
