@@ -29,6 +29,16 @@ pub trait Diagnostic: std::error::Error {
 
 impl Diagnostic for std::io::Error {}
 
+impl<T: Diagnostic> Diagnostic for Box<T> {
+    fn kind(&self) -> ErrorKind {
+        T::kind(self)
+    }
+
+    fn hint(&self) -> Option<String> {
+        T::hint(self)
+    }
+}
+
 /// Text that does not spell the name, version or target it should.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{text}` is not {expected}: {problem}")]

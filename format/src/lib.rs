@@ -7,11 +7,13 @@
 mod macros;
 
 pub mod api;
+pub mod archive;
 pub mod binary;
 pub mod blob;
 mod diagnostic;
 mod digest;
 pub mod document;
+pub mod index;
 pub mod kernel;
 pub mod limits;
 pub mod lockfile;
@@ -21,6 +23,7 @@ mod profile;
 pub mod release;
 mod requirement;
 pub mod table;
+pub mod tarball;
 mod target;
 pub mod text;
 pub mod typed;

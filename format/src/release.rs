@@ -76,6 +76,22 @@ impl Group {
 /// The accessors index directly: `validate` has checked every [`BlobIndex`], and a [`TableId`]
 /// comes from the release that it is used with.
 impl Release {
+    /// A release with no modules yet.
+    pub fn new(name: PackageName, version: Version, publisher: Digest, directory: Blob) -> Self {
+        Self {
+            name,
+            version,
+            publisher,
+            description: None,
+            license: None,
+            dependencies: BTreeMap::new(),
+            supports: Vec::new(),
+            directory: 0,
+            groups: Vec::new(),
+            blobs: vec![directory],
+        }
+    }
+
     pub fn tables(&self) -> impl Iterator<Item = (TableId, &TableRef)> {
         self.groups.iter().enumerate().flat_map(|(group, contents)| {
             let tables = contents.tables.iter().enumerate();

@@ -1,0 +1,1 @@
+//! The operations behind the commands. They report through a `Shell` and return data.

@@ -1,0 +1,140 @@
+//! All output goes through [`Shell`]: results to stdout, progress and messages to stderr.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{
+    DecimalBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
+};
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+
+const VERB: Style = AnsiColor::Green.on_default().bold();
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+const ERROR: Style = AnsiColor::Red.on_default().bold();
+const HINT: Style = AnsiColor::Cyan.on_default().bold();
+
+pub(crate) struct Shell {
+    json: bool,
+    quiet: bool,
+    bars: MultiProgress,
+}
+
+impl Shell {
+    pub(crate) fn new(json: bool, quiet: bool) -> Self {
+        let target =
+            if quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        Self { json, quiet, bars: MultiProgress::with_draw_target(target) }
+    }
+
+    /// Prints a command's result: `data` under `--json`, and otherwise the lines of `text`.
+    pub(crate) fn report(
+        &self,
+        data: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let output = match self.json {
+            true => serde_json::to_string_pretty(data).map_err(Error::new)?,
+            false => inert(&text()).into_owned(),
+        };
+        if output.is_empty() {
+            return Ok(());
+        }
+        match self.bars.suspend(|| writeln!(io::stdout(), "{}", output.trim_end())) {
+            // The reader, such as `head`, has all that it wants.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        }
+    }
+
+    /// Says what was done, as in `Packed acme/blas 1.2.0`.
+    pub(crate) fn status(&self, verb: &str, message: impl Display) {
+        if !self.quiet {
+            self.message(VERB, verb, &message);
+        }
+    }
+
+    pub(crate) fn note(&self, message: impl Display) {
+        if !self.quiet {
+            self.message(HINT, "note:", &message);
+        }
+    }
+
+    pub(crate) fn warn(&self, message: impl Display) {
+        self.message(WARNING, "warning:", &message);
+    }
+
+    pub(crate) fn error(&self, error: &Error) {
+        self.message(ERROR, "error:", error);
+        for hint in error.hint.iter().flat_map(|hint| hint.lines()) {
+            self.message(HINT, "hint:", &hint);
+        }
+    }
+
+    /// A bar that counts bytes, on terminals only. It clears itself when dropped.
+    pub(crate) fn progress(&self, verb: &'static str, total_bytes: u64) -> ProgressBar {
+        let template =
+            "{prefix:.green.bold} {bar:30} {decimal_bytes}/{decimal_total_bytes} {wide_msg}";
+        let style =
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = ProgressBar::new(total_bytes).with_style(style).with_prefix(verb);
+        self.bars.add(bar.with_finish(ProgressFinish::AndClear))
+    }
+
+    fn message(&self, style: Style, label: &str, message: &dyn Display) {
+        let text = inert(message.to_string().trim_end()).replace('\n', "\n  ");
+        // With stderr gone there is nowhere left to complain.
+        let _ =
+            self.bars.suspend(|| writeln!(anstream::stderr(), "{style}{label}{style:#} {text}"));
+    }
+}
+
+/// Escapes what a terminal would act on, since names and descriptions come from other people.
+fn inert(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t'))
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(acts) {
+        return text.into();
+    }
+    let escape = |c: char| if acts(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+/// A size as people read it: `28.74 kB`.
+pub(crate) fn size(bytes: u64) -> impl Display {
+    DecimalBytes(bytes)
+}
+
+/// Lines up rows of cells in columns.
+pub(crate) fn columns<Row: AsRef<[String]>>(rows: &[Row]) -> String {
+    // One long cell, such as a mangled name, should not push every other row aside.
+    const WIDEST: usize = 60;
+    let mut widths = Vec::new();
+    for row in rows {
+        widths.resize(widths.len().max(row.as_ref().len()), 0);
+        for (width, cell) in widths.iter_mut().zip(row.as_ref()) {
+            *width = cell.chars().count().clamp(*width, WIDEST);
+        }
+    }
+    let line = |row: &Row| {
+        let cells =
+            row.as_ref().iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_stay_text() {
+        assert_eq!(inert("a\u{1b}[2J\rb\u{202e}\nc"), "a\\u{1b}[2J\\rb\\u{202e}\nc");
+    }
+}

@@ -1,0 +1,259 @@
+//! Chains of roots or keysets. Version 1's digest is the chain's ID, and each later version names
+//! its predecessor and is signed to both the old and the new threshold.
+
+use std::collections::BTreeSet;
+
+use kpm_format::document::{Document, is_default};
+use kpm_format::{Digest, limits};
+use serde::{Deserialize, Serialize};
+
+use crate::envelope::Signed;
+use crate::{Envelope, PrivateKey, PublicKey, TrustError};
+
+/// A set of keys, and how many of them must sign.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quorum {
+    pub keys: BTreeSet<PublicKey>,
+    pub threshold: usize,
+}
+
+impl Quorum {
+    pub fn single(key: PublicKey) -> Self {
+        Self { keys: [key].into(), threshold: 1 }
+    }
+
+    pub(crate) fn require(
+        &self,
+        signers: &BTreeSet<PublicKey>,
+        document: &'static str,
+    ) -> Result<(), TrustError> {
+        let valid = self.keys.intersection(signers).count();
+        if valid >= self.threshold {
+            return Ok(());
+        }
+        Err(TrustError::TooFewSignatures { document, valid, threshold: self.threshold })
+    }
+}
+
+/// What one version revokes. Revocations add up along a chain, and cannot be taken back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Revocations {
+    #[serde(skip_serializing_if = "is_default")]
+    pub keys: BTreeSet<PublicKey>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub releases: BTreeSet<Digest>,
+}
+
+/// The fields that roots and keysets share.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    version: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    previous: Option<Digest>,
+    #[serde(flatten)]
+    pub quorum: Quorum,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revoked: Revocations,
+}
+
+impl Link {
+    pub(crate) fn first(key: PublicKey) -> Self {
+        Self {
+            version: 1,
+            previous: None,
+            quorum: Quorum::single(key),
+            revoked: Revocations::default(),
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        let Quorum { keys, threshold } = &self.quorum;
+        if (1..=keys.len()).contains(threshold) {
+            return Ok(());
+        }
+        Err(format!(
+            "its threshold is {threshold}, and must be between 1 and the number of keys, {}",
+            keys.len()
+        ))
+    }
+}
+
+/// A document that forms a chain.
+pub trait Linked: Signed + Clone {
+    fn link(&self) -> &Link;
+    fn link_mut(&mut self) -> &mut Link;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Version<T> {
+    pub(crate) document: T,
+    pub(crate) digest: Digest,
+    pub(crate) signers: BTreeSet<PublicKey>,
+    envelope: Envelope,
+}
+
+/// A whole chain, verified from version 1 on. It is never empty.
+#[derive(Clone, Debug)]
+pub struct Chain<T> {
+    pub(crate) versions: Vec<Version<T>>,
+}
+
+/// A chain as it is stored.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredChain {
+    versions: Vec<Envelope>,
+}
+
+impl Document for StoredChain {
+    const NAME: &'static str = "chain of signed documents";
+}
+
+/// How a chain or head relates to one seen before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Succession {
+    Same,
+    Newer,
+    Older,
+    /// Neither continues the other.
+    Conflict,
+}
+
+impl<T: Linked> Chain<T> {
+    pub fn start(first: &T, key: &PrivateKey) -> Result<Self, TrustError> {
+        Self { versions: Vec::new() }.push(Envelope::sign(first, std::slice::from_ref(key)))
+    }
+
+    /// Verifies a stored chain. That says nothing of whose it is: see [`Self::expect_id`].
+    pub fn from_json(bytes: &[u8]) -> Result<Self, TrustError> {
+        limits::DOCUMENT_BYTES.check(bytes.len() as u64)?;
+        Self::from_stored(StoredChain::from_json(bytes).map_err(TrustError::unsigned_wrapper)?)
+    }
+
+    pub(crate) fn from_stored(stored: StoredChain) -> Result<Self, TrustError> {
+        if stored.versions.is_empty() {
+            return Err(TrustError::BrokenChain { document: T::NAME, version: 1 });
+        }
+        stored.versions.into_iter().try_fold(Self { versions: Vec::new() }, Self::push)
+    }
+
+    pub(crate) fn to_stored(&self) -> StoredChain {
+        StoredChain {
+            versions: self.versions.iter().map(|version| version.envelope.clone()).collect(),
+        }
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        self.to_stored().to_json()
+    }
+
+    pub fn expect_id(self, id: Digest) -> Result<Self, TrustError> {
+        if self.id() == id {
+            Ok(self)
+        } else {
+            Err(TrustError::WrongId { document: T::NAME, expected: id, found: self.id() })
+        }
+    }
+
+    /// Signs the next version, which `edit` makes from the latest.
+    pub fn extend(
+        &self,
+        keys: &[PrivateKey],
+        edit: impl FnOnce(&mut T),
+    ) -> Result<Self, TrustError> {
+        let mut next = self.latest().clone();
+        let link = next.link_mut();
+        link.version += 1;
+        link.previous = Some(self.last().digest);
+        link.revoked = Revocations::default();
+        edit(&mut next);
+        self.clone().push(Envelope::sign(&next, keys))
+    }
+
+    pub(crate) fn push(mut self, envelope: Envelope) -> Result<Self, TrustError> {
+        let signers = envelope.signers::<T>()?;
+        match self.versions.last() {
+            Some(last) => last.document.link().quorum.require(&signers, T::NAME)?,
+            // Version 1 names its own keys, so all that can be asked before parsing is a signature.
+            None if signers.is_empty() => {
+                return Err(TrustError::TooFewSignatures {
+                    document: T::NAME,
+                    valid: 0,
+                    threshold: 1,
+                });
+            }
+            None => {}
+        }
+        let document: T = envelope.parse()?;
+        let link = document.link();
+        let version = self.versions.len() as u64 + 1;
+        if link.version != version || link.previous != self.versions.last().map(|last| last.digest)
+        {
+            return Err(TrustError::BrokenChain { document: T::NAME, version });
+        }
+        link.quorum.require(&signers, T::NAME)?;
+        if let Some(key) = link
+            .quorum
+            .keys
+            .iter()
+            .find(|key| link.revoked.keys.contains(key) || self.revokes_key(key))
+        {
+            return Err(TrustError::RevokedKey { document: T::NAME, key: key.clone() });
+        }
+        self.versions.push(Version { document, digest: envelope.digest(), signers, envelope });
+        Ok(self)
+    }
+
+    /// The registry ID or publisher ID.
+    pub fn id(&self) -> Digest {
+        self.versions[0].digest
+    }
+
+    pub fn version(&self) -> u64 {
+        self.versions.len() as u64
+    }
+
+    pub fn latest(&self) -> &T {
+        &self.last().document
+    }
+
+    pub fn latest_digest(&self) -> Digest {
+        self.last().digest
+    }
+
+    fn last(&self) -> &Version<T> {
+        &self.versions[self.versions.len() - 1]
+    }
+
+    pub fn compare(&self, seen: &Self) -> Succession {
+        if self
+            .versions
+            .iter()
+            .zip(&seen.versions)
+            .any(|(ours, theirs)| ours.digest != theirs.digest)
+        {
+            return Succession::Conflict;
+        }
+        self.version().cmp(&seen.version()).into()
+    }
+
+    pub fn revokes_key(&self, key: &PublicKey) -> bool {
+        self.versions.iter().any(|version| version.document.link().revoked.keys.contains(key))
+    }
+
+    pub fn revokes_release(&self, release: Digest) -> bool {
+        self.versions
+            .iter()
+            .any(|version| version.document.link().revoked.releases.contains(&release))
+    }
+}
+
+impl From<std::cmp::Ordering> for Succession {
+    fn from(ordering: std::cmp::Ordering) -> Self {
+        match ordering {
+            std::cmp::Ordering::Less => Self::Older,
+            std::cmp::Ordering::Equal => Self::Same,
+            std::cmp::Ordering::Greater => Self::Newer,
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! DSSE envelopes: <https://github.com/secure-systems-lab/dsse>.
+
+use std::collections::BTreeSet;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use kpm_format::document::{self, Document};
+use kpm_format::limits::{self, Limit};
+use kpm_format::{Digest, release::Release};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{PrivateKey, PublicKey, TrustError};
+
+const SIGNATURES: Limit = Limit::new("signatures on a document", 64);
+
+/// One of the four signed documents. Its [`Document::NAME`] is part of its payload type.
+pub trait Signed: Document {
+    fn payload_type() -> String {
+        format!("application/vnd.kpm.{}.v1+json", Self::NAME)
+    }
+}
+
+impl Signed for Release {}
+
+/// A payload with signatures that have not been checked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    #[serde(rename = "payloadType")]
+    payload_type: String,
+    payload: Base64,
+    signatures: Vec<Signature>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Signature {
+    /// Says which key to try. It proves nothing.
+    keyid: String,
+    sig: Base64,
+}
+
+impl Envelope {
+    pub fn sign<T: Signed>(document: &T, keys: &[PrivateKey]) -> Self {
+        let payload = Base64(document.to_json());
+        Self { payload_type: T::payload_type(), payload, signatures: Vec::new() }.signed_by(keys)
+    }
+
+    /// Adds signatures. The payload, and so the digest, stay as they are.
+    pub fn signed_by(mut self, keys: &[PrivateKey]) -> Self {
+        let message = self.signed_message();
+        for key in keys {
+            let keyid = key.public().to_string();
+            self.signatures.retain(|signature| signature.keyid != keyid);
+            self.signatures.push(Signature { keyid, sig: Base64(key.sign(&message)) });
+        }
+        self
+    }
+
+    pub fn from_json(bytes: &[u8]) -> Result<Self, TrustError> {
+        limits::DOCUMENT_BYTES.check(bytes.len() as u64)?;
+        serde_json::from_slice(bytes).map_err(TrustError::Malformed)
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        document::to_json(self)
+    }
+
+    /// The document's digest. It covers the payload alone, so signing again changes no ID.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&self.payload.0)
+    }
+
+    /// The keys whose signatures are valid. The caller decides whether they are trusted.
+    pub(crate) fn signers<T: Signed>(&self) -> Result<BTreeSet<PublicKey>, TrustError> {
+        self.expect_type::<T>()?;
+        SIGNATURES.check(self.signatures.len() as u64)?;
+        let message = self.signed_message();
+        let valid = |signature: &Signature| {
+            signature
+                .keyid
+                .parse()
+                .ok()
+                .filter(|key: &PublicKey| key.verifies(&message, &signature.sig.0))
+        };
+        Ok(self.signatures.iter().filter_map(valid).collect())
+    }
+
+    /// Parses the very bytes that [`Self::signers`] checks.
+    pub(crate) fn parse<T: Signed>(&self) -> Result<T, TrustError> {
+        self.expect_type::<T>()?;
+        Ok(T::from_json(&self.payload.0)?)
+    }
+
+    fn expect_type<T: Signed>(&self) -> Result<(), TrustError> {
+        if self.payload_type == T::payload_type() {
+            return Ok(());
+        }
+        Err(TrustError::mismatch("document type", T::payload_type(), &self.payload_type))
+    }
+
+    /// DSSE's pre-authentication encoding.
+    fn signed_message(&self) -> Vec<u8> {
+        let (kind, payload) = (&self.payload_type, &self.payload.0);
+        [format!("DSSEv1 {} {kind} {} ", kind.len(), payload.len()).as_bytes(), payload].concat()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Base64(Vec<u8>);
+
+impl Serialize for Base64 {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let bytes = STANDARD.decode(&text).or_else(|_| URL_SAFE.decode(&text));
+        bytes.map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_signed_message_is_the_one_in_the_dsse_specification() {
+        let envelope = Envelope {
+            payload_type: "http://example.com/HelloWorld".into(),
+            payload: Base64(b"hello world".to_vec()),
+            signatures: Vec::new(),
+        };
+        assert_eq!(
+            envelope.signed_message(),
+            b"DSSEv1 29 http://example.com/HelloWorld 11 hello world"
+        );
+    }
+}

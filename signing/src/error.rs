@@ -1,0 +1,102 @@
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use kpm_format::document::DocumentError;
+use kpm_format::limits::LimitError;
+use kpm_format::{Diagnostic, Digest, ErrorKind, Namespace, text};
+
+use crate::PublicKey;
+
+/// Why a signed document is not trusted.
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("a signed document is damaged: {0}")]
+    Malformed(serde_json::Error),
+    #[error("the {document} has {valid} of the {threshold} valid signatures that it needs")]
+    TooFewSignatures { document: &'static str, valid: usize, threshold: usize },
+    #[error("{document} version {version} is missing, or does not follow the one before")]
+    BrokenChain { document: &'static str, version: u64 },
+    #[error(
+        "the {} ID is not the pinned one\nexpected: {expected}\nfound:    {found}",
+        owner_of(document)
+    )]
+    WrongId { document: &'static str, expected: Digest, found: Digest },
+    #[error("wrong {what}\nexpected: {expected}\nfound:    {found}")]
+    Mismatch { what: &'static str, expected: String, found: String },
+    #[error("the {document} relies on a revoked key, {key}")]
+    RevokedKey { document: &'static str, key: PublicKey },
+    #[error("{release} was revoked by {by}")]
+    RevokedRelease { release: String, by: &'static str },
+    #[error("the release is not signed by enough of its publisher's current keys")]
+    RetiredKeys,
+    #[error(
+        "the registry does not grant the namespace `{namespace}` to this publisher\npublisher: {publisher}"
+    )]
+    NotGranted { namespace: Namespace, publisher: Digest },
+    #[error("the registry's {document} has expired\nexpired: {expires:.0}\nnow:     {now:.0}")]
+    Expired { document: &'static str, expires: Timestamp, now: Timestamp },
+    #[error(
+        "the registry's head does not expire within the {seconds} seconds that its root allows\nnow: {now:.0}"
+    )]
+    HeadLivesTooLong { seconds: u32, now: Timestamp },
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    #[error(transparent)]
+    Limit(#[from] LimitError),
+}
+
+fn owner_of(document: &str) -> &'static str {
+    if document == "root" { "registry" } else { "publisher" }
+}
+
+impl TrustError {
+    pub fn mismatch(what: &'static str, expected: impl Display, found: impl Display) -> Self {
+        Self::Mismatch {
+            what,
+            expected: expected.to_string(),
+            found: text::excerpt(&found.to_string()),
+        }
+    }
+
+    /// Nothing signs the JSON around envelopes, so a fault in it is damage, not a publisher's slip.
+    pub(crate) fn unsigned_wrapper(error: DocumentError) -> Self {
+        match error {
+            DocumentError::Malformed { problem, .. } => {
+                Self::Malformed(serde::de::Error::custom(problem))
+            }
+            newer => Self::Document(newer),
+        }
+    }
+
+    /// Whether the document is sound, and someone with the right to do so has withdrawn it.
+    pub fn is_revocation(&self) -> bool {
+        matches!(self, Self::RevokedKey { .. } | Self::RevokedRelease { .. })
+    }
+}
+
+impl Diagnostic for TrustError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Document(_) | Self::Limit(_) => ErrorKind::Failure,
+            _ => ErrorKind::Integrity,
+        }
+    }
+
+    fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::Document(error) => return error.hint(),
+            Self::Limit(_) => return None,
+            Self::WrongId { document, .. } => {
+                format!("check the ID with the {}, by a route that you trust", owner_of(document))
+            }
+            Self::RevokedKey { .. } => "the publisher can sign a good release again with a current key".into(),
+            Self::RevokedRelease { .. } => "move to another version of the package".into(),
+            Self::RetiredKeys => "pack it again with a current key".into(),
+            Self::NotGranted { .. } => "sign with the key that holds the grant, or ask the registry's owner for one".into(),
+            Self::Expired { .. } | Self::HeadLivesTooLong { .. } => {
+                "check this machine's clock, then tell the registry's operator; `kpm install --locked` still works".into()
+            }
+            _ => "it was damaged or altered after signing: get a fresh copy, and tell its source".into(),
+        })
+    }
+}

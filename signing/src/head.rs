@@ -1,0 +1,161 @@
+//! The head: the signed top of a registry's index.
+
+use jiff::{SignedDuration, Timestamp};
+use kpm_format::blob::{Blob, Class};
+use kpm_format::document::{Document, is_default};
+use kpm_format::{Digest, limits};
+use serde::{Deserialize, Serialize};
+
+use crate::chain::StoredChain;
+use crate::envelope::Signed;
+use crate::{Envelope, PrivateKey, Quorum, Roots, Succession, TrustError};
+
+/// How far a signer's clock may be ahead of ours.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub registry: Digest,
+    pub root_version: u64,
+    pub sequence: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires: Option<Timestamp>,
+    /// The chain of roots, each publisher's chain, and each namespace's index.
+    pub blobs: Vec<Blob>,
+}
+
+impl Head {
+    /// What an unchecked head says, which serves only to find the roots that check it and the
+    /// log entry that follows it.
+    pub fn peek(envelope: &Envelope) -> Result<(Blob, u64), TrustError> {
+        if envelope.signers::<Self>()?.is_empty() {
+            return Err(TrustError::TooFewSignatures {
+                document: Self::NAME,
+                valid: 0,
+                threshold: 1,
+            });
+        }
+        let head: Self = envelope.parse()?;
+        let roots = head.blobs.into_iter().find(|blob| blob.class == Class::Root);
+        Ok((roots.ok_or(TrustError::BrokenChain { document: "root", version: 1 })?, head.sequence))
+    }
+}
+
+impl Document for Head {
+    const NAME: &'static str = "head";
+}
+
+impl Signed for Head {}
+
+/// A head signed by an index key that its root lists, with the chain that leads to that root.
+#[derive(Clone, Debug)]
+pub struct VerifiedHead {
+    head: Head,
+    envelope: Envelope,
+    roots: Roots,
+}
+
+/// A head with its roots, as a client remembers it.
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    head: Envelope,
+    roots: StoredChain,
+}
+
+impl Document for Remembered {
+    const NAME: &'static str = "registry state";
+}
+
+impl VerifiedHead {
+    pub fn verify(envelope: Envelope, roots: Roots) -> Result<Self, TrustError> {
+        let mut signers = envelope.signers::<Head>()?;
+        signers.retain(|key| !roots.revokes_key(key));
+        Quorum { keys: roots.latest().index_keys.clone(), threshold: 1 }
+            .require(&signers, Head::NAME)?;
+        let head: Head = envelope.parse()?;
+        if head.registry != roots.id() {
+            return Err(TrustError::mismatch("registry in the head", roots.id(), head.registry));
+        }
+        if head.root_version != roots.version() {
+            return Err(TrustError::mismatch(
+                "root version in the head",
+                roots.version(),
+                head.root_version,
+            ));
+        }
+        Ok(Self { head, envelope, roots })
+    }
+
+    /// Signs a head over `blobs`, which must include the stored form of `roots`.
+    pub fn sign(
+        roots: Roots,
+        sequence: u64,
+        blobs: Vec<Blob>,
+        key: &PrivateKey,
+        now: Timestamp,
+    ) -> Result<Self, TrustError> {
+        let expires = roots
+            .latest()
+            .max_head_age
+            .map(|age| later(now, SignedDuration::from_secs(age.into())));
+        let head =
+            Head { registry: roots.id(), root_version: roots.version(), sequence, expires, blobs };
+        Self::verify(Envelope::sign(&head, std::slice::from_ref(key)), roots)
+    }
+
+    pub fn from_json(bytes: &[u8], registry: Digest) -> Result<Self, TrustError> {
+        limits::METADATA_BYTES.check(bytes.len() as u64)?;
+        let Remembered { head, roots } =
+            Remembered::from_json(bytes).map_err(TrustError::unsigned_wrapper)?;
+        Self::verify(head, Roots::from_stored(roots)?.expect_id(registry)?)
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        Remembered { head: self.envelope.clone(), roots: self.roots.to_stored() }.to_json()
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+
+    pub fn roots(&self) -> &Roots {
+        &self.roots
+    }
+
+    /// Heads are ordered by root version, then by sequence.
+    pub fn compare(&self, seen: &Self) -> Succession {
+        match self.roots.compare(&seen.roots) {
+            Succession::Same
+                if self.head.sequence == seen.head.sequence && self.head != seen.head =>
+            {
+                Succession::Conflict
+            }
+            Succession::Same => self.head.sequence.cmp(&seen.head.sequence).into(),
+            by_root => by_root,
+        }
+    }
+
+    /// Expiry blocks new resolution only: what is locked still installs.
+    pub fn check_fresh(&self, now: Timestamp) -> Result<(), TrustError> {
+        let root = self.roots.latest();
+        for (document, expires) in [("root", root.expires), ("head", self.head.expires)] {
+            if let Some(expires) = expires.filter(|expires| *expires < now) {
+                return Err(TrustError::Expired { document, expires, now });
+            }
+        }
+        let Some(seconds) = root.max_head_age else { return Ok(()) };
+        let latest_allowed = later(now, SignedDuration::from_secs(seconds.into()) + CLOCK_SKEW);
+        match self.head.expires {
+            Some(expires) if expires <= latest_allowed => Ok(()),
+            _ => Err(TrustError::HeadLivesTooLong { seconds, now }),
+        }
+    }
+}
+
+fn later(now: Timestamp, duration: SignedDuration) -> Timestamp {
+    now.checked_add(duration).unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,154 @@
+//! Whether a release may be trusted.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use kpm_format::document::Document;
+use kpm_format::release::Release;
+use kpm_format::{Digest, PackageName};
+use semver::Version;
+
+use crate::{Envelope, PublicKey, Publisher, Roots, TrustError};
+
+/// A release that its publisher signed and nobody revoked. Only [`Authority`] makes one.
+#[derive(Clone, Debug)]
+pub struct VerifiedRelease {
+    release: Arc<Release>,
+    digest: Digest,
+    envelope: Arc<Envelope>,
+}
+
+impl VerifiedRelease {
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+
+    pub fn shared(&self) -> Arc<Release> {
+        Arc::clone(&self.release)
+    }
+
+    /// A valid signature does not make it the release that was asked for.
+    pub fn expect(
+        self,
+        name: &PackageName,
+        version: &Version,
+        digest: Digest,
+    ) -> Result<Self, TrustError> {
+        if (&self.name, &self.version) != (name, version) {
+            let found = format!("{} {}", self.name, self.version);
+            return Err(TrustError::mismatch("package", format!("{name} {version}"), found));
+        }
+        if self.digest != digest {
+            return Err(TrustError::mismatch("release", digest, self.digest));
+        }
+        Ok(self)
+    }
+}
+
+impl Deref for VerifiedRelease {
+    type Target = Release;
+
+    fn deref(&self) -> &Release {
+        &self.release
+    }
+}
+
+/// Who vouches for a release: its publisher and, if it is in a registry, that registry's owners.
+#[derive(Clone, Copy)]
+pub struct Authority<'a> {
+    pub publisher: &'a Publisher,
+    pub roots: Option<&'a Roots>,
+}
+
+impl Authority<'_> {
+    /// Verifies a release that exists already. Retired keys and former grantees still count.
+    pub fn verify(self, envelope: Envelope) -> Result<VerifiedRelease, TrustError> {
+        let publisher = self.trusted_keysets();
+        let signers = envelope.signers::<Release>()?;
+        let (revoked, live): (BTreeSet<_>, _) =
+            signers.into_iter().partition(|key| self.revokes(&publisher, key));
+        let mut quorums = publisher.versions.iter().map(|version| &version.document.link.quorum);
+        if !quorums.any(|quorum| quorum.require(&live, Release::NAME).is_ok()) {
+            if let Some(key) = revoked.into_iter().next() {
+                return Err(TrustError::RevokedKey { document: Release::NAME, key });
+            }
+            publisher.latest().link.quorum.require(&live, Release::NAME)?;
+        }
+
+        let (release, digest) = (envelope.parse::<Release>()?, envelope.digest());
+        if release.publisher != publisher.id() {
+            return Err(TrustError::mismatch(
+                "publisher in the release",
+                publisher.id(),
+                release.publisher,
+            ));
+        }
+        if let Some(by) = self.revoker(digest) {
+            return Err(TrustError::RevokedRelease {
+                release: format!("`{}` {}", release.name, release.version),
+                by,
+            });
+        }
+        let namespace = release.name.namespace();
+        if self.roots.is_some_and(|roots| !roots.ever_granted(namespace, release.publisher)) {
+            return Err(TrustError::NotGranted {
+                namespace: namespace.clone(),
+                publisher: release.publisher,
+            });
+        }
+        Ok(VerifiedRelease { release: Arc::new(release), digest, envelope: Arc::new(envelope) })
+    }
+
+    /// Verifies a release that is to be published, which takes current keys and a current grant.
+    pub fn verify_new(self, envelope: Envelope) -> Result<VerifiedRelease, TrustError> {
+        let release = self.verify(envelope)?;
+        let publisher = self.trusted_keysets();
+        let mut signers = release.envelope.signers::<Release>()?;
+        signers.retain(|key| !self.revokes(&publisher, key));
+        if publisher.latest().link.quorum.require(&signers, Release::NAME).is_err() {
+            return Err(TrustError::RetiredKeys);
+        }
+        let namespace = release.name.namespace();
+        if self.roots.is_some_and(|roots| !roots.latest().grants(namespace, release.publisher)) {
+            return Err(TrustError::NotGranted {
+                namespace: namespace.clone(),
+                publisher: release.publisher,
+            });
+        }
+        Ok(release)
+    }
+
+    /// Who revoked the release, if anyone did.
+    pub fn revoker(self, release: Digest) -> Option<&'static str> {
+        if self.roots.is_some_and(|roots| roots.revokes_release(release)) {
+            return Some("the registry's owner");
+        }
+        self.trusted_keysets().revokes_release(release).then_some("its publisher")
+    }
+
+    fn revokes(self, publisher: &Publisher, key: &PublicKey) -> bool {
+        publisher.revokes_key(key) || self.roots.is_some_and(|roots| roots.revokes_key(key))
+    }
+
+    /// The keysets up to the first that needed a key which the root revokes. Otherwise a thief
+    /// could outrun the revocation by rotating to a key of their own.
+    pub fn trusted_keysets(self) -> Publisher {
+        let mut publisher = self.publisher.clone();
+        let Some(roots) = self.roots else { return publisher };
+        let versions = &self.publisher.versions;
+        let endorsed =
+            versions.iter().rposition(|version| roots.latest().endorsed.contains(&version.digest));
+        let first_untrusted = (endorsed.unwrap_or(0) + 1..versions.len()).find(|&index| {
+            let mut signers = versions[index].signers.clone();
+            signers.retain(|key| !roots.revokes_key(key));
+            versions[index - 1].document.link.quorum.require(&signers, "keyset").is_err()
+        });
+        publisher.versions.truncate(first_untrusted.unwrap_or(versions.len()));
+        publisher
+    }
+}

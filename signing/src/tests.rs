@@ -1,0 +1,275 @@
+//! One refusal for each trust rule.
+
+use jiff::{SignedDuration, Timestamp};
+use kpm_format::Digest;
+use kpm_format::blob::{Blob, Class};
+use kpm_format::release::Release;
+use kpm_format::table::Directory;
+
+use crate::*;
+
+const OWNER: u8 = 1;
+const INDEX: u8 = 2;
+const AUTHOR: u8 = 3;
+const SECOND: u8 = 4;
+const THIEF: u8 = 5;
+
+fn key(seed: u8) -> PrivateKey {
+    PrivateKey::from_seed(&[seed; 32])
+}
+
+fn publisher() -> Publisher {
+    Publisher::of_key(&key(AUTHOR)).unwrap()
+}
+
+fn rotated_to(seed: u8) -> Publisher {
+    let rotate = |keyset: &mut Keyset| keyset.link.quorum = Quorum::single(key(seed).public());
+    publisher().extend(&[key(AUTHOR), key(seed)], rotate).unwrap()
+}
+
+fn roots() -> Roots {
+    let grants = [("acme".parse().unwrap(), [publisher().id()].into())].into();
+    Roots::start(&Root::first(key(OWNER).public(), key(INDEX).public(), grants), &key(OWNER))
+        .unwrap()
+}
+
+fn roots_with(edit: impl FnOnce(&mut Root)) -> Roots {
+    roots().extend(&[key(OWNER)], edit).unwrap()
+}
+
+fn release(name: &str, signer: u8) -> Envelope {
+    let (directory, _) = Blob::seal_document(Class::Meta, &Directory::default()).unwrap();
+    let release =
+        Release::new(name.parse().unwrap(), "1.0.0".parse().unwrap(), publisher().id(), directory);
+    Envelope::sign(&release, &[key(signer)])
+}
+
+fn head(roots: Roots, sequence: u64) -> VerifiedHead {
+    VerifiedHead::sign(roots, sequence, Vec::new(), &key(INDEX), Timestamp::UNIX_EPOCH).unwrap()
+}
+
+fn authority<'a>(publisher: &'a Publisher, roots: &'a Roots) -> Authority<'a> {
+    Authority { publisher, roots: Some(roots) }
+}
+
+macro_rules! assert_refused {
+    ($result:expr, $error:ident) => {
+        let result = $result.map(drop);
+        assert!(matches!(result, Err(TrustError::$error { .. })), "{result:?}");
+    };
+}
+
+#[test]
+fn a_publisher_id_follows_from_the_key_alone() {
+    let first =
+        format!(r#"{{"format":1,"version":1,"keys":["{}"],"threshold":1}}"#, key(AUTHOR).public());
+    assert_eq!(publisher().id(), Digest::of(first.as_bytes()));
+}
+
+#[test]
+fn a_key_survives_being_pasted() {
+    let saved = key(AUTHOR).to_openssh().unwrap().as_ref().to_owned();
+    for line_end in ["\n", "\r\n", " ", "\n    ", "\\n"] {
+        let pasted = PrivateKey::from_openssh(&saved.replace('\n', line_end), None).unwrap();
+        assert_eq!(pasted.public(), key(AUTHOR).public());
+    }
+}
+
+#[test]
+fn weak_keys_are_refused() {
+    assert!(format!("ed25519:01{}", "00".repeat(31)).parse::<PublicKey>().is_err());
+}
+
+#[test]
+fn no_changed_byte_of_a_release_verifies() {
+    let (publisher, stored) = (publisher(), release("acme/blas", AUTHOR).to_json());
+    let verify = |bytes: &[u8]| {
+        Authority { publisher: &publisher, roots: None }.verify(Envelope::from_json(bytes)?)
+    };
+    assert!(verify(&stored).is_ok());
+    for index in 0..stored.len() {
+        let mut damaged = stored.clone();
+        damaged[index] ^= 1;
+        assert!(verify(&damaged).is_err(), "byte {index}");
+    }
+}
+
+#[test]
+fn one_kind_of_document_does_not_pass_for_another() {
+    assert_refused!(
+        authority(&publisher(), &roots()).verify(head(roots(), 1).envelope().clone()),
+        Mismatch
+    );
+    assert_refused!(Roots::from_json(&publisher().to_json()), Mismatch);
+}
+
+#[test]
+fn a_stranger_can_neither_sign_a_release_nor_stand_in_for_its_publisher() {
+    assert_refused!(
+        authority(&publisher(), &roots()).verify(release("acme/blas", THIEF)),
+        TooFewSignatures
+    );
+    let thief = Publisher::of_key(&key(THIEF)).unwrap();
+    assert_refused!(authority(&thief, &roots()).verify(release("acme/blas", THIEF)), Mismatch);
+    assert_refused!(thief.expect_id(publisher().id()), WrongId);
+}
+
+#[test]
+fn a_validly_signed_answer_for_another_package_is_refused() {
+    let other = authority(&publisher(), &roots()).verify(release("acme/other", AUTHOR)).unwrap();
+    let (version, digest) = (other.version.clone(), other.digest());
+    assert_refused!(
+        other.clone().expect(&"acme/blas".parse().unwrap(), &version, digest),
+        Mismatch
+    );
+    assert_refused!(other.clone().expect(&other.name, &version, Digest::of(b"")), Mismatch);
+}
+
+#[test]
+fn a_publisher_is_trusted_only_in_granted_namespaces() {
+    assert_refused!(
+        authority(&publisher(), &roots()).verify(release("studio/fx", AUTHOR)),
+        NotGranted
+    );
+}
+
+#[test]
+fn rotation_needs_the_old_keys_and_the_new() {
+    let rotate = |keyset: &mut Keyset| keyset.link.quorum = Quorum::single(key(SECOND).public());
+    assert_refused!(publisher().extend(&[key(AUTHOR)], rotate), TooFewSignatures);
+    assert_refused!(publisher().extend(&[key(SECOND)], rotate), TooFewSignatures);
+    assert_eq!(rotated_to(SECOND).id(), publisher().id());
+}
+
+#[test]
+fn a_threshold_counts_distinct_keys_of_known_algorithms() {
+    let two_of = |other: PublicKey| {
+        move |keyset: &mut Keyset| {
+            keyset.link.quorum = Quorum { keys: [key(AUTHOR).public(), other].into(), threshold: 2 }
+        }
+    };
+    let twice = [key(AUTHOR), key(AUTHOR)];
+    assert_refused!(publisher().extend(&twice, two_of(key(SECOND).public())), TooFewSignatures);
+    assert_refused!(
+        publisher().extend(&twice, two_of("ml-dsa:00".parse().unwrap())),
+        TooFewSignatures
+    );
+    assert_refused!(
+        publisher().extend(&twice, |keyset| keyset.link.quorum.threshold = 0),
+        Document
+    );
+
+    let strict =
+        publisher().extend(&[key(AUTHOR), key(SECOND)], two_of(key(SECOND).public())).unwrap();
+    assert_refused!(
+        authority(&strict, &roots()).verify_new(release("acme/blas", AUTHOR)),
+        RetiredKeys
+    );
+    let both = release("acme/blas", AUTHOR).signed_by(&[key(SECOND)]);
+    assert!(authority(&strict, &roots()).verify_new(both).is_ok());
+}
+
+#[test]
+fn a_version_must_name_its_predecessor() {
+    let third = roots_with(|_| {}).extend(&[key(OWNER)], |_| {}).unwrap();
+    assert_refused!(roots().push(Envelope::sign(third.latest(), &[key(OWNER)])), BrokenChain);
+    assert_refused!(Roots::from_json(br#"{"format":1,"versions":[]}"#), BrokenChain);
+}
+
+#[test]
+fn retired_keys_and_former_grantees_stay_valid_but_cannot_publish() {
+    let (old, rotated, ungranted) =
+        (release("acme/blas", AUTHOR), rotated_to(SECOND), roots_with(|root| root.grants.clear()));
+    assert!(authority(&rotated, &ungranted).verify(old.clone()).is_ok());
+    assert_refused!(authority(&rotated, &roots()).verify_new(old.clone()), RetiredKeys);
+    assert_refused!(authority(&publisher(), &ungranted).verify_new(old), NotGranted);
+}
+
+#[test]
+fn a_revoked_key_signs_nothing_until_the_release_is_signed_again() {
+    let revoke = |keyset: &mut Keyset| keyset.link.revoked.keys = [key(AUTHOR).public()].into();
+    let publisher = rotated_to(SECOND).extend(&[key(SECOND)], revoke).unwrap();
+    let old = release("acme/blas", AUTHOR);
+    assert_refused!(authority(&publisher, &roots()).verify(old.clone()), RevokedKey);
+    let again = authority(&publisher, &roots()).verify(old.clone().signed_by(&[key(SECOND)]));
+    assert_eq!(again.unwrap().digest(), old.digest());
+
+    let restore = |keyset: &mut Keyset| keyset.link.quorum = Quorum::single(key(AUTHOR).public());
+    assert_refused!(publisher.extend(&[key(SECOND), key(AUTHOR)], restore), RevokedKey);
+}
+
+#[test]
+fn a_revocation_outlasts_later_versions() {
+    let release = release("acme/blas", AUTHOR);
+    let by_owner = roots_with(|root| root.link.revoked.releases = [release.digest()].into());
+    let by_owner = by_owner.extend(&[key(OWNER)], |_| {}).unwrap();
+    assert_refused!(authority(&publisher(), &by_owner).verify(release.clone()), RevokedRelease);
+    let by_author = publisher()
+        .extend(&[key(AUTHOR)], |keyset| keyset.link.revoked.releases = [release.digest()].into());
+    assert_refused!(authority(&by_author.unwrap(), &roots()).verify(release), RevokedRelease);
+}
+
+#[test]
+fn a_thief_cannot_rotate_away_from_a_key_that_the_root_revokes() {
+    let honest = rotated_to(SECOND);
+    let roots = roots_with(|root| {
+        root.link.revoked.keys = [key(AUTHOR).public()].into();
+        root.endorsed = [honest.latest_digest()].into();
+    });
+    assert_refused!(
+        authority(&publisher(), &roots).verify(release("acme/blas", AUTHOR)),
+        RevokedKey
+    );
+    assert_refused!(
+        authority(&rotated_to(THIEF), &roots).verify(release("acme/blas", THIEF)),
+        TooFewSignatures
+    );
+    assert!(authority(&honest, &roots).verify_new(release("acme/blas", SECOND)).is_ok());
+}
+
+#[test]
+fn a_head_needs_a_listed_key_and_its_own_root() {
+    assert_refused!(
+        VerifiedHead::sign(roots(), 1, Vec::new(), &key(OWNER), Timestamp::UNIX_EPOCH),
+        TooFewSignatures
+    );
+    let signed = head(roots(), 1);
+    assert_refused!(VerifiedHead::verify(signed.envelope().clone(), roots_with(|_| {})), Mismatch);
+    let other = Root::first(key(THIEF).public(), key(INDEX).public(), Default::default());
+    assert_refused!(
+        VerifiedHead::verify(signed.envelope().clone(), Roots::start(&other, &key(THIEF)).unwrap()),
+        Mismatch
+    );
+    assert_refused!(VerifiedHead::from_json(&signed.to_json(), Digest::of(b"")), WrongId);
+}
+
+#[test]
+fn heads_are_ordered_by_root_version_then_sequence() {
+    let seen = head(roots(), 5);
+    assert_eq!(head(roots(), 4).compare(&seen), Succession::Older);
+    assert_eq!(head(roots(), 5).compare(&seen), Succession::Same);
+    assert_eq!(head(roots_with(|_| {}), 2).compare(&seen), Succession::Newer);
+
+    let (blob, _) = Blob::seal(Class::Namespace, b"", 1).unwrap();
+    let fork =
+        VerifiedHead::sign(roots(), 5, vec![blob], &key(INDEX), Timestamp::UNIX_EPOCH).unwrap();
+    assert_eq!(fork.compare(&seen), Succession::Conflict);
+    let forked_root = head(roots_with(|root| root.grants.clear()), 9);
+    assert_eq!(forked_root.compare(&head(roots_with(|_| {}), 6)), Succession::Conflict);
+}
+
+#[test]
+fn nothing_expires_unless_the_root_says_so() {
+    let hours = |hours| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hours);
+    assert!(head(roots(), 1).check_fresh(Timestamp::MAX).is_ok());
+    assert_refused!(
+        head(roots_with(|root| root.expires = Some(hours(1))), 1).check_fresh(hours(2)),
+        Expired
+    );
+
+    let hourly = roots_with(|root| root.max_head_age = Some(3600));
+    assert!(head(hourly.clone(), 1).check_fresh(hours(1)).is_ok());
+    assert_refused!(head(hourly.clone(), 1).check_fresh(hours(2)), Expired);
+    let postdated = VerifiedHead::sign(hourly, 1, Vec::new(), &key(INDEX), hours(100)).unwrap();
+    assert_refused!(postdated.check_fresh(hours(1)), HeadLivesTooLong);
+}
