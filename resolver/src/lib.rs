@@ -1,1 +1,26 @@
+//! Which kernel binary loads on which device, and why.
+//!
+//! [`check`] judges one variant, [`select`] ranks a module's variants, [`plan`] does so for a whole
+//! release, and [`assign`] honours a lockfile's pins. When nothing fits, [`Misfit`] says why and what
+//! would help. `docs/choosing.md` states the rules.
+//!
+//! This crate is pure: no network, clock or environment. It is internal to kpm.
 
+mod assign;
+mod complete;
+mod coverage;
+mod misfit;
+mod rejection;
+mod rules;
+mod select;
+
+pub use assign::{AssignError, Assignment, NearMatch, assign};
+pub use complete::complete;
+pub use coverage::{plan, serves};
+pub use misfit::Misfit;
+pub use rejection::{Outranked, Rejection};
+pub use rules::check;
+pub use rules::cpu::CpuRejection;
+pub use rules::cuda::CudaRejection;
+pub use rules::hip::HipRejection;
+pub use select::{Options, Selection, select, why_chosen, why_outranked};

@@ -1,0 +1,28 @@
+//! Filling in the runtime of a profile that was spelled without one.
+
+use kpm_format::api::cpu::Libc;
+use kpm_format::{Profile, ProfileSpec, Requirement};
+
+use crate::rules::{self, cpu, cuda, hip};
+use crate::{Options, select};
+
+/// The profile that `spec` stands for. Without `@RUNTIME`, that is the oldest runtime that knows
+/// the device and makes the same choice in each of `groups` as the newest known one.
+pub fn complete(spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
+    let device = match spec {
+        ProfileSpec::Complete(profile) => return profile.clone(),
+        ProfileSpec::Cuda(arch) => Profile::cuda(*arch, cuda::NEWEST_KNOWN),
+        ProfileSpec::Hip(arch) => Profile::hip(arch.clone(), hip::NEWEST_KNOWN),
+        ProfileSpec::Cpu(arch) => Profile::cpu(arch.clone(), Libc::Glibc(cpu::OLDEST_GLIBC)),
+    };
+    let choices = |profile: &Profile| -> Vec<_> {
+        let choose = |group: &Vec<_>| select(group.iter().copied(), profile, Options::default());
+        groups.iter().map(|group| choose(group).chosen()).collect()
+    };
+    let codes: Vec<_> = groups.iter().flatten().map(|requirement| &requirement.code).collect();
+    let runtimes = rules::of(&device).runtimes(&codes);
+    let newest = runtimes.last().map(|runtime| choices(&runtime.profile));
+    (runtimes.into_iter().map(|runtime| runtime.profile))
+        .find(|profile| Some(choices(profile)) == newest)
+        .unwrap_or(device)
+}

@@ -1,0 +1,208 @@
+//! The error when nothing fits: the device, each variant with why it lost, and what would help.
+
+mod advice;
+mod listing;
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use kpm_format::release::Release;
+use kpm_format::table::Directory;
+use kpm_format::{Diagnostic, ErrorKind, Profile, Requirement, text};
+
+use self::listing::Listing;
+use crate::coverage::{any_loads, check_supported, code_variants, covers, required_groups};
+use crate::select::admit;
+use crate::{Options, rules};
+
+/// How many groups of modules are shown in full.
+const MOST_SECTIONS: usize = 3;
+const MOST_NAMES: usize = 3;
+
+/// Why a package or module has no code for a device.
+///
+/// It displays as a headline and lines of evidence. Its hint has one suggestion on each line.
+#[derive(Clone, Debug)]
+pub struct Misfit {
+    headline: String,
+    device: String,
+    /// Never empty, and the largest first.
+    sections: Vec<Section>,
+    advice: Vec<String>,
+}
+
+/// Variants of which one had to load.
+#[derive(Clone, Debug)]
+struct Section {
+    /// Absent when the variants stand for the whole subject.
+    modules: Option<Modules>,
+    listing: Listing,
+}
+
+/// Modules that fail alike.
+#[derive(Clone, Debug, Default)]
+struct Modules {
+    groups: Vec<usize>,
+    count: usize,
+    names: Vec<String>,
+}
+
+/// How messages name a release.
+pub(crate) fn title(release: &Release) -> String {
+    format!("`{}` {}", release.name, release.version)
+}
+
+/// A publisher's text, cut short and kept to one line.
+pub(crate) fn one_line(text: &str) -> String {
+    text::excerpt(text).replace(char::is_control, " ")
+}
+
+/// The first `most` items, and how many of `total` that leaves out.
+pub(crate) fn abridge<T: fmt::Display>(
+    items: impl IntoIterator<Item = T>,
+    total: usize,
+    most: usize,
+) -> String {
+    let shown = text::join(items.into_iter().take(most));
+    if total > most { format!("{shown} and {} more", total - most) } else { shown }
+}
+
+impl Misfit {
+    /// For one module, or for loose files. `subject` starts the headline, as in "module `gemm`".
+    pub fn of_module(
+        subject: &str,
+        requirements: &[&Requirement],
+        profile: &Profile,
+        options: Options,
+    ) -> Self {
+        let listing = Listing::new(requirements, profile, |v| admit(v, profile, options));
+        let fits = |profile: &Profile, options| {
+            requirements.iter().any(|variant| admit(variant, profile, options).is_ok())
+        };
+        let advice = advice::compute(requirements, &[&listing], profile, options, &fits);
+        Self {
+            headline: headline(subject, requirements, profile),
+            device: rules::of(profile).describe(),
+            sections: vec![Section { modules: None, listing }],
+            advice,
+        }
+    }
+
+    /// For a release that does not cover the profile.
+    pub(crate) fn of_release(release: &Release, profile: &Profile, options: Options) -> Self {
+        let variants: Vec<_> = code_variants(release).collect();
+        let mut headline = headline(&title(release), &variants, profile);
+        let mut sections = failing_modules(release, profile, options);
+        let failing = module_count(&sections);
+        let required: usize = required_groups(release, profile.api()).map(|(_, g)| g.modules).sum();
+        if failing < required {
+            headline += &format!(" for {failing} of its {required} required modules");
+        }
+        if sections.is_empty() {
+            let judge = |variant: &_| check_supported(release, variant, profile, options);
+            let listing = Listing::new(&variants, profile, judge);
+            sections.push(Section { modules: None, listing });
+        }
+        let listings: Vec<_> = sections.iter().map(|section| &section.listing).collect();
+        let fits = |profile: &Profile, options| covers(release, profile, options);
+        let advice = advice::compute(&variants, &listings, profile, options, &fits);
+        Self { headline, device: rules::of(profile).describe(), sections, advice }
+    }
+
+    /// Names the modules, which are otherwise only counted.
+    pub fn name_modules(&mut self, directory: &Directory) {
+        for modules in self.sections.iter_mut().filter_map(|section| section.modules.as_mut()) {
+            let names = modules.groups.iter().filter_map(|&g| directory.groups.get(g)).flatten();
+            modules.names = names.take(MOST_NAMES).map(|name| format!("`{name}`")).collect();
+        }
+    }
+
+    /// The headline and the nearest miss, on one line.
+    pub fn summary(&self) -> String {
+        match self.nearest_miss() {
+            Some(miss) => format!("{} ({miss})", self.headline),
+            None => self.headline.clone(),
+        }
+    }
+
+    fn nearest_miss(&self) -> Option<String> {
+        self.sections.first()?.listing.nearest_miss()
+    }
+}
+
+fn headline(subject: &str, variants: &[&Requirement], profile: &Profile) -> String {
+    let api = profile.api();
+    if variants.iter().any(|variant| variant.code.api() == Some(api)) {
+        format!("{subject} has no code that runs on {profile}")
+    } else {
+        format!("{subject} has no {api} code, so it cannot run on {profile}")
+    }
+}
+
+/// The required modules with no variant that loads. Groups that would read the same become one.
+fn failing_modules(release: &Release, profile: &Profile, options: Options) -> Vec<Section> {
+    let mut failing: Vec<(Modules, Listing)> = Vec::new();
+    for (index, group) in required_groups(release, profile.api()) {
+        if any_loads(group, profile, options) {
+            continue;
+        }
+        let variants: Vec<_> = group.requirements().collect();
+        let listing = Listing::new(&variants, profile, |v| admit(v, profile, options));
+        let alike = failing.iter().take(MOST_SECTIONS).position(|(_, seen)| *seen == listing);
+        let position = alike.unwrap_or_else(|| {
+            failing.push((Modules::default(), listing));
+            failing.len() - 1
+        });
+        failing[position].0.groups.push(index);
+        failing[position].0.count += group.modules;
+    }
+    failing.sort_by_key(|(modules, _)| Reverse(modules.count));
+    let section = |(modules, listing)| Section { modules: Some(modules), listing };
+    failing.into_iter().map(section).collect()
+}
+
+fn module_count(sections: &[Section]) -> usize {
+    sections.iter().filter_map(|section| section.modules.as_ref()).map(|m| m.count).sum()
+}
+
+impl fmt::Display for Modules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.names.as_slice() {
+            [] => f.write_str(&text::count(self.count, "module")),
+            [name] if self.count == 1 => write!(f, "module {name}"),
+            names => write!(f, "modules {}", abridge(names, self.count, names.len())),
+        }
+    }
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\ndevice: {}", self.headline, self.device)?;
+        let (shown, hidden) = self.sections.split_at(self.sections.len().min(MOST_SECTIONS));
+        let width = shown.iter().map(|section| section.listing.width()).max().unwrap_or(0);
+        for section in shown {
+            match &section.modules {
+                Some(modules) => write!(f, "\nvariants of {modules}:")?,
+                None => write!(f, "\nvariants:")?,
+            }
+            section.listing.lines(width).iter().try_for_each(|line| write!(f, "\n  {line}"))?;
+        }
+        if !hidden.is_empty() {
+            let more = text::count(module_count(hidden), "more module");
+            write!(f, "\nand {more}; `kpm explain` lists them all")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Misfit {}
+
+impl Diagnostic for Misfit {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::NothingFits
+    }
+
+    fn hint(&self) -> Option<String> {
+        Some(self.advice.join("\n"))
+    }
+}

@@ -1,0 +1,109 @@
+//! Why a variant was not chosen.
+
+use kpm_format::api::Api;
+use kpm_format::{DriverRange, DriverVersion};
+
+use crate::{CpuRejection, CudaRejection, HipRejection};
+
+/// Why a variant was not chosen. It displays as one clause, to be read beside the variant's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Rejection {
+    #[error("built for {code}, and this is a {device} device")]
+    OtherApi { code: Api, device: Api },
+    #[error(transparent)]
+    Cuda(#[from] CudaRejection),
+    #[error(transparent)]
+    Hip(#[from] HipRejection),
+    #[error(transparent)]
+    Cpu(#[from] CpuRejection),
+    #[error("needs {needed} bytes of shared memory per block, and the device offers {available}")]
+    SharedMemory { needed: u32, available: u32 },
+    #[error("the publisher rules out drivers {range}, and this one is {driver}")]
+    AvoidedDriver { range: Box<DriverRange>, driver: DriverVersion },
+    #[error("would load, but it is IR and the policy is `fallback = \"deny\"`")]
+    IrDenied,
+    #[error("would load, but the package does not list this target under `supports`")]
+    NotSupported,
+    #[error("no driver loads this kind of code as it is")]
+    NotLoadable,
+    #[error("is of a kind or version that this kpm does not know")]
+    Unknown,
+    #[error(transparent)]
+    Outranked(#[from] Outranked),
+}
+
+/// Why a variant that loads lost to another.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Outranked {
+    #[error("loads, but its priority is {priority} and the chosen variant's is {winner}")]
+    Priority { priority: i32, winner: i32 },
+    #[error("loads, but a binary needs no compiling")]
+    Binary,
+    #[error("should load, but that is unconfirmed on this device")]
+    Unconfirmed,
+    #[error("loads, but {winner} is nearer to the device")]
+    Target { winner: String },
+    #[error("loads, but {winner} is more specific")]
+    Specificity { winner: String },
+    #[error("loads, but {winner} suits this runtime better")]
+    Version { winner: String },
+    #[error("loads, but the chosen variant makes use of more shared memory")]
+    SharedMemory,
+    #[error("loads, and lost a tie to {winner}")]
+    Tie { winner: String },
+}
+
+/// What stands between a variant and the device, from the easiest to mend to the hardest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Gap {
+    Choice,
+    Mode,
+    Runtime,
+    Resources,
+    Architecture,
+    Kind,
+}
+
+impl Rejection {
+    /// A stable identifier for scripts. `docs/choosing.md` lists them.
+    pub fn code(&self) -> &'static str {
+        self.class().0
+    }
+
+    pub(crate) fn gap(&self) -> Gap {
+        self.class().1
+    }
+
+    fn class(&self) -> (&'static str, Gap) {
+        match self {
+            Self::OtherApi { .. } => ("other-api", Gap::Kind),
+            Self::Cuda(reason) => reason.class(),
+            Self::Hip(reason) => reason.class(),
+            Self::Cpu(reason) => reason.class(),
+            Self::SharedMemory { .. } => ("shared-memory", Gap::Resources),
+            Self::AvoidedDriver { .. } => ("avoided-driver", Gap::Runtime),
+            Self::IrDenied => ("ir-denied", Gap::Choice),
+            Self::NotSupported => ("not-supported", Gap::Kind),
+            Self::NotLoadable => ("not-loadable", Gap::Kind),
+            Self::Unknown => ("unknown-kind", Gap::Kind),
+            Self::Outranked(reason) => (reason.code(), Gap::Choice),
+        }
+    }
+}
+
+impl Outranked {
+    fn code(&self) -> &'static str {
+        match self {
+            Self::Priority { .. } => "lower-priority",
+            Self::Binary => "binary-preferred",
+            Self::Unconfirmed => "unconfirmed",
+            Self::Target { .. } => "farther-target",
+            Self::Specificity { .. } => "less-specific",
+            Self::Version { .. } => "version-preferred",
+            Self::SharedMemory => "less-shared-memory",
+            Self::Tie { .. } => "tie",
+        }
+    }
+}

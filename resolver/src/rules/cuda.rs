@@ -1,0 +1,322 @@
+//! NVIDIA GPUs: cubins and PTX.
+
+use std::collections::BTreeSet;
+
+use kpm_format::api::cuda::{Cubin, CudaProfile, CudaTarget, Ptx, Sm, Suffix};
+use kpm_format::{Code, MajorMinor, Profile};
+
+use super::{Fit, Form, Rules, Runtime, v};
+use crate::Rejection;
+use crate::rejection::Gap;
+
+struct Architecture {
+    sm: u16,
+    /// The CUDA versions of the first and last drivers that run it.
+    first: MajorMinor,
+    last: Option<MajorMinor>,
+    /// The most shared memory that a block can opt in to.
+    shared_kib: u32,
+    /// Tegra chips share no cubins with their numeric neighbours.
+    tegra: bool,
+}
+
+const fn gpu(sm: u16, first: MajorMinor, last: Option<MajorMinor>, kib: u32) -> Architecture {
+    Architecture { sm, first, last, shared_kib: kib, tegra: false }
+}
+
+const fn tegra(sm: u16, first: MajorMinor, last: Option<MajorMinor>, kib: u32) -> Architecture {
+    Architecture { tegra: true, ..gpu(sm, first, last, kib) }
+}
+
+const R470: Option<MajorMinor> = Some(v(11, 4));
+const R580: Option<MajorMinor> = Some(v(13, 0));
+
+/// Architectures older than [`DRIVERS`] start at its first row.
+const ARCHITECTURES: &[Architecture] = &[
+    gpu(30, v(10, 0), R470, 48),
+    tegra(32, v(10, 0), R470, 48),
+    gpu(35, v(10, 0), R470, 48),
+    gpu(37, v(10, 0), R470, 48),
+    gpu(50, v(10, 0), R580, 48),
+    gpu(52, v(10, 0), R580, 48),
+    tegra(53, v(10, 0), R580, 48),
+    gpu(60, v(10, 0), R580, 48),
+    gpu(61, v(10, 0), R580, 48),
+    tegra(62, v(10, 0), R580, 48),
+    gpu(70, v(10, 0), R580, 96),
+    tegra(72, v(10, 0), R580, 96),
+    gpu(75, v(10, 0), None, 64),
+    gpu(80, v(11, 0), None, 163),
+    gpu(86, v(11, 1), None, 99),
+    tegra(87, v(11, 4), None, 163),
+    gpu(88, v(13, 0), None, 99),
+    gpu(89, v(11, 8), None, 99),
+    gpu(90, v(11, 8), None, 227),
+    gpu(100, v(12, 8), None, 227),
+    tegra(101, v(12, 8), None, 227),
+    gpu(103, v(12, 9), None, 227),
+    gpu(107, v(13, 4), None, 227),
+    tegra(110, v(13, 0), None, 227),
+    gpu(120, v(12, 8), None, 99),
+    gpu(121, v(12, 9), None, 99),
+];
+
+/// A driver's CUDA version, the newest PTX it reads, and its first Linux build where confirmed.
+/// No arithmetic gives the second from the first: 12.6 to 12.9 break the pattern.
+const DRIVERS: &[(MajorMinor, MajorMinor, Option<&str>)] = &[
+    (v(10, 0), v(6, 3), None),
+    (v(10, 1), v(6, 4), None),
+    (v(10, 2), v(6, 5), None),
+    (v(11, 0), v(7, 0), Some("450.51.05")),
+    (v(11, 1), v(7, 1), Some("455.23")),
+    (v(11, 2), v(7, 2), Some("460.27.03")),
+    (v(11, 3), v(7, 3), Some("465.19.01")),
+    (v(11, 4), v(7, 4), Some("470.42.01")),
+    (v(11, 5), v(7, 5), Some("495.29.05")),
+    (v(11, 6), v(7, 6), Some("510.39.01")),
+    (v(11, 7), v(7, 7), Some("515.43.04")),
+    (v(11, 8), v(7, 8), Some("520.61.05")),
+    (v(12, 0), v(8, 0), Some("525.60.13")),
+    (v(12, 1), v(8, 1), Some("530.30.02")),
+    (v(12, 2), v(8, 2), Some("535.54.03")),
+    (v(12, 3), v(8, 3), Some("545.23.06")),
+    (v(12, 4), v(8, 4), Some("550.54.14")),
+    (v(12, 5), v(8, 5), Some("555.42.02")),
+    (v(12, 6), v(8, 5), Some("560.28.03")),
+    (v(12, 7), v(8, 6), None),
+    (v(12, 8), v(8, 7), Some("570.26")),
+    (v(12, 9), v(8, 8), Some("575.51.03")),
+    (v(13, 0), v(9, 0), Some("580.65.06")),
+    (v(13, 1), v(9, 1), Some("590.44.01")),
+    (v(13, 2), v(9, 2), Some("595")),
+    (v(13, 3), v(9, 3), Some("610.43.02")),
+    (v(13, 4), v(9, 4), None),
+    (v(13, 5), v(9, 5), None),
+];
+
+pub(crate) const NEWEST_KNOWN: MajorMinor = DRIVERS[DRIVERS.len() - 1].0;
+/// From here on, a driver loads cubins from any toolkit of its own major version.
+const MINOR_COMPATIBILITY: MajorMinor = v(11, 0);
+const FIRST_FAMILY_TARGETS: MajorMinor = v(12, 9);
+
+/// Thor is one chip with two numbers: 10.1 before CUDA 13, and 11.0 since.
+const OLD_THOR: Sm = Sm(101);
+const THOR: Sm = Sm(110);
+const THOR_RENAMED: MajorMinor = v(13, 0);
+
+/// Orin takes other sm_8x cubins once both the toolkit and the driver are this new.
+const ORIN: Sm = Sm(87);
+const ORIN_OPENED: MajorMinor = v(13, 2);
+
+/// Why a cubin or PTX file does not load on an NVIDIA GPU.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CudaRejection {
+    #[error("built for a later architecture than {device}")]
+    LaterArchitecture { device: Sm },
+    #[error("built for an earlier generation than {device}, and only plain PTX carries forward")]
+    EarlierGeneration { device: Sm },
+    #[error("an `a` target runs only on that very architecture, and this is {device}")]
+    ExactArchitecture { device: Sm },
+    #[error("built for a Jetson chip, and {device} is not that chip")]
+    TegraCode { device: Sm },
+    #[error("{device} is a Jetson chip, which takes only its own cubins, or plain PTX")]
+    TegraDevice { device: Sm },
+    #[error("needs a driver for CUDA {needs} or later, and this one is for {runtime}")]
+    ToolkitTooNew { needs: MajorMinor, runtime: MajorMinor },
+    #[error("PTX {isa} needs a driver for CUDA {needs} or later, and this one is for {runtime}")]
+    PtxTooNew { isa: MajorMinor, needs: MajorMinor, runtime: MajorMinor },
+}
+
+impl CudaRejection {
+    pub(crate) fn class(&self) -> (&'static str, Gap) {
+        match self {
+            Self::LaterArchitecture { .. } => ("later-architecture", Gap::Architecture),
+            Self::EarlierGeneration { .. } => ("earlier-generation", Gap::Architecture),
+            Self::ExactArchitecture { .. } => ("exact-architecture", Gap::Architecture),
+            Self::TegraCode { .. } => ("tegra-code", Gap::Architecture),
+            Self::TegraDevice { .. } => ("tegra-device", Gap::Architecture),
+            Self::ToolkitTooNew { .. } => ("toolkit-too-new", Gap::Runtime),
+            Self::PtxTooNew { .. } => ("ptx-too-new", Gap::Runtime),
+        }
+    }
+}
+
+fn architecture(sm: Sm) -> Option<&'static Architecture> {
+    ARCHITECTURES.iter().find(|row| row.sm == sm.0)
+}
+
+fn is_tegra(sm: Sm) -> bool {
+    architecture(sm).is_some_and(|row| row.tegra)
+}
+
+fn is_same_chip(code: Sm, device: Sm) -> bool {
+    code == device || [code, device].iter().all(|sm| [OLD_THOR, THOR].contains(sm))
+}
+
+fn target_of(code: &Code) -> Option<CudaTarget> {
+    match code {
+        Code::Cubin(Cubin { target, .. }) | Code::Ptx(Ptx { target, .. }) => Some(*target),
+        _ => None,
+    }
+}
+
+/// The rule for all that stays within a generation: cubins, and PTX with a suffix.
+fn check_generation(target: CudaTarget, device: Sm) -> Result<(), CudaRejection> {
+    Err(if is_same_chip(target.sm, device) {
+        return Ok(());
+    } else if target.sm > device {
+        CudaRejection::LaterArchitecture { device }
+    } else if target.suffix == Suffix::Exact {
+        CudaRejection::ExactArchitecture { device }
+    } else if target.sm.major() != device.major() {
+        CudaRejection::EarlierGeneration { device }
+    } else if is_tegra(target.sm) {
+        CudaRejection::TegraCode { device }
+    } else if is_tegra(device) {
+        CudaRejection::TegraDevice { device }
+    } else {
+        return Ok(());
+    })
+}
+
+fn oldest_runtime_for(cubin: &Cubin) -> MajorMinor {
+    let by_toolkit = match cubin.toolkit {
+        toolkit if toolkit < MINOR_COMPATIBILITY => toolkit,
+        toolkit => v(toolkit.major, 0),
+    };
+    match cubin.target.suffix {
+        Suffix::Family => by_toolkit.max(FIRST_FAMILY_TARGETS),
+        Suffix::Plain | Suffix::Exact => by_toolkit,
+    }
+}
+
+fn check_cubin(cubin: &Cubin, device: &CudaProfile) -> Result<(), CudaRejection> {
+    let needs = match check_generation(cubin.target, device.arch) {
+        Ok(()) => oldest_runtime_for(cubin),
+        Err(CudaRejection::TegraDevice { device: ORIN }) if cubin.toolkit >= ORIN_OPENED => {
+            oldest_runtime_for(cubin).max(ORIN_OPENED)
+        }
+        Err(reason) => return Err(reason),
+    };
+    if device.runtime < needs {
+        return Err(CudaRejection::ToolkitTooNew { needs, runtime: device.runtime });
+    }
+    Ok(())
+}
+
+fn check_ptx(ptx: &Ptx, device: &CudaProfile) -> Result<(), Rejection> {
+    if ptx.target.suffix != Suffix::Plain {
+        check_generation(ptx.target, device.arch)?;
+    } else if ptx.target.sm > device.arch {
+        return Err(CudaRejection::LaterArchitecture { device: device.arch }.into());
+    }
+    let &(needs, ..) =
+        DRIVERS.iter().find(|(_, reads, _)| *reads >= ptx.isa).ok_or(Rejection::Unknown)?;
+    if device.runtime < needs {
+        return Err(
+            CudaRejection::PtxTooNew { isa: ptx.isa, needs, runtime: device.runtime }.into()
+        );
+    }
+    Ok(())
+}
+
+fn under_runtime(device: &CudaProfile, runtime: MajorMinor) -> Runtime {
+    let renamed = device.arch == OLD_THOR && runtime >= THOR_RENAMED;
+    let arch = if renamed { THOR } else { device.arch };
+    let build = DRIVERS.iter().find(|row| row.0 == runtime).and_then(|row| row.2);
+    // Jetson drivers come with the board's system image, and are numbered otherwise.
+    let build = build.filter(|_| !is_tegra(arch));
+    let advice = match build {
+        Some(build) => format!("update the NVIDIA driver to {build} or later (CUDA {runtime})"),
+        None if is_tegra(arch) => {
+            format!("update JetPack to CUDA {runtime} or later, if the board has such a release")
+        }
+        None => format!("update the NVIDIA driver to one for CUDA {runtime} or later"),
+    };
+    Runtime {
+        profile: Profile::Cuda(CudaProfile { arch, runtime, driver: None, ..*device }),
+        driver: build.and_then(|build| build.parse().ok()),
+        advice,
+    }
+}
+
+impl Rules for CudaProfile {
+    fn check(&self, code: &Code) -> Result<(), Rejection> {
+        match code {
+            Code::Cubin(cubin) => Ok(check_cubin(cubin, self)?),
+            Code::Ptx(ptx) => check_ptx(ptx, self),
+            _ => Err(Rejection::NotLoadable),
+        }
+    }
+
+    fn fit(&self, code: &Code) -> Fit {
+        let (target, form, version) = match code {
+            Code::Cubin(Cubin { target, toolkit }) => {
+                let borrowed = is_tegra(self.arch) && target.sm != self.arch;
+                let form = if borrowed { Form::UnconfirmedBinary } else { Form::Binary };
+                // The newest toolkit that the driver has caught up with, or else the least ahead.
+                let sign = if *toolkit <= self.runtime { 1 } else { -1 };
+                (target, form, [1, toolkit.major, toolkit.minor].map(|n| sign * i32::from(n)))
+            }
+            Code::Ptx(Ptx { target, isa }) => {
+                (target, Form::Ir, [0, isa.major, isa.minor].map(i32::from))
+            }
+            _ => return Fit::default(),
+        };
+        Fit { form, target: target.sm.0, specificity: target.suffix as usize, version }
+    }
+
+    fn why_it_fits(&self, code: &Code) -> String {
+        match target_of(code) {
+            Some(target) if target.sm != self.arch && is_tegra(self.arch) => {
+                format!("{} should run {target} code, though that is unconfirmed", self.arch)
+            }
+            Some(target) if target.sm != self.arch => {
+                format!("built for {target}, whose code {} also runs", self.arch)
+            }
+            _ => "built for this architecture".into(),
+        }
+    }
+
+    fn distance(&self, code: &Code) -> u32 {
+        target_of(code).map_or(u32::MAX, |target| target.sm.0.abs_diff(self.arch.0).into())
+    }
+
+    fn shared_bytes(&self) -> Option<u32> {
+        self.shared_bytes.or_else(|| architecture(self.arch).map(|row| row.shared_kib * 1024))
+    }
+
+    fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime> {
+        let (first, last) =
+            architecture(self.arch).map_or((NEWEST_KNOWN, None), |row| (row.first, row.last));
+        let asked_for = codes.iter().filter_map(|code| match code {
+            Code::Cubin(cubin) => Some(oldest_runtime_for(cubin)),
+            _ => None,
+        });
+        let versions: BTreeSet<_> = DRIVERS.iter().map(|row| row.0).chain(asked_for).collect();
+        versions
+            .range(first..)
+            .filter(|&&runtime| last.is_none_or(|last| runtime <= last))
+            .map(|&runtime| under_runtime(self, runtime))
+            .collect()
+    }
+
+    fn describe(&self) -> String {
+        let build = self.driver.as_ref().map_or(String::new(), |build| format!(" {build}"));
+        format!("NVIDIA {}, driver{build} for CUDA {}", self.arch, self.runtime)
+    }
+
+    fn wanted_build(&self, mention_runtime: bool) -> String {
+        let cubin = format!("an {} cubin", self.arch);
+        match (mention_runtime, self.runtime) {
+            (false, _) => cubin,
+            (true, old) if old < MINOR_COMPATIBILITY => format!("{cubin} from CUDA {old} or older"),
+            (true, runtime) => format!("{cubin} from CUDA {}.x or older", runtime.major),
+        }
+    }
+
+    fn specificity(&self) -> usize {
+        usize::from(self.driver.is_some()) + usize::from(self.shared_bytes.is_some())
+    }
+}

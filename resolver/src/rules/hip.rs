@@ -1,0 +1,273 @@
+//! AMD GPUs: code objects and `amdgcnspirv`.
+
+use std::collections::BTreeSet;
+
+use kpm_format::api::hip::{AmdTarget, HipProfile, Hsaco, Processor};
+use kpm_format::{Code, MajorMinor, Profile};
+
+use super::{Fit, Form, Mode, Rules, Runtime, v};
+use crate::Rejection;
+use crate::rejection::Gap;
+
+/// Processors that the rules treat alike.
+struct Family {
+    members: &'static [&'static str],
+    generic: Option<&'static str>,
+    /// The first ROCm known to recognise them. No variant is refused on this account.
+    first: MajorMinor,
+    /// The LDS that a workgroup may use, where confirmed.
+    shared_kib: Option<u32>,
+}
+
+const fn family(
+    members: &'static [&'static str],
+    generic: Option<&'static str>,
+    first: MajorMinor,
+    shared_kib: Option<u32>,
+) -> Family {
+    Family { members, generic, first, shared_kib }
+}
+
+#[rustfmt::skip]
+const FAMILIES: &[Family] = &[
+    family(&["gfx700", "gfx701", "gfx702", "gfx703", "gfx704", "gfx705"], None, v(4, 1), Some(64)),
+    family(&["gfx801", "gfx802", "gfx803", "gfx805", "gfx810"], None, v(4, 1), Some(64)),
+    family(&["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"], Some("gfx9-generic"), v(4, 1), Some(64)),
+    family(&["gfx908"], None, v(4, 1), Some(64)),
+    family(&["gfx90a"], None, v(5, 0), Some(64)),
+    family(&["gfx940", "gfx941"], None, v(5, 7), Some(64)),
+    family(&["gfx942"], Some("gfx9-4-generic"), v(5, 7), Some(64)),
+    family(&["gfx950"], Some("gfx9-4-generic"), v(7, 0), Some(160)),
+    family(&["gfx1010", "gfx1011", "gfx1012", "gfx1013"], Some("gfx10-1-generic"), v(5, 0), Some(64)),
+    family(&["gfx1030", "gfx1031", "gfx1032", "gfx1033"], Some("gfx10-3-generic"), v(5, 0), Some(64)),
+    family(&["gfx1034", "gfx1035", "gfx1036"], Some("gfx10-3-generic"), v(5, 3), Some(64)),
+    family(&["gfx1100"], Some("gfx11-generic"), v(5, 3), Some(64)),
+    family(&["gfx1101", "gfx1102", "gfx1103"], Some("gfx11-generic"), v(5, 7), Some(64)),
+    family(&["gfx1150", "gfx1151"], Some("gfx11-generic"), v(6, 1), Some(64)),
+    family(&["gfx1152", "gfx1153"], Some("gfx11-generic"), v(7, 0), Some(64)),
+    family(&["gfx1200", "gfx1201"], Some("gfx12-generic"), v(6, 2), Some(64)),
+    family(&["gfx1250", "gfx1251"], Some("gfx12-5-generic"), NEWEST_KNOWN, None),
+];
+
+/// Each code object version, with the first ROCm that loads it.
+const OBJECT_VERSIONS: &[(u8, MajorMinor)] =
+    &[(2, v(0, 0)), (3, v(0, 0)), (4, v(4, 1)), (5, v(5, 2)), (6, v(6, 3))];
+
+const FIRST_GENERIC_TARGETS: MajorMinor = v(6, 4);
+const FIRST_SPIRV: MajorMinor = v(6, 4);
+pub(crate) const NEWEST_KNOWN: MajorMinor = v(7, 2);
+
+/// Why a code object or SPIR-V module does not load on an AMD GPU.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HipRejection {
+    #[error("built for another processor, and {device} runs no sibling's code")]
+    OtherProcessor { device: String },
+    #[error("a generic target that does not include {device}")]
+    OutsideGeneric { device: String },
+    #[error("needs {feature} {}, and the device has it {}", on_off(*.needs), on_off(!*.needs))]
+    FeatureMismatch { feature: &'static str, needs: bool },
+    #[error("needs {feature} {}, and the profile does not say how it is set", on_off(*.needs))]
+    FeatureUnknown { feature: &'static str, needs: bool },
+    #[error("code object v{version} needs ROCm {needs} or later, and this is {runtime}")]
+    ObjectTooNew { version: u8, needs: MajorMinor, runtime: MajorMinor },
+    #[error("generic targets need ROCm {FIRST_GENERIC_TARGETS} or later, and this is {runtime}")]
+    GenericTooNew { runtime: MajorMinor },
+    #[error("SPIR-V needs ROCm {FIRST_SPIRV} or later, and this is {runtime}")]
+    SpirvTooNew { runtime: MajorMinor },
+}
+
+impl HipRejection {
+    pub(crate) fn class(&self) -> (&'static str, Gap) {
+        match self {
+            Self::OtherProcessor { .. } => ("other-processor", Gap::Architecture),
+            Self::OutsideGeneric { .. } => ("outside-generic-target", Gap::Architecture),
+            Self::FeatureMismatch { .. } => ("feature-mismatch", Gap::Mode),
+            Self::FeatureUnknown { .. } => ("feature-unknown", Gap::Mode),
+            Self::ObjectTooNew { .. } => ("code-object-too-new", Gap::Runtime),
+            Self::GenericTooNew { .. } => ("generic-target-too-new", Gap::Runtime),
+            Self::SpirvTooNew { .. } => ("spirv-too-new", Gap::Runtime),
+        }
+    }
+}
+
+fn on_off(setting: bool) -> &'static str {
+    if setting { "on" } else { "off" }
+}
+
+fn family_of(device: &AmdTarget) -> Option<&'static Family> {
+    FAMILIES.iter().find(|family| family.members.contains(&device.processor.as_str()))
+}
+
+fn features(target: &AmdTarget) -> [(&'static str, Option<bool>); 2] {
+    [("sramecc", target.sramecc), ("xnack", target.xnack)]
+}
+
+fn features_set(target: &AmdTarget) -> usize {
+    features(target).iter().filter(|(_, setting)| setting.is_some()).count()
+}
+
+fn check_processor(object: &Hsaco, device: &AmdTarget) -> Result<(), HipRejection> {
+    let name = object.target.processor.as_str();
+    if object.target.is_generic() {
+        // Every member so far joined its generic target at revision 1.
+        let member = family_of(device).is_some_and(|family| family.generic == Some(name));
+        if !member || object.generic_version == 0 {
+            return Err(HipRejection::OutsideGeneric { device: device.processor.clone() });
+        }
+    } else if name != device.processor {
+        return Err(HipRejection::OtherProcessor { device: device.processor.clone() });
+    }
+    Ok(())
+}
+
+fn check_features(code: &AmdTarget, device: &AmdTarget) -> Result<(), HipRejection> {
+    let mut unknown = Ok(());
+    for ((feature, needs), (_, has)) in features(code).into_iter().zip(features(device)) {
+        match (needs, has) {
+            (Some(needs), Some(has)) if needs != has => {
+                return Err(HipRejection::FeatureMismatch { feature, needs });
+            }
+            (Some(needs), None) => unknown = Err(HipRejection::FeatureUnknown { feature, needs }),
+            _ => {}
+        }
+    }
+    unknown
+}
+
+fn check_object(object: &Hsaco, device: &HipProfile) -> Result<(), Rejection> {
+    check_processor(object, &device.arch)?;
+    check_features(&object.target, &device.arch)?;
+    let runtime = device.runtime;
+    let &(version, needs) =
+        OBJECT_VERSIONS.iter().find(|row| row.0 == object.version).ok_or(Rejection::Unknown)?;
+    if object.target.is_generic() && runtime < FIRST_GENERIC_TARGETS {
+        return Err(HipRejection::GenericTooNew { runtime }.into());
+    }
+    if runtime < needs {
+        return Err(HipRejection::ObjectTooNew { version, needs, runtime }.into());
+    }
+    Ok(())
+}
+
+/// The device with the features of `arch`, and how a user gets there.
+fn mode(device: &HipProfile, arch: AmdTarget) -> Mode {
+    let pairs = || features(&device.arch).into_iter().zip(features(&arch));
+    let features = pairs().filter(|(old, new)| old != new).map(|(old, _)| old.0).collect();
+    let mut steps = Vec::new();
+    if let (Some(old), Some(new)) = (device.arch.xnack, arch.xnack)
+        && old != new
+    {
+        steps.push(format!("turn xnack {} with `HSA_XNACK={}`", on_off(new), u8::from(new)));
+    }
+    if features_set(&arch) > features_set(&device.arch) {
+        steps.push(format!("spell the features as `rocminfo` prints them (`{arch}` would fit)"));
+    }
+    let profile = Profile::Hip(HipProfile { arch, ..device.clone() });
+    Mode { profile, features, advice: steps.join(", and ") }
+}
+
+impl Rules for HipProfile {
+    fn check(&self, code: &Code) -> Result<(), Rejection> {
+        match code {
+            Code::Hsaco(object) => check_object(object, self),
+            Code::AmdgcnSpirv(_) if self.runtime >= FIRST_SPIRV => Ok(()),
+            Code::AmdgcnSpirv(_) => Err(HipRejection::SpirvTooNew { runtime: self.runtime }.into()),
+            _ => Err(Rejection::NotLoadable),
+        }
+    }
+
+    fn fit(&self, code: &Code) -> Fit {
+        match code {
+            Code::Hsaco(object) => Fit {
+                form: Form::Binary,
+                target: u16::from(!object.target.is_generic()),
+                specificity: features_set(&object.target),
+                version: [0, object.version, object.generic_version].map(i32::from),
+            },
+            Code::AmdgcnSpirv(spirv) => {
+                let version = [0, spirv.version.major, spirv.version.minor].map(i32::from);
+                Fit { form: Form::Ir, version, ..Fit::default() }
+            }
+            _ => Fit::default(),
+        }
+    }
+
+    fn why_it_fits(&self, code: &Code) -> String {
+        match code {
+            Code::Hsaco(object) if object.target.is_generic() => {
+                format!("built for a generic target that includes {}", self.arch.processor)
+            }
+            _ => "built for this architecture".into(),
+        }
+    }
+
+    fn distance(&self, code: &Code) -> u32 {
+        let number = |target: &AmdTarget| {
+            u32::from_str_radix(target.processor.trim_start_matches("gfx"), 16).ok()
+        };
+        match code {
+            Code::Hsaco(object) => (number(&object.target).zip(number(&self.arch)))
+                .map_or(u32::MAX, |(code, device)| code.abs_diff(device)),
+            _ => u32::MAX,
+        }
+    }
+
+    fn shared_bytes(&self) -> Option<u32> {
+        self.shared_bytes.or_else(|| Some(family_of(&self.arch)?.shared_kib? * 1024))
+    }
+
+    /// Only the releases at which some rule changes.
+    fn runtimes(&self, _: &[&Code]) -> Vec<Runtime> {
+        let first = family_of(&self.arch).map_or(NEWEST_KNOWN, |family| family.first);
+        let others = [first, FIRST_GENERIC_TARGETS, FIRST_SPIRV, NEWEST_KNOWN];
+        let versions: BTreeSet<_> = OBJECT_VERSIONS.iter().map(|row| row.1).chain(others).collect();
+        let under = |&runtime| Runtime {
+            profile: Profile::Hip(Self { runtime, driver: None, ..self.clone() }),
+            driver: None,
+            advice: format!("update ROCm to {runtime} or later"),
+        };
+        versions.range(first..).map(under).collect()
+    }
+
+    /// xnack is a mode of the process. sramecc belongs to the board, so it can only be spelled.
+    fn modes(&self) -> Vec<Mode> {
+        let known = Processor::named(&self.arch.processor);
+        let sramecc = match self.arch.sramecc {
+            None if known.is_none_or(|p| p.has_sramecc) => vec![None, Some(true), Some(false)],
+            fixed => vec![fixed],
+        };
+        let xnack = match self.arch.xnack {
+            Some(on) => vec![Some(on), Some(!on)],
+            None if known.is_none_or(|p| p.has_xnack) => vec![None, Some(false), Some(true)],
+            None => vec![None],
+        };
+        let mut modes: Vec<_> = (sramecc.iter())
+            .flat_map(|&sramecc| xnack.iter().map(move |&xnack| (sramecc, xnack)))
+            .map(|(sramecc, xnack)| mode(self, AmdTarget { sramecc, xnack, ..self.arch.clone() }))
+            .filter(|mode| !mode.features.is_empty())
+            .collect();
+        modes.sort_by_key(|mode| mode.features.len());
+        modes
+    }
+
+    fn describe(&self) -> String {
+        let build = self.driver.as_ref().map_or(String::new(), |build| format!(", driver {build}"));
+        format!("AMD {}, ROCm {}{build}", self.arch, self.runtime)
+    }
+
+    fn wanted_build(&self, mention_runtime: bool) -> String {
+        let object = format!("a {} code object", self.arch.processor);
+        let newest = OBJECT_VERSIONS.iter().rfind(|(_, needs)| *needs <= self.runtime);
+        match newest.filter(|_| mention_runtime) {
+            Some((version, _)) => format!("{object} built with `-mcode-object-version={version}`"),
+            None => object,
+        }
+    }
+
+    fn specificity(&self) -> usize {
+        features_set(&self.arch)
+            + usize::from(self.driver.is_some())
+            + usize::from(self.shared_bytes.is_some())
+    }
+}

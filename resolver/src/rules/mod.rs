@@ -1,0 +1,132 @@
+//! Whether one variant loads on one device. Each API has a file that implements [`Rules`].
+
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+pub(crate) mod hip;
+
+use kpm_format::{Code, Declared, DriverVersion, MajorMinor, Profile, Requirement};
+
+use crate::Rejection;
+
+/// What the resolver knows about the devices of one API. `code` is always of that API.
+pub(crate) trait Rules {
+    fn check(&self, code: &Code) -> Result<(), Rejection>;
+
+    /// How well code that loads suits the device.
+    fn fit(&self, code: &Code) -> Fit;
+
+    /// Why a binary that loads belongs on the device, as one clause.
+    fn why_it_fits(&self, code: &Code) -> String;
+
+    /// How far the code's target is from the device. It only orders the misses in a report.
+    fn distance(&self, code: &Code) -> u32;
+
+    /// The most shared memory that a block can have, where that is known.
+    fn shared_bytes(&self) -> Option<u32>;
+
+    /// The device under each runtime that knows it, oldest first, and under any later one that
+    /// `codes` ask for.
+    fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime>;
+
+    /// The device in its other modes, fewest changes first.
+    fn modes(&self) -> Vec<Mode> {
+        Vec::new()
+    }
+
+    /// The device and its runtime in words.
+    fn describe(&self) -> String;
+
+    /// The build to ask a publisher for, optionally with what the runtime limits it to.
+    fn wanted_build(&self, mention_runtime: bool) -> String;
+
+    /// How many details the profile fixes beyond its architecture and runtime.
+    fn specificity(&self) -> usize;
+}
+
+/// Greater is better, and the fields count in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Fit {
+    pub(crate) form: Form,
+    pub(crate) target: u16,
+    pub(crate) specificity: usize,
+    pub(crate) version: [i32; 3],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Form {
+    /// A binary that only second-hand evidence says will load, so IR is the safer choice.
+    UnconfirmedBinary,
+    Ir,
+    #[default]
+    Binary,
+}
+
+/// A device under some runtime.
+pub(crate) struct Runtime {
+    pub(crate) profile: Profile,
+    /// The first driver build that brings this runtime.
+    pub(crate) driver: Option<DriverVersion>,
+    /// How to get there from an older one.
+    pub(crate) advice: String,
+}
+
+/// A device with some of its features set otherwise.
+pub(crate) struct Mode {
+    pub(crate) profile: Profile,
+    pub(crate) features: Vec<&'static str>,
+    pub(crate) advice: String,
+}
+
+/// Keeps the tables' rows short.
+const fn v(major: u16, minor: u16) -> MajorMinor {
+    MajorMinor::new(major, minor)
+}
+
+pub(crate) fn of(profile: &Profile) -> &dyn Rules {
+    match profile {
+        Profile::Cuda(device) => device,
+        Profile::Hip(device) => device,
+        Profile::Cpu(device) => device,
+    }
+}
+
+/// The same device and runtime under another driver build.
+pub(crate) fn with_driver(profile: &Profile, driver: Option<DriverVersion>) -> Profile {
+    let mut profile = profile.clone();
+    match &mut profile {
+        Profile::Cuda(device) => device.driver = driver,
+        Profile::Hip(device) => device.driver = driver,
+        Profile::Cpu(_) => {}
+    }
+    profile
+}
+
+/// Whether the variant loads on the device. Policy plays no part in that.
+pub fn check(requirement: &Requirement, profile: &Profile) -> Result<(), Rejection> {
+    let code = &requirement.code;
+    match (code, code.api()) {
+        (Code::File(_), _) => Ok(()),
+        (Code::Unknown(_), _) => Err(Rejection::Unknown),
+        (_, None) => Err(Rejection::NotLoadable),
+        (_, Some(api)) if api != profile.api() => {
+            Err(Rejection::OtherApi { code: api, device: profile.api() })
+        }
+        _ => of(profile).check(code).and_then(|()| check_declared(&requirement.declared, profile)),
+    }
+}
+
+fn check_declared(declared: &Declared, profile: &Profile) -> Result<(), Rejection> {
+    if let Some(needed) = declared.shared_bytes
+        && let Some(available) = of(profile).shared_bytes()
+        && needed > available
+    {
+        return Err(Rejection::SharedMemory { needed, available });
+    }
+    if let Some(driver) = profile.driver()
+        && let Some(range) = declared.avoid_drivers.iter().find(|range| range.contains(driver))
+    {
+        let range = Box::new(range.clone());
+        return Err(Rejection::AvoidedDriver { range, driver: driver.clone() });
+    }
+    Ok(())
+}

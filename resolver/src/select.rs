@@ -1,0 +1,124 @@
+//! Ranking one module's variants for one device.
+
+use std::cmp::Reverse;
+
+use kpm_format::manifest::Policy;
+use kpm_format::{Profile, Requirement};
+
+use crate::rules::{self, Fit, Form};
+use crate::{Outranked, Rejection, check};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    pub allow_ir: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { allow_ir: true }
+    }
+}
+
+impl From<Policy> for Options {
+    fn from(policy: Policy) -> Self {
+        Self { allow_ir: policy.allows_ir() }
+    }
+}
+
+/// The verdict on each variant, by its index in the input.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// All that load, best first. The order does not depend on the input's.
+    pub ranked: Vec<usize>,
+    pub rejected: Vec<(usize, Rejection)>,
+}
+
+impl Selection {
+    pub fn chosen(&self) -> Option<usize> {
+        self.ranked.first().copied()
+    }
+}
+
+/// Greater is better, and the fields count in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank<'a> {
+    priority: i32,
+    fit: Fit,
+    shared_bytes: Option<u32>,
+    /// Makes the order total.
+    requirement: &'a Requirement,
+}
+
+impl<'a> Rank<'a> {
+    fn of(requirement: &'a Requirement, profile: &Profile) -> Self {
+        Self {
+            priority: requirement.declared.priority,
+            fit: rules::of(profile).fit(&requirement.code),
+            shared_bytes: requirement.declared.shared_bytes,
+            requirement,
+        }
+    }
+}
+
+/// [`check`], then policy: IR is called denied only where lifting the policy would let it load.
+pub(crate) fn admit(
+    requirement: &Requirement,
+    profile: &Profile,
+    options: Options,
+) -> Result<(), Rejection> {
+    check(requirement, profile)?;
+    if requirement.code.is_ir() && !options.allow_ir {
+        return Err(Rejection::IrDenied);
+    }
+    Ok(())
+}
+
+pub fn select<'a>(
+    requirements: impl IntoIterator<Item = &'a Requirement>,
+    profile: &Profile,
+    options: Options,
+) -> Selection {
+    let (mut loading, mut rejected) = (Vec::new(), Vec::new());
+    for (index, requirement) in requirements.into_iter().enumerate() {
+        match admit(requirement, profile, options) {
+            Ok(()) => loading.push((Reverse(Rank::of(requirement, profile)), index)),
+            Err(reason) => rejected.push((index, reason)),
+        }
+    }
+    loading.sort();
+    Selection { ranked: loading.into_iter().map(|(_, index)| index).collect(), rejected }
+}
+
+/// The first rule on which `loser`, which loads, ranks below `winner`.
+pub fn why_outranked(loser: &Requirement, winner: &Requirement, profile: &Profile) -> Rejection {
+    let (lost, won) = (Rank::of(loser, profile), Rank::of(winner, profile));
+    Rejection::Outranked(if lost.priority != won.priority {
+        Outranked::Priority { priority: lost.priority, winner: won.priority }
+    } else if lost.fit.form != won.fit.form {
+        if lost.fit.form == Form::Ir { Outranked::Binary } else { Outranked::Unconfirmed }
+    } else if lost.fit.target != won.fit.target {
+        Outranked::Target { winner: winner.code.target_name() }
+    } else if lost.fit.specificity != won.fit.specificity {
+        Outranked::Specificity { winner: winner.code.target_name() }
+    } else if lost.fit.version != won.fit.version {
+        Outranked::Version { winner: winner.code.to_string() }
+    } else if lost.shared_bytes != won.shared_bytes {
+        Outranked::SharedMemory
+    } else {
+        Outranked::Tie { winner: winner.to_string() }
+    })
+}
+
+/// Why the chosen variant belongs on the device, as one clause.
+pub fn why_chosen(chosen: &Requirement, profile: &Profile) -> String {
+    let code = &chosen.code;
+    if code.is_file() {
+        "every device gets the data files".into()
+    } else if !code.is_ir() {
+        rules::of(profile).why_it_fits(code)
+    } else if chosen.declared.priority > 0 {
+        "the package gives this IR priority, so the driver compiles it".into()
+    } else {
+        "no binary fits, so the driver compiles this IR".into()
+    }
+}
