@@ -13,6 +13,8 @@ mod misfit;
 mod rejection;
 mod rules;
 mod select;
+#[cfg(feature = "solve")]
+pub mod solve;
 
 pub use assign::{AssignError, Assignment, NearMatch, assign};
 pub use complete::complete;

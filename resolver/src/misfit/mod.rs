@@ -125,7 +125,7 @@ impl Misfit {
         }
     }
 
-    fn nearest_miss(&self) -> Option<String> {
+    pub(crate) fn nearest_miss(&self) -> Option<String> {
         self.sections.first()?.listing.nearest_miss()
     }
 }
