@@ -15,6 +15,8 @@ mod rules;
 mod select;
 #[cfg(feature = "solve")]
 pub mod solve;
+#[cfg(test)]
+mod tests;
 
 pub use assign::{AssignError, Assignment, NearMatch, assign};
 pub use complete::complete;

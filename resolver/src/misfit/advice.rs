@@ -7,7 +7,6 @@ use kpm_format::api::Api;
 use kpm_format::{Code, Profile, ProfileSpec, Requirement, Target};
 
 use super::listing::Listing;
-use crate::rejection::Gap;
 use crate::rules::{self, Mode};
 use crate::{Options, Rejection, complete};
 
@@ -130,16 +129,13 @@ fn other_device(variants: &[&Requirement], options: Options, fits: Fits<'_>) -> 
 }
 
 fn ask_publisher(reasons: &[&Rejection], profile: &Profile) -> String {
-    let too_new = reasons.iter().any(|reason| {
-        reason.gap() == Gap::Runtime && !matches!(reason, Rejection::AvoidedDriver { .. })
-    });
     let limit = reasons.iter().find_map(|reason| match reason {
         Rejection::SharedMemory { available, .. } => {
-            Some(format!(" that needs at most {available} bytes of shared memory"))
+            Some(format!(", using at most {available} bytes of shared memory"))
         }
-        Rejection::AvoidedDriver { driver, .. } => Some(format!(" that works on driver {driver}")),
+        Rejection::AvoidedDriver { driver, .. } => Some(format!(", working on driver {driver}")),
         _ => None,
     });
-    let build = rules::of(profile).wanted_build(too_new);
+    let build = rules::of(profile).wanted_build();
     format!("ask the publisher for {build}{}", limit.unwrap_or_default())
 }

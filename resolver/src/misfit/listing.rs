@@ -14,7 +14,7 @@ const MOST_TARGETS_OF_OTHER_API: usize = 6;
 /// A row's targets wrap at this many characters.
 const LABEL_WIDTH: usize = 40;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(super) struct Listing {
     /// The nearest miss first.
     rows: Vec<Row>,
@@ -22,7 +22,7 @@ pub(super) struct Listing {
 }
 
 /// Variants of one kind that lost for one reason, the nearest first.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 struct Row {
     nearest: Requirement,
     targets: Vec<String>,

@@ -4,6 +4,7 @@ mod advice;
 mod listing;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use kpm_format::release::Release;
@@ -15,7 +16,7 @@ use crate::coverage::{any_loads, check_supported, code_variants, covers, require
 use crate::select::admit;
 use crate::{Options, rules};
 
-/// How many groups of modules are shown in full.
+/// How many sections are shown in full.
 const MOST_SECTIONS: usize = 3;
 const MOST_NAMES: usize = 3;
 
@@ -39,7 +40,7 @@ struct Section {
     listing: Listing,
 }
 
-/// Modules that fail alike.
+/// Modules whose nearest misses have the same reason.
 #[derive(Clone, Debug, Default)]
 struct Modules {
     groups: Vec<usize>,
@@ -139,26 +140,27 @@ fn headline(subject: &str, variants: &[&Requirement], profile: &Profile) -> Stri
     }
 }
 
-/// The required modules with no variant that loads. Groups that would read the same become one.
+/// The required modules with no variant that loads. Groups whose nearest misses have the same
+/// reason share a section, or a large library would repeat one table dozens of times.
 fn failing_modules(release: &Release, profile: &Profile, options: Options) -> Vec<Section> {
-    let mut failing: Vec<(Modules, Listing)> = Vec::new();
+    let list = |variants: &[_]| Listing::new(variants, profile, |v| admit(v, profile, options));
+    let mut failing: BTreeMap<Option<String>, (Modules, Vec<&Requirement>)> = BTreeMap::new();
     for (index, group) in required_groups(release, profile.api()) {
         if any_loads(group, profile, options) {
             continue;
         }
-        let variants: Vec<_> = group.requirements().collect();
-        let listing = Listing::new(&variants, profile, |v| admit(v, profile, options));
-        let alike = failing.iter().take(MOST_SECTIONS).position(|(_, seen)| *seen == listing);
-        let position = alike.unwrap_or_else(|| {
-            failing.push((Modules::default(), listing));
-            failing.len() - 1
-        });
-        failing[position].0.groups.push(index);
-        failing[position].0.count += group.modules;
+        let own: Vec<_> = group.requirements().collect();
+        let nearest = list(&own).reasons().next().map(ToString::to_string);
+        let (modules, variants) = failing.entry(nearest).or_default();
+        modules.groups.push(index);
+        modules.count += group.modules;
+        variants.extend(own);
     }
+    let mut failing: Vec<_> = failing.into_values().collect();
     failing.sort_by_key(|(modules, _)| Reverse(modules.count));
-    let section = |(modules, listing)| Section { modules: Some(modules), listing };
-    failing.into_iter().map(section).collect()
+    (failing.into_iter())
+        .map(|(modules, variants)| Section { modules: Some(modules), listing: list(&variants) })
+        .collect()
 }
 
 fn module_count(sections: &[Section]) -> usize {
@@ -182,6 +184,9 @@ impl fmt::Display for Misfit {
         let width = shown.iter().map(|section| section.listing.width()).max().unwrap_or(0);
         for section in shown {
             match &section.modules {
+                Some(modules) if modules.groups.len() > 1 => {
+                    write!(f, "\nvariants found among {modules}:")?;
+                }
                 Some(modules) => write!(f, "\nvariants of {modules}:")?,
                 None => write!(f, "\nvariants:")?,
             }

@@ -162,9 +162,8 @@ impl Rules for CpuProfile {
         format!("{} CPU, {} with {}", self.arch, os_name(self.os), self.runtime)
     }
 
-    fn wanted_build(&self, mention_runtime: bool) -> String {
-        let build = format!("an {} build for {}", self.arch.machine, os_name(self.os));
-        if mention_runtime { format!("{build} with {}", self.runtime) } else { build }
+    fn wanted_build(&self) -> String {
+        format!("an {} build for {} with {}", self.arch.machine, os_name(self.os), self.runtime)
     }
 
     fn specificity(&self) -> usize {

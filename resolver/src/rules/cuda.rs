@@ -114,17 +114,17 @@ const ORIN_OPENED: MajorMinor = v(13, 2);
 pub enum CudaRejection {
     #[error("built for a later architecture than {device}")]
     LaterArchitecture { device: Sm },
-    #[error("built for an earlier generation than {device}, and only plain PTX carries forward")]
+    #[error("built for an earlier generation than {device}")]
     EarlierGeneration { device: Sm },
-    #[error("an `a` target runs only on that very architecture, and this is {device}")]
+    #[error("runs only on that exact architecture, not on {device}")]
     ExactArchitecture { device: Sm },
     #[error("built for a Jetson chip, and {device} is not that chip")]
     TegraCode { device: Sm },
     #[error("{device} is a Jetson chip, which takes only its own cubins, or plain PTX")]
     TegraDevice { device: Sm },
-    #[error("needs a driver for CUDA {needs} or later, and this one is for {runtime}")]
+    #[error("needs a CUDA {needs} driver, and this one is {runtime}")]
     ToolkitTooNew { needs: MajorMinor, runtime: MajorMinor },
-    #[error("PTX {isa} needs a driver for CUDA {needs} or later, and this one is for {runtime}")]
+    #[error("PTX {isa} needs a CUDA {needs} driver, and this one is {runtime}")]
     PtxTooNew { isa: MajorMinor, needs: MajorMinor, runtime: MajorMinor },
 }
 
@@ -144,6 +144,10 @@ impl CudaRejection {
 
 fn architecture(sm: Sm) -> Option<&'static Architecture> {
     ARCHITECTURES.iter().find(|row| row.sm == sm.0)
+}
+
+fn last_runtime(sm: Sm) -> Option<MajorMinor> {
+    architecture(sm)?.last
 }
 
 fn is_tegra(sm: Sm) -> bool {
@@ -288,8 +292,8 @@ impl Rules for CudaProfile {
     }
 
     fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime> {
-        let (first, last) =
-            architecture(self.arch).map_or((NEWEST_KNOWN, None), |row| (row.first, row.last));
+        let first = architecture(self.arch).map_or(NEWEST_KNOWN, |row| row.first);
+        let last = last_runtime(self.arch);
         let asked_for = codes.iter().filter_map(|code| match code {
             Code::Cubin(cubin) => Some(oldest_runtime_for(cubin)),
             _ => None,
@@ -304,16 +308,22 @@ impl Rules for CudaProfile {
 
     fn describe(&self) -> String {
         let build = self.driver.as_ref().map_or(String::new(), |build| format!(" {build}"));
-        format!("NVIDIA {}, driver{build} for CUDA {}", self.arch, self.runtime)
+        let is_last = last_runtime(self.arch) == Some(self.runtime);
+        let note = if is_last { " (the last that runs this GPU)" } else { "" };
+        format!("NVIDIA {}, driver{build} for CUDA {}{note}", self.arch, self.runtime)
     }
 
-    fn wanted_build(&self, mention_runtime: bool) -> String {
-        let cubin = format!("an {} cubin", self.arch);
-        match (mention_runtime, self.runtime) {
-            (false, _) => cubin,
-            (true, old) if old < MINOR_COMPATIBILITY => format!("{cubin} from CUDA {old} or older"),
-            (true, runtime) => format!("{cubin} from CUDA {}.x or older", runtime.major),
-        }
+    fn wanted_build(&self) -> String {
+        // Toolkits drop an architecture before drivers do; the major before is always safe.
+        let last_toolkit = last_runtime(self.arch).map_or(u16::MAX, |last| last.major - 1);
+        let limit = match self.runtime.major.min(last_toolkit) {
+            _ if self.runtime < MINOR_COMPATIBILITY => {
+                format!(" from CUDA {} or older", self.runtime)
+            }
+            major if major < NEWEST_KNOWN.major => format!(" from CUDA {major}.x or older"),
+            _ => String::new(),
+        };
+        format!("an {} cubin{limit}", self.arch)
     }
 
     fn specificity(&self) -> usize {

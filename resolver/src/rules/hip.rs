@@ -61,7 +61,7 @@ pub(crate) const NEWEST_KNOWN: MajorMinor = v(7, 2);
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum HipRejection {
-    #[error("built for another processor, and {device} runs no sibling's code")]
+    #[error("built for another processor than {device}")]
     OtherProcessor { device: String },
     #[error("a generic target that does not include {device}")]
     OutsideGeneric { device: String },
@@ -256,12 +256,14 @@ impl Rules for HipProfile {
         format!("AMD {}, ROCm {}{build}", self.arch, self.runtime)
     }
 
-    fn wanted_build(&self, mention_runtime: bool) -> String {
+    fn wanted_build(&self) -> String {
         let object = format!("a {} code object", self.arch.processor);
-        let newest = OBJECT_VERSIONS.iter().rfind(|(_, needs)| *needs <= self.runtime);
-        match newest.filter(|_| mention_runtime) {
-            Some((version, _)) => format!("{object} built with `-mcode-object-version={version}`"),
-            None => object,
+        // Compilers write the newest version unless told otherwise.
+        match OBJECT_VERSIONS.iter().rfind(|(_, needs)| *needs <= self.runtime) {
+            Some(loads) if Some(loads) != OBJECT_VERSIONS.last() => {
+                format!("{object} built with `-mcode-object-version={}`", loads.0)
+            }
+            _ => object,
         }
     }
 

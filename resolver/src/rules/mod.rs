@@ -36,8 +36,8 @@ pub(crate) trait Rules {
     /// The device and its runtime in words.
     fn describe(&self) -> String;
 
-    /// The build to ask a publisher for, optionally with what the runtime limits it to.
-    fn wanted_build(&self, mention_runtime: bool) -> String;
+    /// The build to ask a publisher for, with whatever the runtime limits it to.
+    fn wanted_build(&self) -> String;
 
     /// How many details the profile fixes beyond its architecture and runtime.
     fn specificity(&self) -> usize;

@@ -1,5 +1,6 @@
 //! Why no set of versions works, in a few lines.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -173,7 +174,10 @@ impl Need {
         } else if listed.is_empty() {
             format!("{need}, which its registry does not list")
         } else {
-            format!("{need}, but there is only {}", abridge(&listed, listed.len(), MOST_VERSIONS))
+            format!(
+                "{need}, but the registry has only {}",
+                abridge(&listed, listed.len(), MOST_VERSIONS)
+            )
         }
     }
 }
@@ -206,7 +210,7 @@ fn way_out<C: Catalog>(index: &Index<'_, C>, need: &Need) -> Option<String> {
         .chain(older.iter().filter(outside).take(NEARBY))
         .filter(|version| version.pre.is_empty() || !need.is_matched)
         .collect();
-    nearby.sort_by_key(|version| std::cmp::Reverse((version.pre.is_empty(), *version)));
+    nearby.sort_by_key(|version| Reverse((version.pre.is_empty(), *version)));
 
     if need.from != Node::Project {
         let usable = nearby.into_iter().find(|v| matches!(index.judge(package, v), Ok(Ok(_))))?;

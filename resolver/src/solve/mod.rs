@@ -3,6 +3,8 @@
 mod explain;
 mod index;
 mod provider;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

@@ -4,7 +4,7 @@
 //! interval. SemVer's rule for pre-releases, which no interval expresses, then holds by itself.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -71,7 +71,7 @@ pub(super) fn search<C: Catalog>(
             });
             Ok(Outcome::Solved(releases.collect()))
         }
-        Err(PubGrubError::NoSolution(proof)) => Ok(Outcome::Impossible(causes(index, &proof))),
+        Err(PubGrubError::NoSolution(proof)) => Ok(Outcome::Impossible(causes(index, proof))),
         Err(
             PubGrubError::ErrorRetrievingDependencies { source, .. }
             | PubGrubError::ErrorChoosingVersion { source, .. }
@@ -83,18 +83,22 @@ pub(super) fn search<C: Catalog>(
 /// The leaves of pubgrub's proof. Its inner steps are what makes the stock report long.
 fn causes<C: Catalog>(
     index: &Index<'_, C>,
-    proof: &DerivationTree<Node, Ranges<Version>, &'static str>,
+    proof: DerivationTree<Node, Ranges<Version>, &'static str>,
 ) -> Causes {
     let within = |node: &Node, set: &Ranges<Version>| match node {
         Node::Project => vec![PROJECT_VERSION],
         Node::Package(name) => index.listed(name).into_iter().filter(|v| set.contains(v)).collect(),
     };
     let mut causes = Causes::default();
-    let (mut pending, mut seen) = (vec![proof], HashSet::new());
+    let mut pending = vec![proof];
     while let Some(step) = pending.pop() {
-        match step {
-            DerivationTree::Derived(step) if step.shared_id.is_none_or(|id| seen.insert(id)) => {
-                pending.extend([&*step.cause1, &*step.cause2]);
+        match &step {
+            // Taken apart step by step: a proof is as deep as a package has versions, too deep to
+            // drop recursively. A shared step is visited once, by its last owner.
+            DerivationTree::Derived(derived) => {
+                let premises = [Arc::clone(&derived.cause1), Arc::clone(&derived.cause2)];
+                drop(step);
+                pending.extend(premises.into_iter().filter_map(Arc::into_inner));
             }
             DerivationTree::External(External::FromDependencyOf(
                 from,
@@ -108,7 +112,7 @@ fn causes<C: Catalog>(
             DerivationTree::External(External::Custom(node @ Node::Package(name), set, _)) => {
                 causes.unusable.entry(name.clone()).or_default().extend(within(node, set));
             }
-            _ => {}
+            DerivationTree::External(_) => {}
         }
     }
     causes
