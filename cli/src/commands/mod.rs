@@ -1,5 +1,7 @@
 //! The command line. Each command has an `Args` type with a `run` method, in a file of its own.
 
+mod import;
+
 use clap::{Parser, Subcommand};
 
 use crate::error::Result;
@@ -24,10 +26,14 @@ pub(crate) struct Cli {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    Import(import::Args),
+}
 
 impl Command {
-    pub(crate) fn run(self, _shell: &Shell) -> Result<()> {
-        match self {}
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        match self {
+            Self::Import(args) => args.run(shell),
+        }
     }
 }

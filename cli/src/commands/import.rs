@@ -1,0 +1,68 @@
+use std::path::PathBuf;
+
+use kpm_format::manifest::Package;
+use kpm_format::{PackageName, text};
+use semver::Version;
+
+use crate::error::Result;
+use crate::ops::import::{Account, import};
+use crate::shell::{Shell, columns};
+
+/// Make a package folder from the GPU code in libraries, programs or wheels
+///
+/// Finds every fat binary and offload bundle, and writes each as an optional module beside a
+/// kpm.toml. Run `kpm pack` in that folder next.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: kpm import libcurand.so.10 --name acme/rand --version 1.0.0 -o rand"
+)]
+pub(crate) struct Args {
+    /// Shared or static libraries, programs, wheels, zip files, or loose kernel files
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The package's name
+    #[arg(long, value_name = "NS/NAME")]
+    name: PackageName,
+    /// The package's version, such as 1.2.0
+    #[arg(long, value_parser = Package::parse_version)]
+    version: Version,
+    /// The folder to write, which must be new or empty
+    #[arg(long, short, value_name = "DIR")]
+    output: PathBuf,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let Self { files, name, version, output } = self;
+        let account = import(&files, &name, &version, &output, shell)?;
+        shell.status("Imported", format!("{name} {version} into {}", output.display()));
+        shell.report(&account, || describe(&account))
+    }
+}
+
+fn describe(account: &Account) -> String {
+    let Account { containers, duplicates, carried_unread, modules, variants, .. } = account;
+    let mut rows = Vec::new();
+    let mut row = |shown: bool, label: &str, value: String| {
+        rows.extend(shown.then(|| [label.to_owned(), value]));
+    };
+    let kinds = text::join(account.entries.iter().map(|(kind, count)| format!("{count} {kind}")));
+    row(true, "found", format!("{kinds} in {}", text::count(*containers, "container")));
+    row(
+        duplicates.containers > 0,
+        "merged",
+        format!(
+            "{} in {}",
+            text::count(duplicates.entries, "variant"),
+            text::count(duplicates.containers, "duplicate container")
+        ),
+    );
+    row(!account.damaged.is_empty(), "left out", format!("{} damaged", account.damaged.len()));
+    let written = [text::count(*variants, "variant"), text::count(*modules, "module")];
+    row(true, "wrote", written.join(" in "));
+    row(*carried_unread > 0, "unread", format!("{carried_unread} of them, carried as they are"));
+    row(!account.supports.is_empty(), "supports", text::join(&account.supports));
+    let stubs = format!("{} (too few kernels to count)", text::join(&account.stubs));
+    row(!account.stubs.is_empty(), "stubs", stubs);
+    columns(&rows)
+}
