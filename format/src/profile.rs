@@ -9,7 +9,9 @@ use crate::api::Api;
 use crate::api::cpu::{CpuProfile, CpuTarget, Libc, Os};
 use crate::api::cuda::{CudaProfile, Sm};
 use crate::api::hip::{AmdTarget, HipProfile};
-use crate::{DriverVersion, MajorMinor, ParseError, Target};
+use crate::document::{FORMAT, Header};
+use crate::typed::{self, TomlError};
+use crate::{Diagnostic, DriverVersion, MajorMinor, ParseError, Target};
 
 /// A device with its runtime. It is probed, saved to a file, or spelled as `TARGET@RUNTIME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,6 +33,19 @@ impl Profile {
 
     pub fn cpu(arch: CpuTarget, runtime: Libc) -> Self {
         Self::Cpu(CpuProfile { arch, runtime, os: Os::Linux })
+    }
+
+    /// Reads a saved profile.
+    pub fn from_saved(bytes: &[u8]) -> Result<Self, TomlError> {
+        let text = typed::decode(bytes)?;
+        typed::parse_exact::<Header>(&text)?
+            .check("saved profile")
+            .map_err(|error| TomlError::new(&error, error.hint()))?;
+        typed::parse_exact(&text)
+    }
+
+    pub fn to_saved(&self) -> String {
+        format!("format = {FORMAT}\n{}", typed::render_fields(self))
     }
 
     pub fn api(&self) -> Api {

@@ -128,6 +128,11 @@ impl Release {
             .collect()
     }
 
+    /// Each group's requirements.
+    pub fn requirements(&self) -> Vec<Vec<&Requirement>> {
+        self.groups.iter().map(|group| group.requirements().collect()).collect()
+    }
+
     /// The APIs that it has code for.
     pub fn apis(&self) -> BTreeSet<Api> {
         self.tables().filter_map(|(_, table)| table.requirement.code.api()).collect()

@@ -1,1 +1,19 @@
+//! kpm's repository: its layout, its storage, and the client, writer and server over them.
+//!
+//! A repository is only files and holds no secrets. `docs/formats.md` specifies it. This crate is
+//! internal to kpm: the layout and the routes are stable, and these Rust items are not.
 
+mod client;
+pub mod durable;
+mod error;
+mod layout;
+mod location;
+pub mod server;
+pub mod storage;
+mod writer;
+
+pub use client::{BlobCache, Client};
+pub use error::RegistryError;
+pub use layout::Key;
+pub use location::Location;
+pub use writer::{BlobSupplier, Published, Writer};

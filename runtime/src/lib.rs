@@ -1,1 +1,39 @@
+//! Load the compute kernels that `kpm install` fetched.
+//!
+//! ```no_run
+//! let project = kpm_runtime::Project::discover()?;
+//! let gemm = project.package("acme/blas")?.module("gemm")?;
+//! println!("{} for {}: {} bytes", gemm.kind(), gemm.target(), gemm.bytes().len());
+//! # Ok::<(), kpm_runtime::Error>(())
+//! ```
+//!
+//! Every byte is verified from the lockfile down. Loading uses no network and no clock, writes
+//! nothing, and links no vendor's library.
 
+#![warn(missing_docs)]
+
+mod contents;
+mod device;
+mod error;
+mod module;
+mod package;
+mod probe;
+mod project;
+mod store;
+
+pub use device::Device;
+pub use error::{Error, ErrorKind};
+pub use module::{Kernel, Module};
+pub use package::Package;
+pub use project::Project;
+
+/// For the `kpm` command alone. Nothing here is stable.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::device::{device_with_profile, read_profile};
+    pub use crate::error::Fault;
+    pub use crate::module::code_of;
+    pub use crate::probe::{LocalDevice, probe};
+    pub use crate::project::{find_upwards, read_document, read_lockfile};
+    pub use crate::store::{Store, home};
+}

@@ -1,0 +1,187 @@
+//! Reading a repository. Whatever comes back has been checked against a signature or a digest.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kpm_format::blob::{Blob, Class};
+use kpm_format::document::Document;
+use kpm_format::index::{self, NamespaceIndex, PackageIndex};
+use kpm_format::{Digest, Namespace, PackageName, limits};
+use kpm_signing::{Envelope, Head, Publisher, Roots, TrustError, VerifiedHead};
+
+use crate::storage::Source;
+use crate::{Key, RegistryError};
+
+/// Keeps indexes and chains between runs. The client checks what it gets from here too.
+pub trait BlobCache: Send + Sync {
+    fn get(&self, blob: &Blob) -> Option<Vec<u8>>;
+    fn put(&self, blob: &Blob, stored: &[u8]);
+}
+
+#[derive(Clone)]
+pub struct Client {
+    source: Arc<dyn Source>,
+    cache: Option<Arc<dyn BlobCache>>,
+}
+
+impl Client {
+    pub fn new(source: Arc<dyn Source>) -> Self {
+        Self { source, cache: None }
+    }
+
+    pub fn with_cache(self, cache: Arc<dyn BlobCache>) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    pub fn location(&self) -> String {
+        self.source.to_string()
+    }
+
+    /// The newest head. Without an `id` it is only consistent with itself, as on first contact.
+    pub async fn head(&self, id: Option<Digest>) -> Result<VerifiedHead, RegistryError> {
+        let (key, envelope) = self.newest_envelope().await?;
+        let (blob, _) = Head::peek(&envelope).map_err(self.blame(&key))?;
+        let roots_key = Key::Trust(blob.digest);
+        let mut roots = Roots::from_json(&self.open(&roots_key, &blob).await?)
+            .map_err(self.blame(&roots_key))?;
+        if let Some(id) = id {
+            roots = roots.expect_id(id)?;
+        }
+        VerifiedHead::verify(envelope, roots).map_err(self.blame(&key))
+    }
+
+    pub(crate) async fn newest_envelope(&self) -> Result<(Key, Envelope), RegistryError> {
+        let mut newest = self.envelope(&Key::Head).await?.map(|envelope| (Key::Head, envelope));
+        if self.source.head_may_lag() {
+            let mut sequence = match &newest {
+                Some((key, envelope)) => Head::peek(envelope).map_err(self.blame(key))?.1,
+                None => 0,
+            };
+            while let Some(next) = sequence.checked_add(1)
+                && let Some(envelope) = self.envelope(&Key::Log(next)).await?
+            {
+                (sequence, newest) = (next, Some((Key::Log(next), envelope)));
+            }
+        }
+        newest.ok_or_else(|| RegistryError::NoRegistry(self.location()))
+    }
+
+    /// `None` if the publisher has published nothing here.
+    pub async fn publisher(
+        &self,
+        head: &VerifiedHead,
+        id: Digest,
+    ) -> Result<Option<Publisher>, RegistryError> {
+        let Some(blob) = index::find(&head.head().blobs, &Class::Publisher, &id.to_string()) else {
+            return Ok(None);
+        };
+        let key = Key::Trust(blob.digest);
+        let chain = Publisher::from_json(&self.open(&key, blob).await?);
+        chain.and_then(|chain| chain.expect_id(id)).map(Some).map_err(self.blame(&key))
+    }
+
+    /// Empty if the namespace holds nothing.
+    pub async fn namespace(
+        &self,
+        head: &VerifiedHead,
+        namespace: &Namespace,
+    ) -> Result<NamespaceIndex, RegistryError> {
+        let Some(blob) = index::find(&head.head().blobs, &Class::Namespace, namespace.as_str())
+        else {
+            return Ok(NamespaceIndex { namespace: namespace.clone(), blobs: Vec::new() });
+        };
+        let key = Key::NamespaceIndex(namespace.clone(), blob.digest);
+        let found: NamespaceIndex = self.document(&key, blob).await?;
+        if found.namespace != *namespace {
+            return Err(self.blame(&key)(TrustError::mismatch(
+                "namespace",
+                namespace,
+                found.namespace,
+            )));
+        }
+        Ok(found)
+    }
+
+    /// Empty if there is no such package.
+    pub async fn package(
+        &self,
+        namespace: &NamespaceIndex,
+        name: &PackageName,
+    ) -> Result<PackageIndex, RegistryError> {
+        let Some(blob) = index::find(&namespace.blobs, &Class::Package, name.short_name()) else {
+            return Ok(PackageIndex { name: name.clone(), versions: Vec::new() });
+        };
+        let key = Key::of_package_blob(name, blob);
+        let found: PackageIndex = self.document(&key, blob).await?;
+        if found.name != *name {
+            return Err(self.blame(&key)(TrustError::mismatch("package", name, found.name)));
+        }
+        Ok(found)
+    }
+
+    /// The envelope whose payload has this digest. Its signatures are the caller's to verify.
+    pub async fn release(
+        &self,
+        name: &PackageName,
+        digest: Digest,
+    ) -> Result<Envelope, RegistryError> {
+        let key = Key::Release(name.clone(), digest);
+        match self.envelope(&key).await? {
+            Some(envelope) if envelope.digest() == digest => Ok(envelope),
+            Some(other) => {
+                Err(self.blame(&key)(TrustError::mismatch("release", digest, other.digest())))
+            }
+            None => Err(RegistryError::Missing { location: self.location(), key }),
+        }
+    }
+
+    /// The stored bytes of one of a package's blobs.
+    pub async fn blob(&self, name: &PackageName, blob: &Blob) -> Result<Bytes, RegistryError> {
+        self.fetch(&Key::of_package_blob(name, blob), blob).await
+    }
+
+    async fn fetch(&self, key: &Key, blob: &Blob) -> Result<Bytes, RegistryError> {
+        blob.check_limits().map_err(TrustError::from)?;
+        let stored = self.source.read(key, blob.size).await?;
+        let stored = stored.ok_or_else(|| RegistryError::Missing {
+            location: self.location(),
+            key: key.clone(),
+        })?;
+        let blob = blob.clone();
+        let hashing = tokio::task::spawn_blocking(move || blob.verify(&stored).map(|()| stored));
+        hashing.await.map_err(std::io::Error::from)?.map_err(self.blame(key))
+    }
+
+    async fn open(&self, key: &Key, blob: &Blob) -> Result<Vec<u8>, RegistryError> {
+        if let Some(plain) = self.cache.as_ref().and_then(|cache| blob.open(&cache.get(blob)?).ok())
+        {
+            return Ok(plain);
+        }
+        let stored = self.fetch(key, blob).await?;
+        let plain = blob.open(&stored).map_err(self.blame(key))?;
+        if let Some(cache) = &self.cache {
+            cache.put(blob, &stored);
+        }
+        Ok(plain)
+    }
+
+    async fn document<T: Document>(&self, key: &Key, blob: &Blob) -> Result<T, RegistryError> {
+        T::from_json(&self.open(key, blob).await?)
+            .map_err(TrustError::from)
+            .map_err(self.blame(key))
+    }
+
+    pub(crate) async fn envelope(&self, key: &Key) -> Result<Option<Envelope>, RegistryError> {
+        let bytes = self.source.read(key, limits::DOCUMENT_BYTES.max).await?;
+        bytes.map(|bytes| Envelope::from_json(&bytes)).transpose().map_err(self.blame(key))
+    }
+
+    /// Names the file that an error is about.
+    fn blame<E: Into<RegistryError>>(&self, key: &Key) -> impl FnOnce(E) -> RegistryError {
+        move |cause| RegistryError::Damaged {
+            location: self.location(),
+            key: key.clone(),
+            cause: Box::new(cause.into()),
+        }
+    }
+}

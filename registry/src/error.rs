@@ -1,0 +1,91 @@
+use kpm_format::archive::ArchiveError;
+use kpm_format::blob::BlobError;
+use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName};
+use kpm_signing::TrustError;
+use semver::Version;
+
+use crate::Key;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RegistryError {
+    #[error("there is no registry at {0}")]
+    NoRegistry(String),
+    #[error("there is a registry at {0} already")]
+    AlreadyExists(String),
+    #[error("{0} is a server, and this needs the registry's own storage")]
+    NotStorage(String),
+    #[error("cannot reach {location}\n{cause}")]
+    Unreachable { location: String, cause: String },
+    #[error("{location} refused access to `{key}` ({status})")]
+    Denied { location: String, key: Key, status: u16 },
+    #[error("{location} lacks `{key}`")]
+    Missing { location: String, key: Key },
+    #[error("`{key}` at {location} is longer than the {limit} bytes it should have at most")]
+    TooLong { location: String, key: Key, limit: u64 },
+    #[error("`{key}` at {location} cannot be used\n{cause}")]
+    Damaged { location: String, key: Key, cause: Box<Self> },
+    #[error("the registry's head does not list publisher {0}")]
+    UnknownPublisher(Digest),
+    #[error("the publisher's keysets conflict with those that the registry holds")]
+    KeysetConflict,
+    #[error(
+        "`{name}` {version} is published already, with other contents\npublished: {published}\nthis one:  {offered}"
+    )]
+    VersionExists { name: PackageName, version: Version, published: Digest, offered: Digest },
+    #[error("other writers won {0} commits in a row")]
+    Contention(usize),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+impl RegistryError {
+    /// Whether the registry gave no answer at all, as opposed to a bad one.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::NoRegistry(_))
+    }
+}
+
+impl Diagnostic for RegistryError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Denied { .. } => ErrorKind::Denied,
+            Self::TooLong { .. } | Self::UnknownPublisher(_) | Self::KeysetConflict => {
+                ErrorKind::Integrity
+            }
+            Self::Damaged { cause, .. } => cause.kind(),
+            Self::Trust(error) => error.kind(),
+            Self::Blob(error) => error.kind(),
+            Self::Archive(error) => error.kind(),
+            _ => ErrorKind::Failure,
+        }
+    }
+
+    fn hint(&self) -> Option<String> {
+        const TELL: &str = "tell the registry's operator; publishing the same archive again mends a package's files";
+        Some(match self {
+            Self::NoRegistry(_) => {
+                "check the location, or make a registry there with `kpm registry init`".into()
+            }
+            Self::NotStorage(_) => "give the folder that the server serves".into(),
+            Self::Unreachable { .. } => {
+                "check the URL and the network; `--offline` uses what the store has".into()
+            }
+            Self::Missing { .. } | Self::TooLong { .. } => TELL.into(),
+            Self::Damaged { cause, .. } => cause.hint().unwrap_or(TELL.into()),
+            Self::VersionExists { .. } => {
+                "a version never changes: raise `version` in kpm.toml".into()
+            }
+            Self::Contention(_) => "run the command again".into(),
+            Self::Trust(error) => return error.hint(),
+            Self::Blob(error) => return error.hint(),
+            Self::Archive(error) => return error.hint(),
+            _ => return None,
+        })
+    }
+}

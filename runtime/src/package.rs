@@ -1,0 +1,190 @@
+use std::sync::Arc;
+
+use kpm_format::lockfile::LockedPackage;
+use kpm_format::release::TableId;
+use kpm_format::table::Directory;
+use kpm_format::{ModuleName, PackageName, Profile, ProfileSpec};
+use kpm_resolver::{AssignError, Assignment, Misfit};
+
+use crate::contents::Contents;
+use crate::error::{Error, ErrorKind, Fault};
+use crate::module::Choice;
+use crate::{Device, Module, Project, probe};
+
+/// A locked package whose signature has been verified. Cloning it is cheap.
+#[derive(Clone, Debug)]
+pub struct Package(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    project: Project,
+    locked: LockedPackage,
+    contents: Contents,
+    directory: Directory,
+}
+
+impl Package {
+    pub(crate) fn open(
+        project: Project,
+        name: &PackageName,
+        locked: LockedPackage,
+    ) -> Result<Self, Fault> {
+        let store = project.0.store.clone();
+        let not_installed = || {
+            Fault::new(
+                ErrorKind::NotInstalled,
+                format!("`{name}` {} is not installed", locked.version),
+            )
+            .with_hint(format!("run `kpm install --locked` in `{}`", project.0.root.display()))
+        };
+        let contents =
+            Contents::new(store.locked_release(name, &locked)?.ok_or_else(not_installed)?, store);
+        let directory = match contents.document(contents.release.directory) {
+            Err(fault) if fault.kind == ErrorKind::NotInstalled => return Err(not_installed()),
+            directory => directory?,
+        };
+        Ok(Self(Arc::new(Shared { project, locked, contents, directory })))
+    }
+
+    /// Its name, such as `acme/blas`.
+    pub fn name(&self) -> String {
+        self.0.contents.release.name.to_string()
+    }
+
+    /// Its locked version.
+    pub fn version(&self) -> String {
+        self.0.locked.version.to_string()
+    }
+
+    /// Loads a module, or a data file by its path, for this machine: for the first local device
+    /// that it fits, GPUs before the CPU.
+    pub fn module(&self, name: &str) -> Result<Module, Error> {
+        let group = self.group_of(name)?;
+        let release = &self.0.contents.release;
+        if release.groups[group].is_files() {
+            return Ok(self.load(name, TableId { group, table: 0 }, None)?);
+        }
+        let apis =
+            release.groups[group].requirements().filter_map(|requirement| requirement.code.api());
+        Ok(self.first_local(apis, |device| self.module_for(name, device).map_err(Fault::from))?)
+    }
+
+    /// Loads a module for the given device.
+    pub fn module_for(&self, name: &str, device: &Device) -> Result<Module, Error> {
+        let group = self.group_of(name)?;
+        let (profile, assignment) = self.assign(device)?;
+        let Some(&id) = assignment.tables.iter().find(|id| id.group == group) else {
+            let requirements: Vec<_> =
+                self.0.contents.release.groups[group].requirements().collect();
+            let subject = format!("module `{name}` of `{}`", self.name());
+            return Err(Fault::of(Misfit::of_module(
+                &subject,
+                &requirements,
+                &profile,
+                self.0.project.0.policy.into(),
+            ))
+            .into());
+        };
+        let install = format!(
+            "run `kpm install --locked --profile {}`",
+            device.named.clone().unwrap_or(profile.to_string())
+        );
+        let choice = Choice { profile, pinned_by: assignment.pinned_by };
+        self.load(name, id, Some(choice)).map_err(|fault| match fault.kind {
+            ErrorKind::NotInstalled => fault
+                .context(format!(
+                    "`{}` {} is not installed for `{device}`",
+                    self.name(),
+                    self.version()
+                ))
+                .with_hint(format!("{install} in `{}`", self.0.project.0.root.display()))
+                .into(),
+            _ => fault.into(),
+        })
+    }
+
+    /// The first local device that this package covers, GPUs before the CPU.
+    pub fn default_device(&self) -> Result<Device, Error> {
+        let apis = self.0.contents.release.apis();
+        // A package of data files alone suits any device, and every machine has a CPU.
+        let apis = if apis.is_empty() { [kpm_format::api::Api::Cpu].into() } else { apis };
+        Ok(self.first_local(apis, |device| self.assign(device).map(|_| device.clone()))?)
+    }
+
+    /// The names of the modules and data files that `device` gets, in the order fastest to load.
+    pub fn modules_for(&self, device: &Device) -> Result<Vec<&str>, Error> {
+        let (_, assignment) = self.assign(device)?;
+        let groups =
+            assignment.tables.iter().filter_map(|id| self.0.directory.groups.get(id.group));
+        Ok(groups.flatten().map(ModuleName::as_str).collect())
+    }
+
+    fn group_of(&self, module: &str) -> Result<usize, Fault> {
+        let Shared { directory, contents, .. } = &*self.0;
+        directory
+            .group_of(module)
+            .filter(|group| *group < contents.release.groups.len())
+            .ok_or_else(|| {
+                let message =
+                    format!("`{}` {} has no module `{module}`", self.name(), self.version());
+                Fault::unknown(message, module, directory.modules().map(ModuleName::as_str))
+                    .or_hint(format!("`kpm inspect {}` lists its modules", self.name()))
+            })
+    }
+
+    /// One device that nothing fits never blocks another.
+    fn first_local<T>(
+        &self,
+        apis: impl IntoIterator<Item = kpm_format::api::Api>,
+        attempt: impl Fn(&Device) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let apis: std::collections::BTreeSet<_> = apis.into_iter().collect();
+        let mut first_misfit = None;
+        for device in apis.iter().flat_map(|api| probe::probe(*api)) {
+            match attempt(&Device::local(&device)) {
+                Err(fault) if fault.kind == ErrorKind::NothingFits => {
+                    first_misfit = first_misfit.or(Some(fault))
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(first_misfit.unwrap_or_else(|| {
+            let message = format!(
+                "this machine has no device for `{}`\nit needs one of: {}",
+                self.name(),
+                kpm_format::text::join(apis)
+            );
+            Fault::new(ErrorKind::NothingFits, message)
+                .with_hint("name a profile, such as `sm_90@12.4`, to load for another machine")
+        }))
+    }
+
+    fn assign(&self, device: &Device) -> Result<(Profile, Assignment), Fault> {
+        let Shared { project, locked, contents, directory } = &*self.0;
+        let release = &contents.release;
+        let profile = match &device.spec {
+            ProfileSpec::Complete(profile) => profile.clone(),
+            spec => kpm_resolver::complete(spec, &release.requirements()),
+        };
+        match kpm_resolver::assign(
+            &project.0.lock,
+            locked,
+            release,
+            &profile,
+            device.named.as_deref(),
+            project.0.policy,
+        ) {
+            Ok(assignment) => Ok((profile, assignment)),
+            Err(AssignError::Misfit(mut misfit)) => {
+                misfit.name_modules(directory);
+                Err(Fault::of(misfit))
+            }
+            Err(error) => Err(Fault::of(error)),
+        }
+    }
+
+    fn load(&self, name: &str, id: TableId, choice: Option<Choice>) -> Result<Module, Fault> {
+        let requirement = self.0.contents.release.table(id).requirement.clone();
+        Ok(Module::new(name, requirement, self.0.contents.variant(id, name)?, choice))
+    }
+}
