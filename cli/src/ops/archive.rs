@@ -1,0 +1,98 @@
+//! An archive on disk, opened and verified.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use kpm_format::archive::{Archive, ArchiveError};
+use kpm_format::blob::Blob;
+use kpm_format::table::{Details, Directory, Table};
+use kpm_format::{Digest, ErrorKind};
+use kpm_signing::{Authority, Envelope, Publisher, VerifiedRelease};
+use rayon::prelude::*;
+
+use crate::error::{Context, Error, Result};
+use crate::shell::Shell;
+
+/// Its release is signed by the publisher whose keysets it holds. Whether that is the right
+/// publisher is for the caller to decide.
+pub(crate) struct OpenArchive {
+    pub(crate) path: PathBuf,
+    pub(crate) release: VerifiedRelease,
+    pub(crate) publisher: Publisher,
+    archive: Mutex<Archive<fs_err::File>>,
+}
+
+impl OpenArchive {
+    pub(crate) fn open(path: &Path, expected_publisher: Option<Digest>) -> Result<Self> {
+        let file = fs_err::File::open(path)?;
+        let verify = || -> Result<Self> {
+            let archive = Archive::open(file)?;
+            let mut publisher = Publisher::from_json(&archive.keysets)?;
+            if let Some(id) = expected_publisher {
+                publisher = publisher.expect_id(id)?;
+            }
+            let release = Authority { publisher: &publisher, roots: None }.verify(Envelope::from_json(&archive.release)?)?;
+            archive.expect_blobs_of(&release)?;
+            Ok(Self { path: path.to_owned(), release, publisher, archive: Mutex::new(archive) })
+        };
+        verify().context(|| unusable(path))
+    }
+
+    /// A blob's stored bytes, not yet hashed.
+    pub(crate) fn read_unverified(&self, blob: &Blob) -> Result<Vec<u8>, ArchiveError> {
+        self.archive.lock().unwrap_or_else(PoisonError::into_inner).read(blob)
+    }
+
+    pub(crate) fn stored(&self, blob: &Blob) -> Result<Vec<u8>> {
+        let stored = self.read_unverified(blob)?;
+        blob.verify(&stored).map_err(|error| self.damaged(error))?;
+        Ok(stored)
+    }
+
+    pub(crate) fn plain(&self, blob: &Blob) -> Result<Vec<u8>> {
+        blob.open(&self.read_unverified(blob)?).map_err(|error| self.damaged(error))
+    }
+
+    fn document<T: kpm_format::document::Document>(&self, index: usize) -> Result<T> {
+        T::from_json(&self.plain(&self.release.blobs[index])?).context(|| unusable(&self.path))
+    }
+
+    /// Checks every blob and every variant, and that the layers agree. Returns how many variants.
+    pub(crate) fn verify_contents(&self, shell: &Shell) -> Result<usize> {
+        let release = &self.release;
+        let bar = shell.progress("Verifying", release.blobs.iter().map(|blob| blob.size).sum());
+        release.blobs.par_iter().try_for_each(|blob| self.stored(blob).map(drop))?;
+        let directory: Directory = self.document(release.directory)?;
+        let tables: Vec<_> = release.tables().collect();
+        let counts = tables.par_iter().map(|&(id, reference)| {
+            let table: Table = self.document(reference.table)?;
+            reference.details.map(|index| self.document::<Details>(index)).transpose()?;
+            let listed = directory.groups.get(id.group).filter(|names| names.len() == release.groups[id.group].modules);
+            let agrees = listed.is_some_and(|names| names.iter().eq(table.modules.keys()))
+                && table.requirement == reference.requirement
+                && table.modules.values().all(|location| location.frame < reference.frames.len());
+            if !agrees {
+                let problem = format!("its table for {} disagrees with its release", reference.requirement);
+                return Err(Error::new(problem).with_kind(ErrorKind::Integrity).context(unusable(&self.path)));
+            }
+            for (position, blob) in release.frames(id).enumerate() {
+                let frame = self.plain(blob)?;
+                for location in table.modules.values().filter(|location| location.frame == position) {
+                    location.extract(&frame).map_err(|error| self.damaged(error))?;
+                }
+                bar.inc(blob.size);
+            }
+            Ok(table.modules.len())
+        });
+        counts.sum()
+    }
+
+    fn damaged(&self, error: impl Into<Error>) -> Error {
+        let error = error.into().context(unusable(&self.path));
+        if error.hint.is_some() { error } else { error.with_hint("get a fresh copy of the file") }
+    }
+}
+
+fn unusable(path: &Path) -> String {
+    format!("cannot use the archive `{}`", path.display())
+}

@@ -1,0 +1,138 @@
+//! Sorting modules into groups, tables and frames.
+
+use std::collections::{BTreeMap, HashMap};
+
+use indicatif::ProgressBar;
+use kpm_format::blob::{Blob, Class};
+use kpm_format::release::{BlobIndex, Group, TableRef};
+use kpm_format::table::{Details, Directory, Location, Table};
+use kpm_format::{Digest, Requirement};
+use rayon::prelude::*;
+
+use super::collect::{Module, Variant};
+use super::spool::Spool;
+use crate::error::Result;
+use crate::shell::Shell;
+
+/// Larger frames compress better, and loading one module decodes its whole frame.
+const FRAME_BYTES: u64 = 16 << 20;
+
+pub(super) struct Layers {
+    pub(super) directory: BlobIndex,
+    pub(super) groups: Vec<Group>,
+    pub(super) blobs: Vec<Blob>,
+}
+
+/// A table whose frames are laid out and not yet compressed.
+struct TablePlan<'a> {
+    table: Table,
+    modules: &'a [&'a Module],
+    frames: Vec<Vec<&'a Variant>>,
+}
+
+struct SealedTable {
+    requirement: Requirement,
+    table: Blob,
+    details: Option<Blob>,
+    frames: Vec<Blob>,
+}
+
+pub(super) fn build(shell: &Shell, modules: &[Module], level: i32, spool: &Spool) -> Result<Layers> {
+    let mut members = BTreeMap::<(Vec<&Requirement>, bool), Vec<&Module>>::new();
+    for module in modules {
+        members.entry((module.variants.keys().collect(), module.optional)).or_default().push(module);
+    }
+    let plans: Vec<Vec<TablePlan>> = members
+        .iter()
+        .map(|((requirements, _), modules)| requirements.iter().map(|requirement| plan(requirement, modules)).collect())
+        .collect();
+    let distinct = plans.iter().flatten().flat_map(|plan| plan.frames.iter().flatten());
+    let bar = shell.progress("Compressing", distinct.map(|variant| variant.size).sum());
+    let seal_group = |plans: &Vec<TablePlan>| plans.par_iter().map(|plan| seal(plan, level, spool, &bar)).collect();
+    let sealed: Vec<Vec<SealedTable>> = plans.par_iter().map(seal_group).collect::<Result<_>>()?;
+
+    let mut list = BlobList::default();
+    let names = members.values().map(|modules| modules.iter().map(|module| module.name.clone()).collect());
+    let directory = list.add(spool.keep(Blob::seal_document(Class::Meta, &Directory { groups: names.collect() })?)?);
+    let groups = members.iter().zip(sealed).map(|(((_, optional), modules), tables)| Group {
+        modules: modules.len(),
+        optional: *optional,
+        tables: tables.into_iter().map(|table| list.add_table(table)).collect(),
+    });
+    Ok(Layers { directory, groups: groups.collect(), blobs: list.blobs })
+}
+
+/// Fills frames in the order of module names. Equal variants are stored once.
+fn plan<'a>(requirement: &Requirement, modules: &'a [&'a Module]) -> TablePlan<'a> {
+    let mut frames: Vec<Vec<&Variant>> = Vec::new();
+    let (mut current, mut offset) = (Vec::new(), 0);
+    let mut placed = HashMap::new();
+    let mut locations = BTreeMap::new();
+    for module in modules {
+        let variant = &module.variants[requirement];
+        let location = *placed.entry(variant.digest).or_insert_with(|| {
+            if !current.is_empty() && (offset >= FRAME_BYTES || variant.size > 2 * FRAME_BYTES) {
+                frames.push(std::mem::take(&mut current));
+                offset = 0;
+            }
+            let location = Location { digest: variant.digest, frame: frames.len(), offset, length: variant.size };
+            current.push(variant);
+            offset += variant.size;
+            location
+        });
+        locations.insert(module.name.clone(), location);
+    }
+    frames.push(current);
+    TablePlan { table: Table { requirement: requirement.clone(), modules: locations }, modules, frames }
+}
+
+fn seal(plan: &TablePlan, level: i32, spool: &Spool, bar: &ProgressBar) -> Result<SealedTable> {
+    let requirement = plan.table.requirement.clone();
+    let class = match &requirement.code {
+        code if code.is_file() => Class::File,
+        code if code.is_ir() => Class::Ir,
+        _ => Class::Binary,
+    };
+    let seal_frame = |variants: &Vec<&Variant>| {
+        let mut frame = Vec::with_capacity(variants.iter().map(|variant| variant.size as usize).sum());
+        variants.iter().try_for_each(|variant| variant.append_to(&mut frame))?;
+        let blob = spool.keep(Blob::seal(class.clone(), &frame, level)?)?;
+        bar.inc(blob.plain);
+        Ok(blob)
+    };
+    let frames = plan.frames.par_iter().map(seal_frame).collect::<Result<_>>()?;
+    let table = spool.keep(Blob::seal_document(Class::Meta, &plan.table)?)?;
+    let details = match class {
+        Class::File => None,
+        _ => {
+            let modules = plan.modules.iter().map(|module| (module.name.clone(), module.variants[&requirement].details.clone()));
+            Some(spool.keep(Blob::seal_document(Class::Meta, &Details { modules: modules.collect() })?)?)
+        }
+    };
+    Ok(SealedTable { requirement, table, details, frames })
+}
+
+/// The release's list of blobs, each once.
+#[derive(Default)]
+struct BlobList {
+    blobs: Vec<Blob>,
+    positions: HashMap<Digest, BlobIndex>,
+}
+
+impl BlobList {
+    fn add(&mut self, blob: Blob) -> BlobIndex {
+        *self.positions.entry(blob.digest).or_insert_with(|| {
+            self.blobs.push(blob);
+            self.blobs.len() - 1
+        })
+    }
+
+    fn add_table(&mut self, sealed: SealedTable) -> TableRef {
+        TableRef {
+            requirement: sealed.requirement,
+            table: self.add(sealed.table),
+            details: sealed.details.map(|blob| self.add(blob)),
+            frames: sealed.frames.into_iter().map(|blob| self.add(blob)).collect(),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Turning a package's files into a signed archive. Equal inputs give equal bytes.
+
+use std::collections::BTreeMap;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use kpm_format::archive::{self, ArchiveWriter};
+use kpm_format::manifest::{Dependency, Manifest, Package};
+use kpm_format::release::Release;
+use kpm_format::{PackageName, limits};
+use kpm_registry::durable::Staged;
+use kpm_signing::{Authority, Envelope, VerifiedRelease};
+use semver::VersionReq;
+
+use crate::error::{Error, Result};
+use crate::ops::keys::Signer;
+use crate::ops::project::Project;
+use crate::shell::Shell;
+
+mod collect;
+mod layers;
+mod spool;
+
+pub(crate) use collect::{read_variant_file, unreadable};
+
+/// zstd's level 9 is within a fifth of its best size, at a twenty-fifth of the time.
+pub(crate) const DEFAULT_LEVEL: i32 = 9;
+
+pub(crate) struct Packed {
+    pub(crate) release: VerifiedRelease,
+    pub(crate) size: u64,
+}
+
+/// `acme-blas-1.2.0.kpkg`, beside the manifest.
+pub(crate) fn default_output(project: &Project) -> Result<PathBuf> {
+    let Package { name, version, .. } = project.package()?;
+    Ok(project.root.join(format!("{}-{}-{version}.{}", name.namespace(), name.short_name(), archive::EXTENSION)))
+}
+
+pub(crate) fn pack(shell: &Shell, project: &Project, signer: &Signer, level: i32, output: &Path) -> Result<Packed> {
+    let package = project.package()?;
+    let dependencies = published_dependencies(&project.manifest)?;
+    let modules = collect::modules(shell, project)?;
+    if modules.is_empty() && dependencies.is_empty() {
+        return Err(Error::new(format!("`{}` has nothing to pack", package.name))
+            .with_hint("add a module to kpm.toml: [modules.NAME] with files = [\"PATH\"]"));
+    }
+
+    let staged = Staged::new(output)?;
+    let spool = spool::Spool::beside(output)?;
+    let layers = layers::build(shell, &modules, level, &spool)?;
+    let release = Release {
+        name: package.name.clone(),
+        version: package.version.clone(),
+        publisher: signer.publisher.id(),
+        description: package.description.clone(),
+        license: package.license.clone(),
+        dependencies,
+        supports: package.supports.iter().map(ToString::to_string).collect(),
+        directory: layers.directory,
+        groups: layers.groups,
+        blobs: layers.blobs,
+    };
+    check_supports(&release)?;
+    let envelope = Envelope::sign(&release, std::slice::from_ref(&signer.key));
+    let signed = envelope.to_json();
+    limits::DOCUMENT_BYTES.check(signed.len() as u64)?;
+    // What a consumer would refuse is refused here first.
+    let release = Authority { publisher: &signer.publisher, roots: None }.verify_new(envelope)?;
+
+    let mut writer = ArchiveWriter::new(BufWriter::new(staged), &signed, &signer.publisher.to_json())?;
+    for blob in &release.blobs {
+        writer.add_blob(blob.digest, &spool.read(blob)?)?;
+    }
+    let staged = writer.finish()?.into_inner().map_err(|error| error.into_error())?;
+    let size = staged.file().metadata()?.len();
+    staged.replace()?;
+    Ok(Packed { release, size })
+}
+
+fn published_dependencies(manifest: &Manifest) -> Result<BTreeMap<PackageName, VersionReq>> {
+    let requirement = |(name, dependency): (&PackageName, &Dependency)| match dependency {
+        Dependency::Registry(requirement) => Ok((name.clone(), requirement.clone())),
+        Dependency::Archive { path, .. } => {
+            Err(Error::new(format!("the dependency `{name}` is the local file `{path}`, which consumers will not have"))
+                .with_hint("publish it, and depend on its version"))
+        }
+    };
+    manifest.dependencies.iter().map(requirement).collect()
+}
+
+fn check_supports(release: &Release) -> Result<()> {
+    let has = |target: &&String| release.tables().any(|(_, table)| table.requirement.code.target_name() == **target);
+    match release.supports.iter().find(|target| !has(target)) {
+        Some(target) => Err(Error::new(format!("`supports` lists `{target}`, and no module has a variant for it"))
+            .with_hint("add the variant, or take the target out of `supports`")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,46 @@
+//! Holds finished blobs on disk. The release goes first in an archive and is known last.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use kpm_format::Digest;
+use kpm_format::blob::Blob;
+use kpm_registry::durable::folder_of;
+
+pub(super) struct Spool(Mutex<Contents>);
+
+struct Contents {
+    file: File,
+    offsets: HashMap<Digest, u64>,
+}
+
+impl Spool {
+    /// Beside the output, since the system's temporary folder is often held in memory.
+    pub(super) fn beside(output: &Path) -> io::Result<Self> {
+        Ok(Self(Mutex::new(Contents { file: tempfile::tempfile_in(folder_of(output))?, offsets: HashMap::new() })))
+    }
+
+    pub(super) fn keep(&self, (blob, stored): (Blob, Vec<u8>)) -> io::Result<Blob> {
+        let mut contents = self.lock();
+        let offset = contents.file.seek(SeekFrom::End(0))?;
+        contents.file.write_all(&stored)?;
+        contents.offsets.insert(blob.digest, offset);
+        Ok(blob)
+    }
+
+    pub(super) fn read(&self, blob: &Blob) -> io::Result<Vec<u8>> {
+        let mut contents = self.lock();
+        let offset = *contents.offsets.get(&blob.digest).ok_or(io::ErrorKind::NotFound)?;
+        let mut stored = vec![0; blob.size as usize];
+        contents.file.seek(SeekFrom::Start(offset))?;
+        contents.file.read_exact(&mut stored)?;
+        Ok(stored)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,99 @@
+//! Edits to the manifest that keep its comments and layout.
+
+use kpm_format::manifest::{Dependency, Manifest, Registry};
+use kpm_format::{PackageName, Profile, ProfileSpec};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
+
+use super::Project;
+use crate::error::{Error, Result};
+
+impl Project {
+    pub(crate) fn set_dependency(&mut self, name: &PackageName, dependency: &Dependency) -> Result<()> {
+        if self.manifest.dependencies.get(name) == Some(dependency) {
+            return Ok(());
+        }
+        let value = match dependency {
+            Dependency::Registry(requirement) => requirement.to_string().trim_start_matches('^').into(),
+            Dependency::Archive { path, publisher } => {
+                let mut table = InlineTable::from_iter([("archive", path)]);
+                table.extend(publisher.map(|id| ("publisher", id.to_string())));
+                table.into()
+            }
+        };
+        self.edit("dependencies", |table| set(table, &dependency_key(table, name), value))
+    }
+
+    pub(crate) fn remove_dependency(&mut self, name: &PackageName) -> Result<()> {
+        self.edit("dependencies", |table| drop(table.remove(&dependency_key(table, name))))
+    }
+
+    pub(crate) fn set_registry(&mut self, name: &str, registry: &Registry) -> Result<()> {
+        let mut value = InlineTable::from_iter([("url", registry.url.clone()), ("id", registry.id.to_string())]);
+        if !registry.namespaces.is_empty() {
+            value.insert("namespaces", Array::from_iter(registry.namespaces.iter().map(ToString::to_string)).into());
+        }
+        self.edit("registries", |table| set(table, name, value.into()))
+    }
+
+    /// Records a profile by its spelling, or in a file of its own if that would leave something out.
+    pub(crate) fn set_profile(&mut self, name: &str, profile: &Profile) -> Result<()> {
+        let value = if profile.to_string().parse() == Ok(ProfileSpec::Complete(profile.clone())) {
+            profile.to_string().into()
+        } else {
+            let free = |path: &String| {
+                let existing = std::fs::read(self.root.join(path)).ok();
+                existing.is_none_or(|bytes| Profile::from_saved(&bytes).is_ok_and(|saved| saved == *profile))
+            };
+            let path = numbered(name).map(|name| format!("profiles/{name}.toml")).find(free).unwrap_or_default();
+            if !self.root.join(&path).exists() {
+                self.new_profiles.insert(path.clone(), profile.clone());
+            }
+            InlineTable::from_iter([("file", path)]).into()
+        };
+        self.edit("profiles", |table| set(table, name, value))
+    }
+
+    /// A name for a new profile: its architecture, numbered if that is taken.
+    pub(crate) fn name_for(&self, profile: &Profile) -> String {
+        let architecture = profile.architecture();
+        numbered(&architecture).find(|name| !self.manifest.profiles.contains_key(name)).unwrap_or_default()
+    }
+
+    fn edit(&mut self, table: &str, change: impl FnOnce(&mut dyn TableLike)) -> Result<()> {
+        let mut document: DocumentMut = self.text.parse().map_err(Error::new)?;
+        if !document.contains_key(table) {
+            // Appended as text, so that comments at the end of the file stay above it.
+            let separator = if self.text.trim().is_empty() { "" } else { "\n\n" };
+            document = format!("{}{separator}[{table}]\n", self.text.trim_end()).parse().map_err(Error::new)?;
+        }
+        change(document[table].as_table_like_mut().ok_or_else(|| Error::new(format!("`{table}` in kpm.toml is not a table")))?);
+        let mut text = document.to_string();
+        if self.text.contains("\r\n") {
+            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
+        }
+        (self.manifest, self.text) = Manifest::parse(text.as_bytes())?;
+        self.edited = true;
+        Ok(())
+    }
+}
+
+/// `name`, `name-2`, `name-3` and so on.
+fn numbered(name: &str) -> impl Iterator<Item = String> {
+    std::iter::once(name.to_owned()).chain((2..).map(move |number| format!("{name}-{number}")))
+}
+
+/// The key as the file spells it.
+fn dependency_key(table: &dyn TableLike, name: &PackageName) -> String {
+    let spelled = table.iter().map(|(key, _)| key).find(|key| key.parse().as_ref() == Ok(name));
+    spelled.map_or_else(|| name.to_string(), str::to_owned)
+}
+
+fn set(table: &mut dyn TableLike, key: &str, mut value: Value) {
+    match table.get_mut(key).and_then(Item::as_value_mut) {
+        Some(old) => {
+            *value.decor_mut() = old.decor().clone();
+            *old = value;
+        }
+        None => drop(table.insert(key, Item::Value(value))),
+    }
+}

@@ -1,0 +1,121 @@
+//! The manifest and lockfile of the project that a command runs in.
+//!
+//! Edits stay in memory until [`Project::save`], so a command that fails changes nothing.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use kpm_format::lockfile::{self, Lockfile};
+use kpm_format::manifest::{self, Manifest, Package, ProfileEntry};
+use kpm_format::{Profile, ProfileSpec};
+use kpm_registry::durable::{self, Staged};
+use kpm_runtime::internal::{find_upwards, read_document, read_lockfile};
+
+use crate::error::{Error, Result};
+
+mod edit;
+
+pub(crate) struct Project {
+    pub(crate) root: PathBuf,
+    pub(crate) manifest: Manifest,
+    /// The manifest as it will be saved.
+    text: String,
+    edited: bool,
+    /// Saved profiles that the edited manifest refers to, by their relative paths.
+    new_profiles: BTreeMap<String, Profile>,
+}
+
+impl Project {
+    /// The project of the current folder or one above it.
+    pub(crate) fn find() -> Result<Self> {
+        Self::try_find()?.ok_or_else(|| {
+            Error::new("there is no kpm.toml in this folder or above it")
+                .with_hint("`kpm registry add` or `kpm install ARCHIVE` starts a project; a package's is written by hand")
+        })
+    }
+
+    pub(crate) fn try_find() -> Result<Option<Self>> {
+        find_upwards(&std::env::current_dir()?, manifest::FILE_NAME).map(|root| Self::at(&root)).transpose()
+    }
+
+    /// Starts an empty project in the current folder if there is none.
+    pub(crate) fn find_or_start() -> Result<Self> {
+        Self::try_find()?.map_or_else(|| Self::at(&std::env::current_dir()?), Ok)
+    }
+
+    pub(crate) fn at(root: &Path) -> Result<Self> {
+        let (manifest, text) = read_document(&root.join(manifest::FILE_NAME), Manifest::parse)?.unwrap_or_default();
+        Ok(Self { root: root.to_owned(), manifest, text, edited: false, new_profiles: BTreeMap::new() })
+    }
+
+    pub(crate) fn package(&self) -> Result<&Package> {
+        self.manifest.package.as_ref().ok_or_else(|| {
+            Error::new(format!("`{}` describes no package", self.root.join(manifest::FILE_NAME).display()))
+                .with_hint("add a [package] table with a name and a version")
+        })
+    }
+
+    pub(crate) fn read_lock(&self) -> Result<Option<Lockfile>> {
+        Ok(read_lockfile(&self.root)?)
+    }
+
+    /// The manifest's profiles, with saved ones read from their files.
+    pub(crate) fn profiles(&self) -> Result<BTreeMap<String, ProfileSpec>> {
+        let spec = |name: &String, entry: &ProfileEntry| match entry {
+            ProfileEntry::Spelled(spec) => Ok(spec.clone()),
+            ProfileEntry::File(path) => {
+                let saved = match self.new_profiles.get(path) {
+                    Some(unsaved) => Some(unsaved.clone()),
+                    None => read_document(&self.root.join(path), Profile::from_saved)?,
+                };
+                saved.map(ProfileSpec::Complete).ok_or_else(|| Error::new(format!("the file of profile `{name}`, `{path}`, is missing")))
+            }
+        };
+        self.manifest.profiles.iter().map(|(name, entry)| Ok((name.clone(), spec(name, entry)?))).collect()
+    }
+
+    /// A path that the user gave, as the manifest should hold it.
+    pub(crate) fn path_for_manifest(&self, path: &Path) -> Result<String> {
+        let absolute = std::path::absolute(path)?;
+        let outside = path.is_absolute() && !absolute.starts_with(&self.root);
+        let relative = pathdiff::diff_paths(&absolute, &self.root).filter(|_| !outside).unwrap_or(absolute);
+        let text = relative.to_str().ok_or_else(|| Error::new(format!("`{}` is not valid Unicode", path.display())))?;
+        Ok(if text.is_empty() { ".".into() } else { text.replace(std::path::MAIN_SEPARATOR, "/") })
+    }
+
+    /// Writes what changed. Everything is staged before anything is renamed.
+    pub(crate) fn save(&self, lock: Option<&Lockfile>) -> Result<()> {
+        let mut files: Vec<_> = self.new_profiles.iter().map(|(path, profile)| (path.as_str(), profile.to_saved())).collect();
+        if self.edited {
+            files.push((manifest::FILE_NAME, self.text.clone()));
+        }
+        if let Some(lock) = lock
+            && self.read_lock().ok().flatten().as_ref() != Some(lock)
+        {
+            files.push((lockfile::FILE_NAME, lock.render()));
+        }
+
+        let mut staged = Vec::new();
+        for (name, contents) in files {
+            // Through a link, the file to replace is its target.
+            let path = self.root.join(name).canonicalize().unwrap_or_else(|_| self.root.join(name));
+            let file = Staged::new(&path)?.with_contents(contents.as_bytes())?;
+            if let Ok(metadata) = path.metadata() {
+                file.file().set_permissions(metadata.permissions())?;
+            }
+            staged.push((file, std::fs::read(&path).ok(), path));
+        }
+        let mut replaced: Vec<(Option<Vec<u8>>, PathBuf)> = Vec::new();
+        for (file, before, path) in staged {
+            replaced.push((before, path));
+            if let Err(error) = file.replace() {
+                for (before, path) in replaced {
+                    // The first error is the one to report.
+                    let _ = before.map_or_else(|| std::fs::remove_file(&path), |before| durable::write(&path, &before));
+                }
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+}

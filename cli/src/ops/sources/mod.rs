@@ -1,0 +1,224 @@
+//! Where a project's packages come from: its registries and archives, through the store.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kpm_format::lockfile::LockedPackage;
+use kpm_format::manifest::{Dependency, Registry};
+use kpm_format::{Digest, ErrorKind, Namespace, PackageName, text};
+use kpm_registry::RegistryError;
+use kpm_signing::{Authority, Publisher, Roots, Succession, VerifiedRelease};
+use semver::Version;
+
+use crate::error::{Context, Error, Result};
+use crate::ops::archive::OpenArchive;
+use crate::ops::blocking::block_on;
+use crate::ops::project::Project;
+use crate::ops::store::StoreWriter;
+use crate::shell::Shell;
+
+mod connection;
+mod fetch;
+
+pub(crate) use connection::Connection;
+
+pub(crate) struct Sources<'a> {
+    pub(crate) shell: &'a Shell,
+    pub(crate) store: StoreWriter,
+    root: PathBuf,
+    offline: bool,
+    registries: BTreeMap<String, Registry>,
+    archive_paths: BTreeMap<PackageName, (String, Option<Digest>)>,
+    connections: RefCell<BTreeMap<String, Rc<Connection>>>,
+    archives: RefCell<BTreeMap<PackageName, Arc<OpenArchive>>>,
+    publishers: RefCell<BTreeMap<(Option<Digest>, Digest), Rc<Publisher>>>,
+    releases: RefCell<BTreeMap<(PackageName, Digest), VerifiedRelease>>,
+}
+
+/// The one place that a package may come from. Nothing falls through to another.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Registry(Rc<Connection>),
+    Archive(Arc<OpenArchive>),
+}
+
+/// All that it takes to find and verify one release.
+#[derive(Clone)]
+pub(crate) struct ReleaseId {
+    pub(crate) version: Version,
+    pub(crate) publisher: Digest,
+    pub(crate) digest: Digest,
+}
+
+impl From<&LockedPackage> for ReleaseId {
+    fn from(locked: &LockedPackage) -> Self {
+        Self { version: locked.version.clone(), publisher: locked.publisher, digest: locked.release }
+    }
+}
+
+impl From<&VerifiedRelease> for ReleaseId {
+    fn from(release: &VerifiedRelease) -> Self {
+        Self { version: release.version.clone(), publisher: release.publisher, digest: release.digest() }
+    }
+}
+
+impl From<&kpm_format::index::IndexedVersion> for ReleaseId {
+    fn from(entry: &kpm_format::index::IndexedVersion) -> Self {
+        Self { version: entry.version.clone(), publisher: entry.publisher, digest: entry.release }
+    }
+}
+
+fn cached<K: Ord + Clone, V: Clone>(cache: &RefCell<BTreeMap<K, V>>, key: &K, make: impl FnOnce() -> Result<V>) -> Result<V> {
+    if let Some(value) = cache.borrow().get(key) {
+        return Ok(value.clone());
+    }
+    let value = make()?;
+    cache.borrow_mut().insert(key.clone(), value.clone());
+    Ok(value)
+}
+
+impl<'a> Sources<'a> {
+    pub(crate) fn new(shell: &'a Shell, project: &Project, offline: bool) -> Result<Self> {
+        let archive = |(name, dependency): (&PackageName, &Dependency)| match dependency {
+            Dependency::Archive { path, publisher } => Some((name.clone(), (path.clone(), *publisher))),
+            Dependency::Registry(_) => None,
+        };
+        Ok(Self {
+            shell,
+            store: StoreWriter::locate()?,
+            root: project.root.clone(),
+            offline,
+            registries: project.manifest.registries.clone(),
+            archive_paths: project.manifest.dependencies.iter().filter_map(archive).collect(),
+            connections: RefCell::default(),
+            archives: RefCell::default(),
+            publishers: RefCell::default(),
+            releases: RefCell::default(),
+        })
+    }
+
+    /// The registry that names this namespace, or else the one that names none.
+    fn binding(&self, namespace: &Namespace) -> Result<Option<(&String, &Registry)>> {
+        let named = |registry: &Registry| registry.namespaces.contains(namespace);
+        let any_names_it = self.registries.values().any(named);
+        let bound: Vec<_> = self.registries.iter().filter(|(_, r)| if any_names_it { named(r) } else { r.namespaces.is_empty() }).collect();
+        if bound.len() > 1 {
+            let names = text::join(bound.iter().map(|(name, _)| format!("`{name}`")));
+            return Err(Error::new(format!("the namespace `{namespace}` could come from more than one registry: {names}"))
+                .with_hint(format!("list it under `namespaces` of exactly one in kpm.toml: namespaces = [\"{namespace}\"]")));
+        }
+        Ok(bound.first().copied())
+    }
+
+    fn bound_registry(&self, name: &PackageName) -> Result<(&String, &Registry)> {
+        self.binding(name.namespace())?.ok_or_else(|| {
+            Error::new(format!("no registry in kpm.toml serves `{name}`"))
+                .with_hint(format!("run `kpm registry add NAME LOCATION --namespace {}`", name.namespace()))
+        })
+    }
+
+    /// The ID of the package's registry, with no network. `None` for an archive.
+    pub(crate) fn registry_id(&self, name: &PackageName) -> Result<Option<Digest>> {
+        if self.archive_paths.contains_key(name) { Ok(None) } else { Ok(Some(self.bound_registry(name)?.1.id)) }
+    }
+
+    fn connect(&self, (name, registry): (&String, &Registry)) -> Result<Rc<Connection>> {
+        cached(&self.connections, name, || Connection::open(self.shell, &self.store, &self.root, name, registry, self.offline).map(Rc::new))
+    }
+
+    pub(crate) fn origin(&self, name: &PackageName) -> Result<Origin> {
+        let Some((path, publisher)) = self.archive_paths.get(name) else {
+            return self.connect(self.bound_registry(name)?).map(Origin::Registry);
+        };
+        let open = || {
+            let archive = OpenArchive::open(&self.root.join(path), *publisher)?;
+            if archive.release.name != *name {
+                return Err(Error::new(format!("`{path}` holds `{}`, and kpm.toml expects `{name}`", archive.release.name)));
+            }
+            Ok(Arc::new(archive))
+        };
+        cached(&self.archives, name, open).map(Origin::Archive)
+    }
+
+    /// Verifies a release against the newest revocations, and keeps it in the store.
+    pub(crate) fn release(&self, name: &PackageName, id: &ReleaseId) -> Result<VerifiedRelease> {
+        let verify = || {
+            let release = match self.origin(name)? {
+                Origin::Registry(connection) => self.release_from_registry(&connection, name, id),
+                Origin::Archive(archive) => self.release_from_archive(&archive),
+            };
+            let release = release.and_then(|release| Ok(release.expect(name, &id.version, id.digest)?));
+            let release = release.context(|| format!("cannot use `{name}` {}", id.version))?;
+            self.store.put_release(&release).map(|()| release)
+        };
+        cached(&self.releases, &(name.clone(), id.digest), verify)
+    }
+
+    fn release_from_registry(&self, connection: &Connection, name: &PackageName, id: &ReleaseId) -> Result<VerifiedRelease> {
+        let publisher = self.publisher(connection, id.publisher)?;
+        let authority = Authority { publisher: &publisher, roots: Some(connection.head.roots()) };
+        // A stored copy that fails may be damaged, or may have been signed again since.
+        match self.store.store.release(id.digest).ok().flatten().filter(|stored| stored.digest() == id.digest).map(|stored| authority.verify(stored)) {
+            Some(Ok(release)) => Ok(release),
+            Some(Err(error)) if !connection.is_live || authority.revoker(id.digest).is_some() => Err(error.into()),
+            _ => Ok(authority.verify(block_on(connection.client.release(name, id.digest))?)?),
+        }
+    }
+
+    fn release_from_archive(&self, archive: &OpenArchive) -> Result<VerifiedRelease> {
+        let namespace = archive.release.name.namespace();
+        let mut authority_of_namespace = None;
+        if let Some(bound) = self.binding(namespace)? {
+            let connection = self.connect(bound)?;
+            // A registry that takes all namespaces speaks only for those that it has granted.
+            if !bound.1.namespaces.is_empty() || connection.head.roots().latest().grants.contains_key(namespace) {
+                if let Some(listed) = block_on(connection.client.publisher(&connection.head, archive.publisher.id()))? {
+                    self.newest_keysets(listed, Some(connection.head.roots()))?;
+                }
+                authority_of_namespace = Some(connection);
+            }
+        }
+        let roots = authority_of_namespace.as_ref().map(|connection| connection.head.roots());
+        let publisher = self.newest_keysets(archive.publisher.clone(), roots)?;
+        Ok(Authority { publisher: &publisher, roots }.verify(archive.release.envelope().clone())?)
+    }
+
+    pub(crate) fn publisher(&self, connection: &Connection, id: Digest) -> Result<Rc<Publisher>> {
+        let roots = connection.head.roots();
+        let refresh = || match block_on(connection.client.publisher(&connection.head, id)) {
+            Ok(Some(offered)) => self.newest_keysets(offered, Some(roots)),
+            Err(error) if error.kind != ErrorKind::Failure => Err(error),
+            // A registry that is away or behind cannot take back what the store knows.
+            unanswered => match self.store.store.publisher(id)? {
+                Some(seen) => Ok(seen),
+                None => Err(unanswered.err().unwrap_or_else(|| RegistryError::UnknownPublisher(id).into())),
+            },
+        };
+        cached(&self.publishers, &(Some(roots.id()), id), || refresh().map(Rc::new))
+    }
+
+    /// The offered keysets if they continue the remembered ones, and otherwise those.
+    fn newest_keysets(&self, offered: Publisher, roots: Option<&Roots>) -> Result<Publisher> {
+        let trusted = |publisher| Authority { publisher, roots }.trusted_keysets();
+        let offered = trusted(&offered);
+        if let Some(remembered) = self.store.store.publisher(offered.id()).ok().flatten() {
+            let seen = trusted(&remembered);
+            if seen.version() < remembered.version() {
+                self.store.forget_publisher(&remembered)?;
+                self.store.remember_publisher(&seen)?;
+            }
+            match offered.compare(&seen) {
+                Succession::Newer => {}
+                Succession::Same | Succession::Older => return Ok(seen),
+                Succession::Conflict => {
+                    self.shell.warn(format!("the keysets offered for publisher {} conflict with those seen before, which are kept", seen.id()));
+                    return Ok(seen);
+                }
+            }
+        }
+        self.store.remember_publisher(&offered).map(|()| offered)
+    }
+}
