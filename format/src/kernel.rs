@@ -17,7 +17,8 @@ pub struct Kernel {
     /// AMD's scalar registers.
     #[serde(skip_serializing_if = "is_default")]
     pub scalar_registers: Option<u32>,
-    /// Bytes of registers spilled to memory, for each thread.
+    /// Bytes of registers spilled to memory, for each thread. A cubin records only that it spills,
+    /// so there this is the whole stack frame, an upper bound.
     #[serde(skip_serializing_if = "is_default")]
     pub spill_bytes: Option<u32>,
     /// Stack or scratch memory for each thread: spills and local arrays.

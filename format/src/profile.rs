@@ -56,6 +56,15 @@ impl Profile {
         }
     }
 
+    /// A probed profile as a project records it: without what may differ between its machines.
+    pub fn for_lockfile(&self) -> Self {
+        match self {
+            Self::Cuda(cuda) => Self::cuda(cuda.arch, cuda.runtime),
+            Self::Hip(hip) => Self::hip(hip.arch.clone(), hip.runtime),
+            Self::Cpu(_) => self.clone(),
+        }
+    }
+
     /// The architecture without features. A device can match only a profile that has its own.
     pub fn architecture(&self) -> String {
         match self {
@@ -106,6 +115,28 @@ pub enum ProfileSpec {
     Cuda(Sm),
     Hip(AmdTarget),
     Cpu(CpuTarget),
+}
+
+impl ProfileSpec {
+    pub fn api(&self) -> Api {
+        match self {
+            Self::Complete(profile) => profile.api(),
+            Self::Cuda(_) => Api::Cuda,
+            Self::Hip(_) => Api::Hip,
+            Self::Cpu(_) => Api::Cpu,
+        }
+    }
+
+    /// Whether `profile` is this one, given some runtime where this names none.
+    pub fn describes(&self, profile: &Profile) -> bool {
+        match (self, profile) {
+            (Self::Complete(complete), _) => complete == profile,
+            (Self::Cuda(arch), Profile::Cuda(cuda)) => *arch == cuda.arch,
+            (Self::Hip(arch), Profile::Hip(hip)) => *arch == hip.arch,
+            (Self::Cpu(arch), Profile::Cpu(cpu)) => *arch == cpu.arch,
+            _ => false,
+        }
+    }
 }
 
 impl FromStr for ProfileSpec {

@@ -76,6 +76,10 @@ impl Declared {
 }
 
 impl Code {
+    pub fn file() -> Self {
+        Self::File(NoFacts {})
+    }
+
     /// The `kind` in stored documents and JSON output.
     pub fn kind(&self) -> &str {
         match self {

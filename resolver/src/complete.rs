@@ -9,12 +9,10 @@ use crate::{Options, select};
 /// The profile that `spec` stands for. Without `@RUNTIME`, that is the oldest runtime that knows
 /// the device and makes the same choice in each of `groups` as the newest known one.
 pub fn complete(spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
-    let device = match spec {
-        ProfileSpec::Complete(profile) => return profile.clone(),
-        ProfileSpec::Cuda(arch) => Profile::cuda(*arch, cuda::NEWEST_KNOWN),
-        ProfileSpec::Hip(arch) => Profile::hip(arch.clone(), hip::NEWEST_KNOWN),
-        ProfileSpec::Cpu(arch) => Profile::cpu(arch.clone(), Libc::Glibc(cpu::OLDEST_GLIBC)),
-    };
+    let device = newest(spec);
+    if let ProfileSpec::Complete(_) = spec {
+        return device;
+    }
     let choices = |profile: &Profile| -> Vec<_> {
         let choose = |group: &Vec<_>| select(group.iter().copied(), profile, Options::default());
         groups.iter().map(|group| choose(group).chosen()).collect()
@@ -25,4 +23,14 @@ pub fn complete(spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
     (runtimes.into_iter().map(|runtime| runtime.profile))
         .find(|profile| Some(choices(profile)) == newest)
         .unwrap_or(device)
+}
+
+/// The profile that `spec` stands for, with the newest known runtime if it names none.
+pub fn newest(spec: &ProfileSpec) -> Profile {
+    match spec {
+        ProfileSpec::Complete(profile) => profile.clone(),
+        ProfileSpec::Cuda(arch) => Profile::cuda(*arch, cuda::NEWEST_KNOWN),
+        ProfileSpec::Hip(arch) => Profile::hip(arch.clone(), hip::NEWEST_KNOWN),
+        ProfileSpec::Cpu(arch) => Profile::cpu(arch.clone(), Libc::Glibc(cpu::NEWEST_GLIBC)),
+    }
 }

@@ -19,7 +19,7 @@ pub mod solve;
 mod tests;
 
 pub use assign::{AssignError, Assignment, NearMatch, assign};
-pub use complete::complete;
+pub use complete::{complete, newest};
 pub use coverage::{plan, serves};
 pub use misfit::Misfit;
 pub use rejection::{Outranked, Rejection};

@@ -35,6 +35,10 @@ impl fmt::Display for Device {
     }
 }
 
+pub fn api_of(device: &Device) -> kpm_format::api::Api {
+    device.spec.api()
+}
+
 pub fn device_with_profile(profile: Profile, named: Option<String>) -> Device {
     Device { spec: ProfileSpec::Complete(profile), named }
 }

@@ -10,8 +10,6 @@
 //! Every byte is verified from the lockfile down. Loading uses no network and no clock, writes
 //! nothing, and links no vendor's library.
 
-#![warn(missing_docs)]
-
 mod contents;
 mod device;
 mod error;
@@ -30,9 +28,10 @@ pub use project::Project;
 /// For the `kpm` command alone. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::device::{device_with_profile, read_profile};
+    pub use crate::device::{api_of, device_with_profile, read_profile};
     pub use crate::error::Fault;
     pub use crate::module::code_of;
+    pub use crate::package::apis_of;
     pub use crate::probe::{LocalDevice, probe};
     pub use crate::project::{find_upwards, read_document, read_lockfile};
     pub use crate::store::{Store, home};

@@ -188,3 +188,7 @@ impl Package {
         Ok(Module::new(name, requirement, self.0.contents.variant(id, name)?, choice))
     }
 }
+
+pub fn apis_of(package: &Package) -> std::collections::BTreeSet<kpm_format::api::Api> {
+    package.0.contents.release.apis()
+}

@@ -69,6 +69,12 @@ impl Envelope {
         Digest::of(&self.payload.0)
     }
 
+    /// Whether it is a release whose every signature is valid, whoever made them.
+    pub fn is_intact_release(&self) -> bool {
+        self.signers::<Release>()
+            .is_ok_and(|signers| !signers.is_empty() && signers.len() == self.signatures.len())
+    }
+
     /// The keys whose signatures are valid. The caller decides whether they are trusted.
     pub(crate) fn signers<T: Signed>(&self) -> Result<BTreeSet<PublicKey>, TrustError> {
         self.expect_type::<T>()?;

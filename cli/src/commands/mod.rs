@@ -1,6 +1,21 @@
 //! The command line. Each command has an `Args` type with a `run` method, in a file of its own.
 
+mod explain;
+mod export;
 mod import;
+mod inspect;
+mod install;
+mod key;
+mod list;
+mod pack;
+mod profile;
+mod publish;
+mod registry;
+mod remove;
+mod serve;
+mod shared;
+mod store;
+mod verify;
 
 use clap::{Parser, Subcommand};
 
@@ -27,13 +42,41 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    Install(install::Args),
+    Remove(remove::Args),
+    List(list::Args),
+    Export(export::Args),
+    Profile(profile::Args),
+    Registry(registry::Args),
+    Inspect(inspect::Args),
+    Explain(explain::Args),
+    Verify(verify::Args),
+    Key(key::Args),
     Import(import::Args),
+    Pack(pack::Args),
+    Publish(publish::Args),
+    Serve(serve::Args),
+    Store(store::Args),
 }
 
 impl Command {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         match self {
+            Self::Install(args) => args.run(shell),
+            Self::Remove(args) => args.run(shell),
+            Self::List(args) => args.run(shell),
+            Self::Export(args) => args.run(shell),
+            Self::Profile(args) => args.run(shell),
+            Self::Registry(args) => args.run(shell),
+            Self::Inspect(args) => args.run(shell),
+            Self::Explain(args) => args.run(shell),
+            Self::Verify(args) => args.run(shell),
+            Self::Key(args) => args.run(shell),
             Self::Import(args) => args.run(shell),
+            Self::Pack(args) => args.run(shell),
+            Self::Publish(args) => args.run(shell),
+            Self::Serve(args) => args.run(shell),
+            Self::Store(args) => args.run(shell),
         }
     }
 }

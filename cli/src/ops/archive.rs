@@ -31,7 +31,8 @@ impl OpenArchive {
             if let Some(id) = expected_publisher {
                 publisher = publisher.expect_id(id)?;
             }
-            let release = Authority { publisher: &publisher, roots: None }.verify(Envelope::from_json(&archive.release)?)?;
+            let release = Authority { publisher: &publisher, roots: None }
+                .verify(Envelope::from_json(&archive.release)?)?;
             archive.expect_blobs_of(&release)?;
             Ok(Self { path: path.to_owned(), release, publisher, archive: Mutex::new(archive) })
         };
@@ -67,17 +68,24 @@ impl OpenArchive {
         let counts = tables.par_iter().map(|&(id, reference)| {
             let table: Table = self.document(reference.table)?;
             reference.details.map(|index| self.document::<Details>(index)).transpose()?;
-            let listed = directory.groups.get(id.group).filter(|names| names.len() == release.groups[id.group].modules);
+            let listed = directory
+                .groups
+                .get(id.group)
+                .filter(|names| names.len() == release.groups[id.group].modules);
             let agrees = listed.is_some_and(|names| names.iter().eq(table.modules.keys()))
                 && table.requirement == reference.requirement
                 && table.modules.values().all(|location| location.frame < reference.frames.len());
             if !agrees {
-                let problem = format!("its table for {} disagrees with its release", reference.requirement);
-                return Err(Error::new(problem).with_kind(ErrorKind::Integrity).context(unusable(&self.path)));
+                let problem =
+                    format!("its table for {} disagrees with its release", reference.requirement);
+                return Err(Error::new(problem)
+                    .with_kind(ErrorKind::Integrity)
+                    .context(unusable(&self.path)));
             }
             for (position, blob) in release.frames(id).enumerate() {
                 let frame = self.plain(blob)?;
-                for location in table.modules.values().filter(|location| location.frame == position) {
+                for location in table.modules.values().filter(|location| location.frame == position)
+                {
                     location.extract(&frame).map_err(|error| self.damaged(error))?;
                 }
                 bar.inc(blob.size);

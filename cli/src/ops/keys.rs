@@ -21,15 +21,23 @@ pub(crate) struct Signer {
 impl Signer {
     /// The key that `--key` names, else `$KPM_SIGNING_KEY`, else the default key.
     pub(crate) fn load(chosen: Option<&str>) -> Result<Self> {
-        let from_environment = std::env::var(KEY_VARIABLE).ok().filter(|text| !text.trim().is_empty());
+        let from_environment =
+            std::env::var(KEY_VARIABLE).ok().filter(|text| !text.trim().is_empty());
         let key = match (chosen, from_environment) {
-            (None, Some(text)) => PrivateKey::from_openssh(&text, None).context(|| format!("cannot use ${KEY_VARIABLE}"))?,
+            (None, Some(text)) => PrivateKey::from_openssh(&text, None)
+                .context(|| format!("cannot use ${KEY_VARIABLE}"))?,
             (chosen, _) => {
                 let name = chosen.unwrap_or(DEFAULT_KEY);
-                let path = if is_key_name(name) && !Path::new(name).is_file() { key_path(name)? } else { name.into() };
+                let path = if is_key_name(name) && !Path::new(name).is_file() {
+                    key_path(name)?
+                } else {
+                    name.into()
+                };
                 read(&path)?.ok_or_else(|| {
                     Error::new(format!("there is no signing key at `{}`", path.display()))
-                        .with_hint(format!("run `kpm key new`, or put a private key in ${KEY_VARIABLE}"))
+                        .with_hint(format!(
+                            "run `kpm key new`, or put a private key in ${KEY_VARIABLE}"
+                        ))
                 })?
             }
         };
@@ -42,12 +50,14 @@ impl Signer {
 }
 
 fn is_key_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    !name.is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 pub(crate) fn key_path(name: &str) -> Result<PathBuf> {
     if !is_key_name(name) {
-        return Err(Error::usage(format!("`{name}` is not a key name")).with_hint("use letters, digits, `-` and `_`"));
+        return Err(Error::usage(format!("`{name}` is not a key name"))
+            .with_hint("use letters, digits, `-` and `_`"));
     }
     Ok(home()?.join("keys").join(name))
 }
@@ -60,15 +70,19 @@ pub(crate) fn index_key_path(registry: Digest) -> Result<PathBuf> {
 pub(crate) fn index_key(registry: Digest) -> Result<PrivateKey> {
     let path = index_key_path(registry)?;
     read(&path)?.ok_or_else(|| {
-        Error::new(format!("writing to this registry takes its index key, and there is none at `{}`", path.display()))
-            .with_kind(kpm_format::ErrorKind::Denied)
-            .with_hint("copy that file from the $KPM_HOME of whoever ran `kpm registry init`")
+        Error::new(format!(
+            "writing to this registry takes its index key, and there is none at `{}`",
+            path.display()
+        ))
+        .with_kind(kpm_format::ErrorKind::Denied)
+        .with_hint("copy that file from the $KPM_HOME of whoever ran `kpm registry init`")
     })
 }
 
 pub(crate) fn generate() -> Result<PrivateKey> {
     let mut seed = [0; 32];
-    getrandom::fill(&mut seed).map_err(|error| Error::new(format!("the system gives no randomness: {error}")))?;
+    getrandom::fill(&mut seed)
+        .map_err(|error| Error::new(format!("the system gives no randomness: {error}")))?;
     Ok(PrivateKey::from_seed(&seed))
 }
 

@@ -38,7 +38,10 @@ impl StoreWriter {
 
     pub(crate) fn has_blob(&self, blob: &Blob) -> bool {
         let path = self.store.blob_path(blob.digest);
-        let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.len() == blob.size) else { return false };
+        let Some(metadata) = path.metadata().ok().filter(|metadata| metadata.len() == blob.size)
+        else {
+            return false;
+        };
         if metadata.modified().is_ok_and(|modified| modified == blob_stamp()) {
             return true;
         }
@@ -59,8 +62,12 @@ impl StoreWriter {
     }
 
     pub(crate) fn put_release(&self, release: &VerifiedRelease) -> Result<()> {
-        if self.store.release(release.digest()).ok().flatten().as_ref() != Some(release.envelope()) {
-            durable::write(&self.store.release_path(release.digest()), &release.envelope().to_json())?;
+        if self.store.release(release.digest()).ok().flatten().as_ref() != Some(release.envelope())
+        {
+            durable::write(
+                &self.store.release_path(release.digest()),
+                &release.envelope().to_json(),
+            )?;
         }
         Ok(())
     }
@@ -80,7 +87,8 @@ impl StoreWriter {
 
     /// Notes that the registry has just confirmed this head. A read-only store cannot.
     pub(crate) fn confirm_head(&self, head: &VerifiedHead) {
-        let _ = std::fs::File::open(self.store.head_path(head)).and_then(|file| file.set_modified(SystemTime::now()));
+        let _ = std::fs::File::open(self.store.head_path(head))
+            .and_then(|file| file.set_modified(SystemTime::now()));
     }
 
     /// How long ago the registry last confirmed this head.
@@ -97,9 +105,11 @@ impl StoreWriter {
             on_bytes(stored.len() as u64);
             Ok((path.clone(), Digest::of(&stored) == *digest))
         };
-        let mut verdicts: Vec<(PathBuf, bool)> = blobs.par_iter().map(check_blob).collect::<Result<_>>()?;
+        let mut verdicts: Vec<(PathBuf, bool)> =
+            blobs.par_iter().map(check_blob).collect::<Result<_>>()?;
         for (digest, path) in named_by_digest(&store.releases_folder())? {
-            let sound = |envelope: Envelope| envelope.digest() == digest && envelope.is_intact_release();
+            let sound =
+                |envelope: Envelope| envelope.digest() == digest && envelope.is_intact_release();
             verdicts.push((path, tolerate_damage(store.release(digest))?.is_some_and(sound)));
         }
         for (id, folder) in named_by_digest(&store.publishers_folder())? {
@@ -112,14 +122,19 @@ impl StoreWriter {
         }
 
         let checked = verdicts.len();
-        let removed: Vec<_> = verdicts.into_iter().filter(|(_, sound)| !sound).map(|(path, _)| path).collect();
+        let removed: Vec<_> =
+            verdicts.into_iter().filter(|(_, sound)| !sound).map(|(path, _)| path).collect();
         removed.iter().try_for_each(fs_err::remove_file)?;
         Ok(Verification { checked, removed })
     }
 
     pub(crate) fn blob_bytes(&self) -> Result<u64> {
         let blobs = named_by_digest(&self.store.blobs_folder())?;
-        Ok(blobs.iter().filter_map(|(_, path)| path.metadata().ok()).map(|metadata| metadata.len()).sum())
+        Ok(blobs
+            .iter()
+            .filter_map(|(_, path)| path.metadata().ok())
+            .map(|metadata| metadata.len())
+            .sum())
     }
 }
 
@@ -134,7 +149,9 @@ fn tolerate_damage<T>(read: Result<Option<T>, Fault>) -> Result<Option<T>> {
 /// Writes a state, then drops the earlier ones in its folder.
 fn advance(path: &Path, contents: &[u8]) -> Result<()> {
     durable::write(path, contents)?;
-    for earlier in Store::states(durable::folder_of(path))?.iter().filter(|state| state.as_path() < path) {
+    for earlier in
+        Store::states(durable::folder_of(path))?.iter().filter(|state| state.as_path() < path)
+    {
         // Another install may have removed it first, and one left behind does no harm.
         let _ = std::fs::remove_file(earlier);
     }
@@ -146,14 +163,18 @@ fn named_by_digest(folder: &Path) -> Result<Vec<(Digest, PathBuf)>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?.collect::<io::Result<Vec<_>>>()?,
     };
-    let named = |entry: &fs_err::DirEntry| Some((Digest::from_hex(entry.file_name().to_str()?)?, entry.path()));
+    let named = |entry: &fs_err::DirEntry| {
+        Some((Digest::from_hex(entry.file_name().to_str()?)?, entry.path()))
+    };
     Ok(entries.iter().filter_map(named).collect())
 }
 
 impl BlobCache for StoreWriter {
     fn get(&self, blob: &Blob) -> Option<Vec<u8>> {
         let path = self.store.blob_path(blob.digest);
-        path.metadata().is_ok_and(|metadata| metadata.len() == blob.size).then(|| std::fs::read(path).ok())?
+        path.metadata()
+            .is_ok_and(|metadata| metadata.len() == blob.size)
+            .then(|| std::fs::read(path).ok())?
     }
 
     fn put(&self, blob: &Blob, stored: &[u8]) {

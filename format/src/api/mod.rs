@@ -18,6 +18,8 @@ pub enum Api {
 }
 
 impl Api {
+    pub const ALL: [Self; 3] = [Self::Cuda, Self::Hip, Self::Cpu];
+
     /// The name in JSON and TOML.
     pub fn as_str(self) -> &'static str {
         match self {

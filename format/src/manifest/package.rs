@@ -46,6 +46,8 @@ fn publishable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Ver
 pub struct Module {
     #[serde(deserialize_with = "file_entries")]
     pub files: Vec<FileEntry>,
+    /// Each must have a variant, so that a build which lost one cannot ship.
+    pub targets: Vec<Target>,
     pub optional: bool,
     shared_bytes: Option<u32>,
     avoid_drivers: Vec<DriverRange>,

@@ -10,7 +10,8 @@ use crate::Rejection;
 use crate::rejection::Gap;
 
 /// The oldest glibc that a profile is completed with. Rust's own targets go back no further.
-pub(crate) const OLDEST_GLIBC: MajorMinor = v(2, 17);
+const OLDEST_GLIBC: MajorMinor = v(2, 17);
+pub(crate) const NEWEST_GLIBC: MajorMinor = v(2, 43);
 
 /// A CPU with the first feature has the second, so a spelled profile may leave the second out.
 const IMPLIED_FEATURES: &[(&str, &str)] =

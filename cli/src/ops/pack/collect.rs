@@ -32,17 +32,24 @@ pub(super) struct Variant {
 impl Variant {
     /// Reads its bytes again, onto the end of `frame`.
     pub(super) fn append_to(&self, frame: &mut Vec<u8>) -> Result<()> {
-        let changed = || Error::new(format!("`{}` changed while it was being packed", self.path.display())).with_hint("pack again");
+        let changed = || {
+            Error::new(format!("`{}` changed while it was being packed", self.path.display()))
+                .with_hint("pack again")
+        };
         let (file, start) = (read_variant_file(&self.path)?, frame.len());
         match self.entry {
-            Some(position) => frame.extend_from_slice(&binary::entries(&file)?.get(position).ok_or_else(changed)?.bytes()?),
+            Some(position) => frame.extend_from_slice(
+                &binary::entries(&file)?.get(position).ok_or_else(changed)?.bytes()?,
+            ),
             None => frame.extend_from_slice(&file),
         }
         if Digest::of(&frame[start..]) == self.digest { Ok(()) } else { Err(changed()) }
     }
 }
 
-pub(crate) fn read_variant_file(path: &Path) -> Result<impl std::ops::Deref<Target = [u8]> + Sync + use<>> {
+pub(crate) fn read_variant_file(
+    path: &Path,
+) -> Result<impl std::ops::Deref<Target = [u8]> + Sync + use<>> {
     limits::VARIANT_BYTES.check(fs_err::metadata(path)?.len()).context(|| unreadable(path))?;
     Ok(fs_err::read(path)?)
 }
@@ -61,7 +68,10 @@ pub(super) fn modules(shell: &Shell, project: &Project) -> Result<Vec<Module>> {
 
     let find = |(name, module)| Ok((name, module, files_of(&project.root, name, module)?));
     let found: Vec<_> = declared.iter().map(find).collect::<Result<_>>()?;
-    let paths = found.iter().flat_map(|(_, _, files)| files.iter().map(|(path, _)| path)).chain(data_files.values());
+    let paths = found
+        .iter()
+        .flat_map(|(_, _, files)| files.iter().map(|(path, _)| path))
+        .chain(data_files.values());
     let total = paths.map(|path| Ok(fs_err::metadata(path)?.len())).sum::<Result<u64>>()?;
     limits::PACKAGE_BYTES.check(total)?;
 
@@ -69,9 +79,16 @@ pub(super) fn modules(shell: &Shell, project: &Project) -> Result<Vec<Module>> {
     let code = found.par_iter().map(|(name, module, files)| read_module(name, module, files, &bar));
     let data = data_files.par_iter().map(|(name, path)| read_data_file(name, path, &bar));
     // Collected in two steps, so that the same fault is reported first on every run.
-    let mut modules = code.chain(data).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+    let mut modules =
+        code.chain(data).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
     modules.sort_by(|a, b| a.name.cmp(&b.name));
-    limits::PACKAGE_BYTES.check(modules.iter().flat_map(|module| module.variants.values()).map(|variant| variant.size).sum())?;
+    limits::PACKAGE_BYTES.check(
+        modules
+            .iter()
+            .flat_map(|module| module.variants.values())
+            .map(|variant| variant.size)
+            .sum(),
+    )?;
     Ok(modules)
 }
 
@@ -79,8 +96,10 @@ fn check_names<'a>(names: impl Iterator<Item = &'a ModuleName>) -> Result<()> {
     let mut seen = HashMap::new();
     for name in names {
         if let Some(other) = seen.insert(name.folded(), name) {
-            return Err(Error::new(format!("`{other}` and `{name}` would be one file on a disk that ignores letter case"))
-                .with_hint("rename one of these modules or data files"));
+            return Err(Error::new(format!(
+                "`{other}` and `{name}` would be one file on a disk that ignores letter case"
+            ))
+            .with_hint("rename one of these modules or data files"));
         }
     }
     Ok(())
@@ -96,27 +115,41 @@ fn expand(root: &Path, typed: &str) -> Result<Vec<PathBuf>> {
     if root.join(&pattern).is_dir() {
         full.push("**/*");
     }
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let matches = glob::glob_with(&full.to_string_lossy(), options).map_err(|error| Error::new(format!("`{typed}` is not a valid pattern: {}", error.msg)))?;
+    let options =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches = glob::glob_with(&full.to_string_lossy(), options)
+        .map_err(|error| Error::new(format!("`{typed}` is not a valid pattern: {}", error.msg)))?;
     let mut paths = matches.collect::<Result<Vec<_>, _>>().map_err(Error::new)?;
     paths.retain(|path| path.is_file());
     if paths.is_empty() {
-        return Err(Error::new(format!("`{typed}` matches no file")).with_hint(format!("paths start from the manifest's folder, `{}`", root.display())));
+        return Err(Error::new(format!("`{typed}` matches no file"))
+            .with_hint(format!("paths start from the manifest's folder, `{}`", root.display())));
     }
     Ok(paths)
 }
 
-fn files_of<'a>(root: &Path, name: &ModuleName, module: &'a manifest::Module) -> Result<Vec<(PathBuf, &'a FileEntry)>> {
+fn files_of<'a>(
+    root: &Path,
+    name: &ModuleName,
+    module: &'a manifest::Module,
+) -> Result<Vec<(PathBuf, &'a FileEntry)>> {
     if module.files.is_empty() {
-        return Err(Error::new(format!("module `{name}` has no files")).with_hint("give it files = [\"PATH\"]"));
+        return Err(Error::new(format!("module `{name}` has no files"))
+            .with_hint("give it files = [\"PATH\"]"));
     }
     let literal = |entry: &FileEntry| root.join(manifest::portable_path(&entry.path));
     let named: HashSet<_> = module.files.iter().map(literal).collect();
     let mut files = Vec::new();
     for entry in &module.files {
-        let paths = expand(root, &entry.path).context(|| format!("cannot find the files of module `{name}`"))?;
+        let paths = expand(root, &entry.path)
+            .context(|| format!("cannot find the files of module `{name}`"))?;
         // An entry that names a file outright speaks for it, not a pattern that also matches it.
-        files.extend(paths.into_iter().filter(|path| *path == literal(entry) || !named.contains(path)).map(|path| (path, entry)));
+        files.extend(
+            paths
+                .into_iter()
+                .filter(|path| *path == literal(entry) || !named.contains(path))
+                .map(|path| (path, entry)),
+        );
     }
     Ok(files)
 }
@@ -124,11 +157,20 @@ fn files_of<'a>(root: &Path, name: &ModuleName, module: &'a manifest::Module) ->
 fn data_files(project: &Project) -> Result<BTreeMap<ModuleName, PathBuf>> {
     let mut files = BTreeMap::new();
     for pattern in &project.package()?.include {
-        for path in expand(&project.root, pattern).context(|| "cannot find the files of `include`".into())? {
-            let relative = path.strip_prefix(&project.root).unwrap_or(&path).to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
-            let name = relative.parse().map_err(|error| Error::new(error).context(format!("cannot include `{pattern}`")))?;
+        for path in expand(&project.root, pattern)
+            .context(|| "cannot find the files of `include`".into())?
+        {
+            let relative = path
+                .strip_prefix(&project.root)
+                .unwrap_or(&path)
+                .to_string_lossy()
+                .replace(std::path::MAIN_SEPARATOR, "/");
+            let name = relative.parse().map_err(|error| {
+                Error::new(error).context(format!("cannot include `{pattern}`"))
+            })?;
             // An earlier archive would make each pack differ from the last.
-            if path.extension().is_none_or(|extension| extension != kpm_format::archive::EXTENSION) {
+            if path.extension().is_none_or(|extension| extension != kpm_format::archive::EXTENSION)
+            {
                 files.insert(name, path);
             }
         }
@@ -139,16 +181,34 @@ fn data_files(project: &Project) -> Result<BTreeMap<ModuleName, PathBuf>> {
 fn read_data_file(name: &ModuleName, path: &Path, bar: &ProgressBar) -> Result<Module> {
     let file = read_variant_file(path)?;
     bar.inc(file.len() as u64);
-    let variant = Variant { path: path.to_owned(), entry: None, digest: Digest::of(&file), size: file.len() as u64, details: VariantDetails::default() };
-    Ok(Module { name: name.clone(), optional: false, variants: [(Code::file().into(), variant)].into() })
+    let variant = Variant {
+        path: path.to_owned(),
+        entry: None,
+        digest: Digest::of(&file),
+        size: file.len() as u64,
+        details: VariantDetails::default(),
+    };
+    Ok(Module {
+        name: name.clone(),
+        optional: false,
+        variants: [(Code::file().into(), variant)].into(),
+    })
 }
 
-fn read_module(name: &ModuleName, declared: &manifest::Module, files: &[(PathBuf, &FileEntry)], bar: &ProgressBar) -> Result<Module> {
+fn read_module(
+    name: &ModuleName,
+    declared: &manifest::Module,
+    files: &[(PathBuf, &FileEntry)],
+    bar: &ProgressBar,
+) -> Result<Module> {
     let mut variants = BTreeMap::<Requirement, Variant>::new();
     for (path, file_entry) in files {
         let file = read_variant_file(path)?;
-        for (position, entry) in binary::entries(&file).context(|| unreadable(path))?.iter().enumerate() {
-            let (code, variant) = read_variant(path, position, entry, file_entry).context(|| unreadable(path))?;
+        for (position, entry) in
+            binary::entries(&file).context(|| unreadable(path))?.iter().enumerate()
+        {
+            let (code, variant) =
+                read_variant(path, position, entry, file_entry).context(|| unreadable(path))?;
             let requirement = Requirement { code, declared: declared.declared(file_entry) };
             match variants.get(&requirement) {
                 Some(first) if first.digest != variant.digest => {
@@ -162,7 +222,8 @@ fn read_module(name: &ModuleName, declared: &manifest::Module, files: &[(PathBuf
         }
         bar.inc(file.len() as u64);
     }
-    let targets: Vec<_> = variants.keys().filter_map(|requirement| requirement.code.target()).collect();
+    let targets: Vec<_> =
+        variants.keys().filter_map(|requirement| requirement.code.target()).collect();
     if let Some(missing) = declared.targets.iter().find(|target| !targets.contains(target)) {
         return Err(Error::new(format!("module `{name}` declares the target `{missing}`, and no file is built for it\nit has: {}", text::join(&targets)))
             .with_hint("check the compiler's flags, or take the target out of `targets`"));
@@ -170,7 +231,12 @@ fn read_module(name: &ModuleName, declared: &manifest::Module, files: &[(PathBuf
     Ok(Module { name: name.clone(), optional: declared.optional, variants })
 }
 
-fn read_variant(path: &Path, position: usize, entry: &Entry, declared: &FileEntry) -> Result<(Code, Variant)> {
+fn read_variant(
+    path: &Path,
+    position: usize,
+    entry: &Entry,
+    declared: &FileEntry,
+) -> Result<(Code, Variant)> {
     let (bytes, mut inspected) = entry.read()?;
     if let Some(target) = &declared.target {
         inspected.declare(target)?;
@@ -180,5 +246,14 @@ fn read_variant(path: &Path, position: usize, entry: &Entry, declared: &FileEntr
             .with_hint(format!("declare it in `files`: {{ path = \"{}\", target = \"x86-64-v3\" }}", declared.path)));
     }
     let details = VariantDetails { compiler: inspected.compiler, kernels: inspected.kernels };
-    Ok((inspected.code, Variant { path: path.to_owned(), entry: Some(position), digest: Digest::of(&bytes), size: bytes.len() as u64, details }))
+    Ok((
+        inspected.code,
+        Variant {
+            path: path.to_owned(),
+            entry: Some(position),
+            digest: Digest::of(&bytes),
+            size: bytes.len() as u64,
+            details,
+        },
+    ))
 }

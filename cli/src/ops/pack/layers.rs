@@ -37,23 +37,38 @@ struct SealedTable {
     frames: Vec<Blob>,
 }
 
-pub(super) fn build(shell: &Shell, modules: &[Module], level: i32, spool: &Spool) -> Result<Layers> {
+pub(super) fn build(
+    shell: &Shell,
+    modules: &[Module],
+    level: i32,
+    spool: &Spool,
+) -> Result<Layers> {
     let mut members = BTreeMap::<(Vec<&Requirement>, bool), Vec<&Module>>::new();
     for module in modules {
-        members.entry((module.variants.keys().collect(), module.optional)).or_default().push(module);
+        members
+            .entry((module.variants.keys().collect(), module.optional))
+            .or_default()
+            .push(module);
     }
     let plans: Vec<Vec<TablePlan>> = members
         .iter()
-        .map(|((requirements, _), modules)| requirements.iter().map(|requirement| plan(requirement, modules)).collect())
+        .map(|((requirements, _), modules)| {
+            requirements.iter().map(|requirement| plan(requirement, modules)).collect()
+        })
         .collect();
     let distinct = plans.iter().flatten().flat_map(|plan| plan.frames.iter().flatten());
     let bar = shell.progress("Compressing", distinct.map(|variant| variant.size).sum());
-    let seal_group = |plans: &Vec<TablePlan>| plans.par_iter().map(|plan| seal(plan, level, spool, &bar)).collect();
+    let seal_group = |plans: &Vec<TablePlan>| {
+        plans.par_iter().map(|plan| seal(plan, level, spool, &bar)).collect()
+    };
     let sealed: Vec<Vec<SealedTable>> = plans.par_iter().map(seal_group).collect::<Result<_>>()?;
 
     let mut list = BlobList::default();
-    let names = members.values().map(|modules| modules.iter().map(|module| module.name.clone()).collect());
-    let directory = list.add(spool.keep(Blob::seal_document(Class::Meta, &Directory { groups: names.collect() })?)?);
+    let names =
+        members.values().map(|modules| modules.iter().map(|module| module.name.clone()).collect());
+    let directory = list.add(
+        spool.keep(Blob::seal_document(Class::Meta, &Directory { groups: names.collect() })?)?,
+    );
     let groups = members.iter().zip(sealed).map(|(((_, optional), modules), tables)| Group {
         modules: modules.len(),
         optional: *optional,
@@ -75,7 +90,12 @@ fn plan<'a>(requirement: &Requirement, modules: &'a [&'a Module]) -> TablePlan<'
                 frames.push(std::mem::take(&mut current));
                 offset = 0;
             }
-            let location = Location { digest: variant.digest, frame: frames.len(), offset, length: variant.size };
+            let location = Location {
+                digest: variant.digest,
+                frame: frames.len(),
+                offset,
+                length: variant.size,
+            };
             current.push(variant);
             offset += variant.size;
             location
@@ -83,7 +103,11 @@ fn plan<'a>(requirement: &Requirement, modules: &'a [&'a Module]) -> TablePlan<'
         locations.insert(module.name.clone(), location);
     }
     frames.push(current);
-    TablePlan { table: Table { requirement: requirement.clone(), modules: locations }, modules, frames }
+    TablePlan {
+        table: Table { requirement: requirement.clone(), modules: locations },
+        modules,
+        frames,
+    }
 }
 
 fn seal(plan: &TablePlan, level: i32, spool: &Spool, bar: &ProgressBar) -> Result<SealedTable> {
@@ -94,7 +118,8 @@ fn seal(plan: &TablePlan, level: i32, spool: &Spool, bar: &ProgressBar) -> Resul
         _ => Class::Binary,
     };
     let seal_frame = |variants: &Vec<&Variant>| {
-        let mut frame = Vec::with_capacity(variants.iter().map(|variant| variant.size as usize).sum());
+        let mut frame =
+            Vec::with_capacity(variants.iter().map(|variant| variant.size as usize).sum());
         variants.iter().try_for_each(|variant| variant.append_to(&mut frame))?;
         let blob = spool.keep(Blob::seal(class.clone(), &frame, level)?)?;
         bar.inc(blob.plain);
@@ -102,13 +127,19 @@ fn seal(plan: &TablePlan, level: i32, spool: &Spool, bar: &ProgressBar) -> Resul
     };
     let frames = plan.frames.par_iter().map(seal_frame).collect::<Result<_>>()?;
     let table = spool.keep(Blob::seal_document(Class::Meta, &plan.table)?)?;
-    let details = match class {
-        Class::File => None,
-        _ => {
-            let modules = plan.modules.iter().map(|module| (module.name.clone(), module.variants[&requirement].details.clone()));
-            Some(spool.keep(Blob::seal_document(Class::Meta, &Details { modules: modules.collect() })?)?)
-        }
-    };
+    let details =
+        match class {
+            Class::File => None,
+            _ => {
+                let modules = plan.modules.iter().map(|module| {
+                    (module.name.clone(), module.variants[&requirement].details.clone())
+                });
+                Some(spool.keep(Blob::seal_document(
+                    Class::Meta,
+                    &Details { modules: modules.collect() },
+                )?)?)
+            }
+        };
     Ok(SealedTable { requirement, table, details, frames })
 }
 

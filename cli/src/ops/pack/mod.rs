@@ -34,10 +34,21 @@ pub(crate) struct Packed {
 /// `acme-blas-1.2.0.kpkg`, beside the manifest.
 pub(crate) fn default_output(project: &Project) -> Result<PathBuf> {
     let Package { name, version, .. } = project.package()?;
-    Ok(project.root.join(format!("{}-{}-{version}.{}", name.namespace(), name.short_name(), archive::EXTENSION)))
+    Ok(project.root.join(format!(
+        "{}-{}-{version}.{}",
+        name.namespace(),
+        name.short_name(),
+        archive::EXTENSION
+    )))
 }
 
-pub(crate) fn pack(shell: &Shell, project: &Project, signer: &Signer, level: i32, output: &Path) -> Result<Packed> {
+pub(crate) fn pack(
+    shell: &Shell,
+    project: &Project,
+    signer: &Signer,
+    level: i32,
+    output: &Path,
+) -> Result<Packed> {
     let package = project.package()?;
     let dependencies = published_dependencies(&project.manifest)?;
     let modules = collect::modules(shell, project)?;
@@ -68,7 +79,8 @@ pub(crate) fn pack(shell: &Shell, project: &Project, signer: &Signer, level: i32
     // What a consumer would refuse is refused here first.
     let release = Authority { publisher: &signer.publisher, roots: None }.verify_new(envelope)?;
 
-    let mut writer = ArchiveWriter::new(BufWriter::new(staged), &signed, &signer.publisher.to_json())?;
+    let mut writer =
+        ArchiveWriter::new(BufWriter::new(staged), &signed, &signer.publisher.to_json())?;
     for blob in &release.blobs {
         writer.add_blob(blob.digest, &spool.read(blob)?)?;
     }
@@ -81,19 +93,23 @@ pub(crate) fn pack(shell: &Shell, project: &Project, signer: &Signer, level: i32
 fn published_dependencies(manifest: &Manifest) -> Result<BTreeMap<PackageName, VersionReq>> {
     let requirement = |(name, dependency): (&PackageName, &Dependency)| match dependency {
         Dependency::Registry(requirement) => Ok((name.clone(), requirement.clone())),
-        Dependency::Archive { path, .. } => {
-            Err(Error::new(format!("the dependency `{name}` is the local file `{path}`, which consumers will not have"))
-                .with_hint("publish it, and depend on its version"))
-        }
+        Dependency::Archive { path, .. } => Err(Error::new(format!(
+            "the dependency `{name}` is the local file `{path}`, which consumers will not have"
+        ))
+        .with_hint("publish it, and depend on its version")),
     };
     manifest.dependencies.iter().map(requirement).collect()
 }
 
 fn check_supports(release: &Release) -> Result<()> {
-    let has = |target: &&String| release.tables().any(|(_, table)| table.requirement.code.target_name() == **target);
+    let has = |target: &&String| {
+        release.tables().any(|(_, table)| table.requirement.code.target_name() == **target)
+    };
     match release.supports.iter().find(|target| !has(target)) {
-        Some(target) => Err(Error::new(format!("`supports` lists `{target}`, and no module has a variant for it"))
-            .with_hint("add the variant, or take the target out of `supports`")),
+        Some(target) => Err(Error::new(format!(
+            "`supports` lists `{target}`, and no module has a variant for it"
+        ))
+        .with_hint("add the variant, or take the target out of `supports`")),
         None => Ok(()),
     }
 }

@@ -20,7 +20,10 @@ struct Contents {
 impl Spool {
     /// Beside the output, since the system's temporary folder is often held in memory.
     pub(super) fn beside(output: &Path) -> io::Result<Self> {
-        Ok(Self(Mutex::new(Contents { file: tempfile::tempfile_in(folder_of(output))?, offsets: HashMap::new() })))
+        Ok(Self(Mutex::new(Contents {
+            file: tempfile::tempfile_in(folder_of(output))?,
+            offsets: HashMap::new(),
+        })))
     }
 
     pub(super) fn keep(&self, (blob, stored): (Blob, Vec<u8>)) -> io::Result<Blob> {

@@ -8,19 +8,28 @@ use super::Project;
 use crate::error::{Error, Result};
 
 impl Project {
-    pub(crate) fn set_dependency(&mut self, name: &PackageName, dependency: &Dependency) -> Result<()> {
+    pub(crate) fn set_dependency(
+        &mut self,
+        name: &PackageName,
+        dependency: &Dependency,
+    ) -> Result<()> {
         if self.manifest.dependencies.get(name) == Some(dependency) {
             return Ok(());
         }
         let value = match dependency {
-            Dependency::Registry(requirement) => requirement.to_string().trim_start_matches('^').into(),
+            Dependency::Registry(requirement) => {
+                requirement.to_string().trim_start_matches('^').into()
+            }
             Dependency::Archive { path, publisher } => {
                 let mut table = InlineTable::from_iter([("archive", path)]);
                 table.extend(publisher.map(|id| ("publisher", id.to_string())));
                 table.into()
             }
         };
-        self.edit("dependencies", |table| set(table, &dependency_key(table, name), value))
+        self.edit("dependencies", |table| {
+            let key = dependency_key(table, name);
+            set(table, &key, value);
+        })
     }
 
     pub(crate) fn remove_dependency(&mut self, name: &PackageName) -> Result<()> {
@@ -28,9 +37,15 @@ impl Project {
     }
 
     pub(crate) fn set_registry(&mut self, name: &str, registry: &Registry) -> Result<()> {
-        let mut value = InlineTable::from_iter([("url", registry.url.clone()), ("id", registry.id.to_string())]);
+        let mut value = InlineTable::from_iter([
+            ("url", registry.url.clone()),
+            ("id", registry.id.to_string()),
+        ]);
         if !registry.namespaces.is_empty() {
-            value.insert("namespaces", Array::from_iter(registry.namespaces.iter().map(ToString::to_string)).into());
+            value.insert(
+                "namespaces",
+                Array::from_iter(registry.namespaces.iter().map(ToString::to_string)).into(),
+            );
         }
         self.edit("registries", |table| set(table, name, value.into()))
     }
@@ -42,9 +57,14 @@ impl Project {
         } else {
             let free = |path: &String| {
                 let existing = std::fs::read(self.root.join(path)).ok();
-                existing.is_none_or(|bytes| Profile::from_saved(&bytes).is_ok_and(|saved| saved == *profile))
+                existing.is_none_or(|bytes| {
+                    Profile::from_saved(&bytes).is_ok_and(|saved| saved == *profile)
+                })
             };
-            let path = numbered(name).map(|name| format!("profiles/{name}.toml")).find(free).unwrap_or_default();
+            let path = numbered(name)
+                .map(|name| format!("profiles/{name}.toml"))
+                .find(free)
+                .unwrap_or_default();
             if !self.root.join(&path).exists() {
                 self.new_profiles.insert(path.clone(), profile.clone());
             }
@@ -53,10 +73,16 @@ impl Project {
         self.edit("profiles", |table| set(table, name, value))
     }
 
+    pub(crate) fn remove_profile(&mut self, name: &str) -> Result<()> {
+        self.edit("profiles", |table| drop(table.remove(name)))
+    }
+
     /// A name for a new profile: its architecture, numbered if that is taken.
     pub(crate) fn name_for(&self, profile: &Profile) -> String {
         let architecture = profile.architecture();
-        numbered(&architecture).find(|name| !self.manifest.profiles.contains_key(name)).unwrap_or_default()
+        numbered(&architecture)
+            .find(|name| !self.manifest.profiles.contains_key(name))
+            .unwrap_or_default()
     }
 
     fn edit(&mut self, table: &str, change: impl FnOnce(&mut dyn TableLike)) -> Result<()> {
@@ -64,9 +90,15 @@ impl Project {
         if !document.contains_key(table) {
             // Appended as text, so that comments at the end of the file stay above it.
             let separator = if self.text.trim().is_empty() { "" } else { "\n\n" };
-            document = format!("{}{separator}[{table}]\n", self.text.trim_end()).parse().map_err(Error::new)?;
+            document = format!("{}{separator}[{table}]\n", self.text.trim_end())
+                .parse()
+                .map_err(Error::new)?;
         }
-        change(document[table].as_table_like_mut().ok_or_else(|| Error::new(format!("`{table}` in kpm.toml is not a table")))?);
+        change(
+            document[table]
+                .as_table_like_mut()
+                .ok_or_else(|| Error::new(format!("`{table}` in kpm.toml is not a table")))?,
+        );
         let mut text = document.to_string();
         if self.text.contains("\r\n") {
             text = text.replace("\r\n", "\n").replace('\n', "\r\n");

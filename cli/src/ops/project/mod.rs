@@ -35,7 +35,9 @@ impl Project {
     }
 
     pub(crate) fn try_find() -> Result<Option<Self>> {
-        find_upwards(&std::env::current_dir()?, manifest::FILE_NAME).map(|root| Self::at(&root)).transpose()
+        find_upwards(&std::env::current_dir()?, manifest::FILE_NAME)
+            .map(|root| Self::at(&root))
+            .transpose()
     }
 
     /// Starts an empty project in the current folder if there is none.
@@ -44,14 +46,24 @@ impl Project {
     }
 
     pub(crate) fn at(root: &Path) -> Result<Self> {
-        let (manifest, text) = read_document(&root.join(manifest::FILE_NAME), Manifest::parse)?.unwrap_or_default();
-        Ok(Self { root: root.to_owned(), manifest, text, edited: false, new_profiles: BTreeMap::new() })
+        let (manifest, text) =
+            read_document(&root.join(manifest::FILE_NAME), Manifest::parse)?.unwrap_or_default();
+        Ok(Self {
+            root: root.to_owned(),
+            manifest,
+            text,
+            edited: false,
+            new_profiles: BTreeMap::new(),
+        })
     }
 
     pub(crate) fn package(&self) -> Result<&Package> {
         self.manifest.package.as_ref().ok_or_else(|| {
-            Error::new(format!("`{}` describes no package", self.root.join(manifest::FILE_NAME).display()))
-                .with_hint("add a [package] table with a name and a version")
+            Error::new(format!(
+                "`{}` describes no package",
+                self.root.join(manifest::FILE_NAME).display()
+            ))
+            .with_hint("add a [package] table with a name and a version")
         })
     }
 
@@ -68,24 +80,37 @@ impl Project {
                     Some(unsaved) => Some(unsaved.clone()),
                     None => read_document(&self.root.join(path), Profile::from_saved)?,
                 };
-                saved.map(ProfileSpec::Complete).ok_or_else(|| Error::new(format!("the file of profile `{name}`, `{path}`, is missing")))
+                saved.map(ProfileSpec::Complete).ok_or_else(|| {
+                    Error::new(format!("the file of profile `{name}`, `{path}`, is missing"))
+                })
             }
         };
-        self.manifest.profiles.iter().map(|(name, entry)| Ok((name.clone(), spec(name, entry)?))).collect()
+        self.manifest
+            .profiles
+            .iter()
+            .map(|(name, entry)| Ok((name.clone(), spec(name, entry)?)))
+            .collect()
     }
 
     /// A path that the user gave, as the manifest should hold it.
     pub(crate) fn path_for_manifest(&self, path: &Path) -> Result<String> {
         let absolute = std::path::absolute(path)?;
         let outside = path.is_absolute() && !absolute.starts_with(&self.root);
-        let relative = pathdiff::diff_paths(&absolute, &self.root).filter(|_| !outside).unwrap_or(absolute);
-        let text = relative.to_str().ok_or_else(|| Error::new(format!("`{}` is not valid Unicode", path.display())))?;
+        let relative =
+            pathdiff::diff_paths(&absolute, &self.root).filter(|_| !outside).unwrap_or(absolute);
+        let text = relative
+            .to_str()
+            .ok_or_else(|| Error::new(format!("`{}` is not valid Unicode", path.display())))?;
         Ok(if text.is_empty() { ".".into() } else { text.replace(std::path::MAIN_SEPARATOR, "/") })
     }
 
     /// Writes what changed. Everything is staged before anything is renamed.
     pub(crate) fn save(&self, lock: Option<&Lockfile>) -> Result<()> {
-        let mut files: Vec<_> = self.new_profiles.iter().map(|(path, profile)| (path.as_str(), profile.to_saved())).collect();
+        let mut files: Vec<_> = self
+            .new_profiles
+            .iter()
+            .map(|(path, profile)| (path.as_str(), profile.to_saved()))
+            .collect();
         if self.edited {
             files.push((manifest::FILE_NAME, self.text.clone()));
         }
@@ -111,7 +136,10 @@ impl Project {
             if let Err(error) = file.replace() {
                 for (before, path) in replaced {
                     // The first error is the one to report.
-                    let _ = before.map_or_else(|| std::fs::remove_file(&path), |before| durable::write(&path, &before));
+                    let _ = before.map_or_else(
+                        || std::fs::remove_file(&path),
+                        |before| durable::write(&path, &before),
+                    );
                 }
                 return Err(error.into());
             }

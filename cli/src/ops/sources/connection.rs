@@ -33,13 +33,23 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// Refreshes the head, and with it the owner's revocations, unless that cannot be done.
-    pub(super) fn open(shell: &Shell, store: &StoreWriter, root: &Path, name: &str, registry: &Registry, offline: bool) -> Result<Self> {
+    pub(super) fn open(
+        shell: &Shell,
+        store: &StoreWriter,
+        root: &Path,
+        name: &str,
+        registry: &Registry,
+        offline: bool,
+    ) -> Result<Self> {
         let location = registry.url.parse::<Location>()?.relative_to(root);
         let client_of = |source| Client::new(source).with_cache(Arc::new(store.clone()));
-        let absent = |cause: String| client_of(Arc::new(Absent { location: location.to_string(), cause }));
-        let mut client = if offline { absent(OFFLINE.into()) } else { client_of(location.source()?) };
+        let absent =
+            |cause: String| client_of(Arc::new(Absent { location: location.to_string(), cause }));
+        let mut client =
+            if offline { absent(OFFLINE.into()) } else { client_of(location.source()?) };
         let remembered = store.store.head(registry.id);
-        let fetched = block_on(async { Ok::<_, RegistryError>(client.head(Some(registry.id)).await) })?;
+        let fetched =
+            block_on(async { Ok::<_, RegistryError>(client.head(Some(registry.id)).await) })?;
         let is_live = fetched.is_ok();
 
         let head = match (fetched, remembered) {
@@ -50,7 +60,13 @@ impl Connection {
                     seen
                 }
                 Succession::Older | Succession::Conflict => {
-                    let position = |head: &VerifiedHead| format!("root {}, sequence {}", head.head().root_version, head.head().sequence);
+                    let position = |head: &VerifiedHead| {
+                        format!(
+                            "root {}, sequence {}",
+                            head.head().root_version,
+                            head.head().sequence
+                        )
+                    };
                     shell.warn(format!(
                         "registry `{name}` does not continue what this machine saw before, which is kept\noffered: {}\nseen:    {}\nit may be a lagging mirror, a restored backup, or an attack",
                         position(&head),
@@ -61,8 +77,11 @@ impl Connection {
             },
             (Ok(head), Ok(None) | Err(_)) => store.remember_head(&head).map(|()| head)?,
             (Err(error), Ok(Some(seen))) if error.is_unavailable() => {
-                let age = store.age_of(&seen).map_or("an unknown time".into(), |age| indicatif::HumanDuration(age).to_string());
-                let stale = format!("revocations from registry `{name}` were last refreshed {age} ago");
+                let age = store.age_of(&seen).map_or("an unknown time".into(), |age| {
+                    indicatif::HumanDuration(age).to_string()
+                });
+                let stale =
+                    format!("revocations from registry `{name}` were last refreshed {age} ago");
                 if offline {
                     shell.note(stale);
                 } else {
@@ -72,17 +91,30 @@ impl Connection {
                 seen
             }
             (Err(error), Err(damage)) if error.is_unavailable() => return Err(damage.into()),
-            (Err(error), _) => return Err(error).context(|| format!("cannot use registry `{name}`")),
+            (Err(error), _) => {
+                return Err(error).context(|| format!("cannot use registry `{name}`"));
+            }
         };
-        Ok(Self { name: name.to_owned(), client, head, is_live, namespaces: RefCell::default(), packages: RefCell::default() })
+        Ok(Self {
+            name: name.to_owned(),
+            client,
+            head,
+            is_live,
+            namespaces: RefCell::default(),
+            packages: RefCell::default(),
+        })
     }
 
     pub(crate) fn namespace(&self, namespace: &Namespace) -> Result<Rc<NamespaceIndex>> {
-        super::cached(&self.namespaces, namespace, || block_on(self.client.namespace(&self.head, namespace)).map(Rc::new))
+        super::cached(&self.namespaces, namespace, || {
+            block_on(self.client.namespace(&self.head, namespace)).map(Rc::new)
+        })
     }
 
     pub(crate) fn package(&self, name: &PackageName) -> Result<Rc<PackageIndex>> {
-        super::cached(&self.packages, name, || block_on(self.client.package(&*self.namespace(name.namespace())?, name)).map(Rc::new))
+        super::cached(&self.packages, name, || {
+            block_on(self.client.package(&*self.namespace(name.namespace())?, name)).map(Rc::new)
+        })
     }
 }
 
@@ -97,7 +129,10 @@ struct Absent {
 #[async_trait]
 impl Source for Absent {
     async fn read(&self, _: &Key, _: u64) -> Result<Option<Bytes>, RegistryError> {
-        Err(RegistryError::Unreachable { location: self.location.clone(), cause: self.cause.clone() })
+        Err(RegistryError::Unreachable {
+            location: self.location.clone(),
+            cause: self.cause.clone(),
+        })
     }
 }
 

@@ -55,13 +55,21 @@ pub(crate) struct ReleaseId {
 
 impl From<&LockedPackage> for ReleaseId {
     fn from(locked: &LockedPackage) -> Self {
-        Self { version: locked.version.clone(), publisher: locked.publisher, digest: locked.release }
+        Self {
+            version: locked.version.clone(),
+            publisher: locked.publisher,
+            digest: locked.release,
+        }
     }
 }
 
 impl From<&VerifiedRelease> for ReleaseId {
     fn from(release: &VerifiedRelease) -> Self {
-        Self { version: release.version.clone(), publisher: release.publisher, digest: release.digest() }
+        Self {
+            version: release.version.clone(),
+            publisher: release.publisher,
+            digest: release.digest(),
+        }
     }
 }
 
@@ -71,7 +79,11 @@ impl From<&kpm_format::index::IndexedVersion> for ReleaseId {
     }
 }
 
-fn cached<K: Ord + Clone, V: Clone>(cache: &RefCell<BTreeMap<K, V>>, key: &K, make: impl FnOnce() -> Result<V>) -> Result<V> {
+fn cached<K: Ord + Clone, V: Clone>(
+    cache: &RefCell<BTreeMap<K, V>>,
+    key: &K,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<V> {
     if let Some(value) = cache.borrow().get(key) {
         return Ok(value.clone());
     }
@@ -83,7 +95,9 @@ fn cached<K: Ord + Clone, V: Clone>(cache: &RefCell<BTreeMap<K, V>>, key: &K, ma
 impl<'a> Sources<'a> {
     pub(crate) fn new(shell: &'a Shell, project: &Project, offline: bool) -> Result<Self> {
         let archive = |(name, dependency): (&PackageName, &Dependency)| match dependency {
-            Dependency::Archive { path, publisher } => Some((name.clone(), (path.clone(), *publisher))),
+            Dependency::Archive { path, publisher } => {
+                Some((name.clone(), (path.clone(), *publisher)))
+            }
             Dependency::Registry(_) => None,
         };
         Ok(Self {
@@ -104,7 +118,11 @@ impl<'a> Sources<'a> {
     fn binding(&self, namespace: &Namespace) -> Result<Option<(&String, &Registry)>> {
         let named = |registry: &Registry| registry.namespaces.contains(namespace);
         let any_names_it = self.registries.values().any(named);
-        let bound: Vec<_> = self.registries.iter().filter(|(_, r)| if any_names_it { named(r) } else { r.namespaces.is_empty() }).collect();
+        let bound: Vec<_> = self
+            .registries
+            .iter()
+            .filter(|(_, r)| if any_names_it { named(r) } else { r.namespaces.is_empty() })
+            .collect();
         if bound.len() > 1 {
             let names = text::join(bound.iter().map(|(name, _)| format!("`{name}`")));
             return Err(Error::new(format!("the namespace `{namespace}` could come from more than one registry: {names}"))
@@ -115,18 +133,27 @@ impl<'a> Sources<'a> {
 
     fn bound_registry(&self, name: &PackageName) -> Result<(&String, &Registry)> {
         self.binding(name.namespace())?.ok_or_else(|| {
-            Error::new(format!("no registry in kpm.toml serves `{name}`"))
-                .with_hint(format!("run `kpm registry add NAME LOCATION --namespace {}`", name.namespace()))
+            Error::new(format!("no registry in kpm.toml serves `{name}`")).with_hint(format!(
+                "run `kpm registry add NAME LOCATION --namespace {}`",
+                name.namespace()
+            ))
         })
     }
 
     /// The ID of the package's registry, with no network. `None` for an archive.
     pub(crate) fn registry_id(&self, name: &PackageName) -> Result<Option<Digest>> {
-        if self.archive_paths.contains_key(name) { Ok(None) } else { Ok(Some(self.bound_registry(name)?.1.id)) }
+        if self.archive_paths.contains_key(name) {
+            Ok(None)
+        } else {
+            Ok(Some(self.bound_registry(name)?.1.id))
+        }
     }
 
     fn connect(&self, (name, registry): (&String, &Registry)) -> Result<Rc<Connection>> {
-        cached(&self.connections, name, || Connection::open(self.shell, &self.store, &self.root, name, registry, self.offline).map(Rc::new))
+        cached(&self.connections, name, || {
+            Connection::open(self.shell, &self.store, &self.root, name, registry, self.offline)
+                .map(Rc::new)
+        })
     }
 
     pub(crate) fn origin(&self, name: &PackageName) -> Result<Origin> {
@@ -136,7 +163,10 @@ impl<'a> Sources<'a> {
         let open = || {
             let archive = OpenArchive::open(&self.root.join(path), *publisher)?;
             if archive.release.name != *name {
-                return Err(Error::new(format!("`{path}` holds `{}`, and kpm.toml expects `{name}`", archive.release.name)));
+                return Err(Error::new(format!(
+                    "`{path}` holds `{}`, and kpm.toml expects `{name}`",
+                    archive.release.name
+                )));
             }
             Ok(Arc::new(archive))
         };
@@ -150,20 +180,36 @@ impl<'a> Sources<'a> {
                 Origin::Registry(connection) => self.release_from_registry(&connection, name, id),
                 Origin::Archive(archive) => self.release_from_archive(&archive),
             };
-            let release = release.and_then(|release| Ok(release.expect(name, &id.version, id.digest)?));
+            let release =
+                release.and_then(|release| Ok(release.expect(name, &id.version, id.digest)?));
             let release = release.context(|| format!("cannot use `{name}` {}", id.version))?;
             self.store.put_release(&release).map(|()| release)
         };
         cached(&self.releases, &(name.clone(), id.digest), verify)
     }
 
-    fn release_from_registry(&self, connection: &Connection, name: &PackageName, id: &ReleaseId) -> Result<VerifiedRelease> {
+    fn release_from_registry(
+        &self,
+        connection: &Connection,
+        name: &PackageName,
+        id: &ReleaseId,
+    ) -> Result<VerifiedRelease> {
         let publisher = self.publisher(connection, id.publisher)?;
         let authority = Authority { publisher: &publisher, roots: Some(connection.head.roots()) };
         // A stored copy that fails may be damaged, or may have been signed again since.
-        match self.store.store.release(id.digest).ok().flatten().filter(|stored| stored.digest() == id.digest).map(|stored| authority.verify(stored)) {
+        match self
+            .store
+            .store
+            .release(id.digest)
+            .ok()
+            .flatten()
+            .filter(|stored| stored.digest() == id.digest)
+            .map(|stored| authority.verify(stored))
+        {
             Some(Ok(release)) => Ok(release),
-            Some(Err(error)) if !connection.is_live || authority.revoker(id.digest).is_some() => Err(error.into()),
+            Some(Err(error)) if !connection.is_live || authority.revoker(id.digest).is_some() => {
+                Err(error.into())
+            }
             _ => Ok(authority.verify(block_on(connection.client.release(name, id.digest))?)?),
         }
     }
@@ -174,8 +220,12 @@ impl<'a> Sources<'a> {
         if let Some(bound) = self.binding(namespace)? {
             let connection = self.connect(bound)?;
             // A registry that takes all namespaces speaks only for those that it has granted.
-            if !bound.1.namespaces.is_empty() || connection.head.roots().latest().grants.contains_key(namespace) {
-                if let Some(listed) = block_on(connection.client.publisher(&connection.head, archive.publisher.id()))? {
+            if !bound.1.namespaces.is_empty()
+                || connection.head.roots().latest().grants.contains_key(namespace)
+            {
+                if let Some(listed) =
+                    block_on(connection.client.publisher(&connection.head, archive.publisher.id()))?
+                {
                     self.newest_keysets(listed, Some(connection.head.roots()))?;
                 }
                 authority_of_namespace = Some(connection);
@@ -194,7 +244,9 @@ impl<'a> Sources<'a> {
             // A registry that is away or behind cannot take back what the store knows.
             unanswered => match self.store.store.publisher(id)? {
                 Some(seen) => Ok(seen),
-                None => Err(unanswered.err().unwrap_or_else(|| RegistryError::UnknownPublisher(id).into())),
+                None => Err(unanswered
+                    .err()
+                    .unwrap_or_else(|| RegistryError::UnknownPublisher(id).into())),
             },
         };
         cached(&self.publishers, &(Some(roots.id()), id), || refresh().map(Rc::new))

@@ -1,0 +1,207 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use kpm_format::text;
+use serde::Serialize;
+
+use super::shared::OfflineFlag;
+use crate::error::Result;
+use crate::ops::devices::{self, Device, Requested};
+use crate::ops::explain::{Explanation, Verdict, explain, groups};
+use crate::ops::listing::{Depth, ListedModule, Listing, VariantJson};
+use crate::ops::project::Project;
+use crate::shell::{Shell, columns};
+
+const MOST_NAMES: usize = 3;
+
+/// Show which variant a device gets, and why each other one lost
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: kpm explain gemm.*.cubin gemm.ptx --profile h100@12.4 --profile rtx5090"
+)]
+pub(crate) struct Args {
+    /// Files that are the variants of one module, or one archive, or one package
+    #[arg(required = true, value_name = "FILE...|ARCHIVE|PKG")]
+    subject: Vec<PathBuf>,
+    /// The device: a name from kpm.toml, a spelling such as sm_90@12.4, or a saved file
+    /// [default: this machine's]
+    #[arg(long = "profile", short, value_name = "P")]
+    profiles: Vec<String>,
+    /// Show only this module
+    #[arg(long, short)]
+    module: Option<String>,
+    #[command(flatten)]
+    offline: OfflineFlag,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    profiles: Vec<ProfileJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ProfileJson<'a> {
+    profile: String,
+    covered: bool,
+    pinned_by: Option<&'a str>,
+    modules: Vec<ModuleJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ModuleJson<'a> {
+    module: &'a str,
+    chosen: Option<VariantJson<'a>>,
+    rejected: Vec<RejectedJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct RejectedJson<'a> {
+    #[serde(flatten)]
+    variant: VariantJson<'a>,
+    reason: &'a str,
+    code: &'a str,
+    loads: bool,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let project = Project::try_find()?;
+        let requested = Requested::parse_all(&self.profiles, project.as_ref())?;
+        let mut listing =
+            Listing::of_arguments(shell, &self.subject, Depth::Variants, self.offline.offline)?;
+        let policy = project.map(|project| project.manifest.policy).unwrap_or_default();
+        let devices = choose_devices(shell, &listing, &requested);
+        let explanations: Vec<_> =
+            devices.iter().map(|device| explain(&listing, device, policy)).collect();
+        let no_device = devices.is_empty().then(|| {
+            devices::none_here(&listing.title(), groups(&listing).into_values().flatten())
+        });
+        if let Some(name) = &self.module {
+            super::inspect::keep_only(&mut listing, name)?;
+        }
+
+        let report = Report {
+            profiles: explanations.iter().map(|explanation| json(&listing, explanation)).collect(),
+        };
+        shell.report(&report, || {
+            explanations
+                .iter()
+                .map(|explanation| describe(&listing, explanation))
+                .collect::<Vec<_>>()
+                .join("\n")
+        })?;
+        let mut misfits: Vec<_> = explanations
+            .into_iter()
+            .filter_map(|explanation| explanation.misfit)
+            .chain(no_device)
+            .collect();
+        // One local device that nothing fits does not fail a machine that has a covered one.
+        let last = if requested.is_empty() && misfits.len() < devices.len() {
+            None
+        } else {
+            misfits.pop()
+        };
+        misfits.iter().for_each(|misfit| {
+            if last.is_some() { shell.error(misfit) } else { shell.warn(misfit) }
+        });
+        last.map_or(Ok(()), Err)
+    }
+}
+
+/// The requested devices, else this machine's, else those that the package is locked for.
+fn choose_devices(shell: &Shell, listing: &Listing, requested: &[Requested]) -> Vec<Device> {
+    let groups: Vec<_> = groups(listing).into_values().collect();
+    if !requested.is_empty() {
+        return requested.iter().map(|request| request.complete(shell, &groups)).collect();
+    }
+    let mut apis: BTreeSet<_> =
+        groups.iter().flatten().filter_map(|requirement| requirement.code.api()).collect();
+    if apis.is_empty() {
+        apis.insert(kpm_format::api::Api::Cpu);
+    }
+    let local = devices::local(shell, &apis);
+    if !local.is_empty() {
+        return local;
+    }
+    let locked = listing
+        .lock
+        .iter()
+        .flat_map(|lock| &lock.profiles)
+        .filter(|(_, profile)| apis.contains(&profile.api()));
+    locked
+        .map(|(name, profile)| Device { profile: profile.clone(), named: Some(name.clone()) })
+        .collect()
+}
+
+fn json<'a>(listing: &'a Listing, explanation: &'a Explanation) -> ProfileJson<'a> {
+    let module_json = |module: &'a ListedModule| {
+        let Verdict { chosen, rejected } = &explanation.verdicts[&module.group];
+        let rejected = rejected.iter().map(|loser| RejectedJson {
+            variant: module.variants[loser.variant].json(),
+            reason: &loser.reason,
+            code: loser.code,
+            loads: loser.loads,
+        });
+        ModuleJson {
+            module: &module.name,
+            chosen: chosen.as_ref().map(|(variant, _)| module.variants[*variant].json()),
+            rejected: rejected.collect(),
+        }
+    };
+    ProfileJson {
+        profile: explanation.profile.to_string(),
+        covered: explanation.misfit.is_none(),
+        pinned_by: explanation.pinned_by.as_deref(),
+        modules: listing.modules.iter().map(module_json).collect(),
+    }
+}
+
+/// One block for each group, since its modules share a verdict.
+fn describe(listing: &Listing, explanation: &Explanation) -> String {
+    let pin = explanation
+        .pinned_by
+        .as_ref()
+        .map_or(String::new(), |name| format!(", pinned by profile `{name}`"));
+    let mut text = format!("{}{pin}\n", explanation.profile);
+    for (group, Verdict { chosen, rejected }) in &explanation.verdicts {
+        let modules: Vec<_> =
+            listing.modules.iter().filter(|module| module.group == *group).collect();
+        let Some(first) = modules.first().filter(|module| {
+            !module.variants.iter().any(|variant| variant.requirement.code.is_file())
+        }) else {
+            continue;
+        };
+        let requirement = |variant: usize| &first.variants[variant].requirement;
+        let row = |mark: &str, variant: usize, why: &String| {
+            [format!("    {mark}"), requirement(variant).to_string(), why.clone()]
+        };
+        let is_foreign = |variant: usize| {
+            requirement(variant).code.api().is_some_and(|api| api != explanation.profile.api())
+        };
+        let (foreign, own): (Vec<_>, Vec<_>) =
+            rejected.iter().partition(|loser| is_foreign(loser.variant));
+
+        let mut rows: Vec<_> =
+            chosen.iter().map(|(variant, why)| row("chosen", *variant, why)).collect();
+        rows.extend(own.iter().map(|loser| {
+            row(if loser.loads { "loads" } else { "no" }, loser.variant, &loser.reason)
+        }));
+        if !foreign.is_empty() {
+            let apis: BTreeSet<_> =
+                foreign.iter().filter_map(|loser| requirement(loser.variant).code.api()).collect();
+            rows.push([
+                "    no".into(),
+                text::count(foreign.len(), "variant"),
+                format!("built for {}", text::join(apis)),
+            ]);
+        }
+        let more = modules.len().saturating_sub(MOST_NAMES);
+        let names = text::join(modules.iter().take(MOST_NAMES).map(|module| &module.name));
+        text += &format!(
+            "  {names}{}\n{}",
+            if more > 0 { format!(" and {more} more") } else { String::new() },
+            columns(&rows)
+        );
+    }
+    text
+}

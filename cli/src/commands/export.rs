@@ -1,0 +1,41 @@
+use std::path::PathBuf;
+
+use kpm_format::text;
+use serde_json::json;
+
+use crate::error::Result;
+use crate::ops::export::export;
+use crate::ops::project::Project;
+use crate::shell::{Shell, size};
+
+/// Write the installed variants that a device gets as plain files
+///
+/// Each module becomes DIR/NAMESPACE/NAME/MODULE.EXTENSION, and each data file keeps its path.
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The folder to write to
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The device [default: this machine's]
+    #[arg(long, short, value_name = "P")]
+    profile: Option<String>,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let files = export(shell, &Project::find()?.root, self.profile.as_deref(), &self.folder)?;
+        let fallbacks = files.iter().filter(|file| file.ir).count();
+        if fallbacks > 0 {
+            shell.warn(format!(
+                "IR fallback: {} must still be compiled for the device",
+                text::count(fallbacks, "file")
+            ));
+        }
+        let total = size(files.iter().map(|file| file.size).sum());
+        shell.status(
+            "Exported",
+            format!("{} ({total}) to {}", text::count(files.len(), "file"), self.folder.display()),
+        );
+        shell.report(&json!({ "files": files }), String::new)
+    }
+}

@@ -1,0 +1,231 @@
+use std::path::PathBuf;
+
+use kpm_format::kernel::Kernel;
+use kpm_format::text;
+use serde::Serialize;
+
+use super::shared::{OfflineFlag, ReleaseJson, count_code};
+use crate::error::{Error, Result};
+use crate::ops::listing::{Depth, ListedModule, ListedVariant, Listing, VariantJson};
+use crate::shell::{Shell, columns, size};
+
+/// Past this many, a package is summed up unless a module is named.
+const MOST_KERNEL_ROWS: usize = 200;
+
+/// Show the variants and kernels in files, an archive or a package
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Cubins, PTX, fat binaries, code objects and so on, or one archive, or one package
+    #[arg(required = true, value_name = "FILE...|ARCHIVE|PKG")]
+    subject: Vec<PathBuf>,
+    /// Show only this module
+    #[arg(long, short)]
+    module: Option<String>,
+    #[command(flatten)]
+    offline: OfflineFlag,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    release: Option<ReleaseJson<'a>>,
+    variants: Vec<Inspected<'a>>,
+}
+
+#[derive(Serialize)]
+struct Inspected<'a> {
+    module: &'a str,
+    #[serde(flatten)]
+    variant: VariantJson<'a>,
+    compiler: Option<&'a str>,
+    kernels: Vec<KernelJson<'a>>,
+}
+
+/// A figure that the variant does not record is `null`.
+#[derive(Serialize)]
+struct KernelJson<'a> {
+    name: &'a str,
+    parameters: Option<&'a [kpm_format::kernel::Parameter]>,
+    registers: Option<u32>,
+    scalar_registers: Option<u32>,
+    spill_bytes: Option<u32>,
+    stack_bytes: Option<u32>,
+    shared_bytes: Option<u32>,
+    reserved_shared_bytes: u32,
+    max_threads: Option<u32>,
+    required_block: Option<[u32; 3]>,
+}
+
+impl<'a> From<&'a Kernel> for KernelJson<'a> {
+    fn from(kernel: &'a Kernel) -> Self {
+        let &Kernel {
+            registers,
+            scalar_registers,
+            spill_bytes,
+            stack_bytes,
+            shared_bytes,
+            reserved_shared_bytes,
+            max_threads,
+            required_block,
+            ..
+        } = kernel;
+        let (name, parameters) = (&kernel.name, kernel.parameters.as_deref());
+        Self {
+            name,
+            parameters,
+            registers,
+            scalar_registers,
+            spill_bytes,
+            stack_bytes,
+            shared_bytes,
+            reserved_shared_bytes,
+            max_threads,
+            required_block,
+        }
+    }
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let mut listing =
+            Listing::of_arguments(shell, &self.subject, Depth::Kernels, self.offline.offline)?;
+        if let Some(name) = &self.module {
+            keep_only(&mut listing, name)?;
+        }
+        let variants = listing.modules.iter().flat_map(|module| {
+            module.variants.iter().map(|variant| Inspected {
+                module: &module.name,
+                variant: variant.json(),
+                compiler: variant.details.compiler.as_deref(),
+                kernels: variant.details.kernels.iter().map(KernelJson::from).collect(),
+            })
+        });
+        let report = Report {
+            release: listing.release.as_ref().map(ReleaseJson::from),
+            variants: variants.collect(),
+        };
+        let kernel_rows: usize =
+            report.variants.iter().map(|variant| variant.kernels.len() + 1).sum();
+        let in_full =
+            self.module.is_some() || listing.release.is_none() || kernel_rows <= MOST_KERNEL_ROWS;
+        shell.report(&report, || {
+            heading(&listing) + &if in_full { every_kernel(&listing) } else { summary(&listing) }
+        })
+    }
+}
+
+pub(super) fn keep_only(listing: &mut Listing, name: &str) -> Result<()> {
+    if !listing.modules.iter().any(|module| module.name == name) {
+        let error = Error::new(format!("{} has no module `{name}`", listing.title()));
+        let near = text::closest(name, listing.modules.iter().map(|module| module.name.as_str()));
+        return Err(near
+            .into_iter()
+            .fold(error, |error, near| error.with_hint(format!("did you mean `{near}`?"))));
+    }
+    listing.modules.retain(|module| module.name == name);
+    Ok(())
+}
+
+fn heading(listing: &Listing) -> String {
+    let Some(release) = &listing.release else { return String::new() };
+    let listed = |items: String| (!items.is_empty()).then_some(items);
+    let facts = [
+        ("about", release.description.clone()),
+        ("licence", release.license.clone()),
+        ("publisher", Some(release.publisher.to_string())),
+        ("release", Some(release.digest().to_string())),
+        (
+            "needs",
+            listed(text::join(
+                release
+                    .dependencies
+                    .iter()
+                    .map(|(name, requirement)| format!("{name} {requirement}")),
+            )),
+        ),
+        ("supports", listed(text::join(&release.supports))),
+    ];
+    let rows: Vec<_> = facts
+        .into_iter()
+        .filter_map(|(label, value)| Some([format!("  {label}"), value?]))
+        .collect();
+    format!("{} {}\n{}\n", release.name, release.version, columns(&rows))
+}
+
+fn every_kernel(listing: &Listing) -> String {
+    let variants = listing
+        .modules
+        .iter()
+        .flat_map(|module| module.variants.iter().map(move |variant| describe(module, variant)));
+    variants.collect::<Vec<_>>().join("\n")
+}
+
+fn describe(module: &ListedModule, variant: &ListedVariant) -> String {
+    let source =
+        variant.file.as_ref().map_or(module.name.clone(), |file| file.display().to_string());
+    let compiler = variant
+        .details
+        .compiler
+        .as_ref()
+        .map_or(String::new(), |compiler| format!(", by {compiler}"));
+    format!(
+        "{source}: {}, {}{compiler}\n{}",
+        variant.requirement,
+        size(variant.size),
+        kernel_table(&variant.details.kernels)
+    )
+}
+
+/// Leaves out the columns that this kind of variant does not record.
+fn kernel_table(kernels: &[Kernel]) -> String {
+    type Cell = fn(&Kernel) -> Option<String>;
+    let all: [(&str, Cell); 7] = [
+        ("  kernel", |kernel| Some(format!("  {}", kernel.name))),
+        ("registers", |kernel| kernel.registers.map(|count| count.to_string())),
+        ("scalar", |kernel| kernel.scalar_registers.map(|count| count.to_string())),
+        ("spills", |kernel| kernel.spill_bytes.map(|bytes| format!("{bytes} B"))),
+        ("stack", |kernel| kernel.stack_bytes.map(|bytes| format!("{bytes} B"))),
+        ("shared", |kernel| kernel.shared_bytes.map(|bytes| format!("{bytes} B"))),
+        ("parameter bytes", |kernel| {
+            kernel
+                .parameters
+                .as_ref()
+                .map(|list| text::join(list.iter().map(|parameter| parameter.size)))
+        }),
+    ];
+    let shown: Vec<_> = all
+        .iter()
+        .filter(|(_, cell)| kernels.iter().any(|kernel| cell(kernel).is_some()))
+        .collect();
+    if shown.is_empty() {
+        return String::new();
+    }
+    let titles = shown.iter().map(|(title, _)| title.to_string()).collect();
+    let row = |kernel| {
+        shown.iter().map(|(_, cell)| cell(kernel).unwrap_or("-".into())).collect::<Vec<_>>()
+    };
+    columns(&std::iter::once(titles).chain(kernels.iter().map(row)).collect::<Vec<_>>())
+}
+
+fn summary(listing: &Listing) -> String {
+    let Some(release) = &listing.release else { return String::new() };
+    let code = count_code(release, release.tables().map(|(id, _)| id));
+    let modules = listing.modules.iter().map(|module| {
+        let kernels =
+            module.variants.iter().map(|variant| variant.details.kernels.len()).max().unwrap_or(0);
+        [
+            format!("  {}", module.name),
+            text::count(module.variants.len(), "variant"),
+            text::count(kernels, "kernel"),
+        ]
+    });
+    let code: Vec<_> = code
+        .iter()
+        .map(|count| [format!("  {}", count.label), text::count(count.modules, "module")])
+        .collect();
+    format!(
+        "modules (`--module NAME` shows one's kernels):\n{}\ncode:\n{}",
+        columns(&modules.collect::<Vec<_>>()),
+        columns(&code)
+    )
+}

@@ -1,0 +1,77 @@
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::pack::PackingFlags;
+use super::shared::ReleaseJson;
+use crate::error::Result;
+use crate::ops::archive::OpenArchive;
+use crate::ops::project::Project;
+use crate::ops::publish::{Destination, publish};
+use crate::shell::{Shell, size};
+
+/// Put a release in a registry
+#[derive(clap::Args)]
+#[command(after_help = "Example: kpm publish --registry /srv/kernels")]
+pub(crate) struct Args {
+    /// The archive [default: pack the package in this folder]
+    archive: Option<PathBuf>,
+    /// A name from kpm.toml, or a location [default: the only one in kpm.toml]
+    #[arg(long, value_name = "NAME|LOCATION")]
+    registry: Option<String>,
+    #[command(flatten)]
+    packing: PackingFlags,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    release: ReleaseJson<'a>,
+    new: bool,
+    uploaded_bytes: u64,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let destination = Destination::find(self.registry.as_deref())?;
+        let writer = destination.writer()?;
+        let scratch = tempfile::tempdir()?;
+        let archive = match self.archive {
+            Some(path) => {
+                let archive = OpenArchive::open(&path, None)?;
+                archive.verify_contents(shell)?;
+                archive
+            }
+            None => {
+                let path = scratch.path().join("release.kpkg");
+                self.packing.pack(shell, &Project::find()?, &path)?;
+                OpenArchive::open(&path, None)?
+            }
+        };
+        let published = publish(shell, &writer, &archive)?;
+        let (release, location) = (&archive.release, &destination.location);
+        match published.is_new {
+            true => shell.status(
+                "Published",
+                format!(
+                    "{} {} to {location} ({})",
+                    release.name,
+                    release.version,
+                    size(published.written_bytes)
+                ),
+            ),
+            false => shell.status(
+                "Unchanged",
+                format!("{location} has this very {} {} already", release.name, release.version),
+            ),
+        }
+        shell.report(
+            &Report {
+                release: release.into(),
+                new: published.is_new,
+                uploaded_bytes: published.written_bytes,
+            },
+            String::new,
+        )
+    }
+}

@@ -1,0 +1,51 @@
+use kpm_format::{PackageName, text};
+use serde_json::json;
+
+use crate::error::{Error, Result};
+use crate::ops::lock::needed;
+use crate::ops::project::Project;
+use crate::shell::Shell;
+
+/// Take packages out of the project
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Dependencies that kpm.toml lists
+    #[arg(required = true, value_name = "PKG")]
+    packages: Vec<PackageName>,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let mut project = Project::find()?;
+        let listed: Vec<_> =
+            project.manifest.dependencies.keys().map(ToString::to_string).collect();
+        for name in &self.packages {
+            if !listed.contains(&name.to_string()) {
+                let hint = if listed.is_empty() {
+                    "it has none".into()
+                } else {
+                    format!("it has {}", text::join(&listed))
+                };
+                return Err(Error::new(format!(
+                    "`{name}` is not among the dependencies in kpm.toml"
+                ))
+                .with_hint(hint));
+            }
+            project.remove_dependency(name)?;
+        }
+        // Dropping packages changes no other's version or pin, so this needs no registry.
+        let mut lock = project.read_lock()?;
+        let mut removed = std::collections::BTreeSet::from_iter(self.packages);
+        if let Some(lock) = &mut lock {
+            let needed = needed(lock, &project.manifest);
+            removed.extend(
+                lock.packages
+                    .extract_if(.., |name, _| !needed.contains(name))
+                    .map(|(name, _)| name),
+            );
+        }
+        project.save(lock.as_ref())?;
+        shell.status("Removed", text::join(&removed));
+        shell.report(&json!({ "removed": removed }), String::new)
+    }
+}

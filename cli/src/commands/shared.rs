@@ -1,0 +1,92 @@
+//! Flags and output that several commands have in common.
+
+use std::collections::BTreeMap;
+
+use kpm_format::release::{Release, TableId};
+use kpm_format::{Digest, PackageName, text};
+use kpm_signing::VerifiedRelease;
+use semver::Version;
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::ops::keys::Signer;
+
+#[derive(clap::Args)]
+pub(super) struct KeyFlag {
+    /// The key that signs: a name from `kpm key new`, or a file [default: $KPM_SIGNING_KEY, else
+    /// the default key]
+    #[arg(long, value_name = "NAME|FILE")]
+    key: Option<String>,
+}
+
+impl KeyFlag {
+    pub(super) fn signer(&self) -> Result<Signer> {
+        Signer::load(self.key.as_deref())
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct OfflineFlag {
+    /// Ask no registry, and use only what the store has
+    #[arg(long, env = "KPM_OFFLINE", value_parser = clap::builder::FalseyValueParser::new())]
+    pub(super) offline: bool,
+}
+
+/// A release in JSON output.
+#[derive(Serialize)]
+pub(super) struct ReleaseJson<'a> {
+    name: &'a PackageName,
+    version: &'a Version,
+    publisher: Digest,
+    release: Digest,
+}
+
+impl<'a> From<&'a VerifiedRelease> for ReleaseJson<'a> {
+    fn from(release: &'a VerifiedRelease) -> Self {
+        Self {
+            name: &release.name,
+            version: &release.version,
+            publisher: release.publisher,
+            release: release.digest(),
+        }
+    }
+}
+
+/// How many modules use one kind of code.
+#[derive(Serialize)]
+pub(super) struct CodeCount {
+    kind: String,
+    target: String,
+    ir: bool,
+    pub(super) modules: usize,
+    #[serde(skip)]
+    pub(super) label: String,
+}
+
+/// The code in these tables, data files aside.
+pub(super) fn count_code(
+    release: &Release,
+    tables: impl IntoIterator<Item = TableId>,
+) -> Vec<CodeCount> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for id in tables.into_iter().filter(|id| !release.table(*id).requirement.code.is_file()) {
+        *counts.entry(&release.table(id).requirement.code).or_default() +=
+            release.groups[id.group].modules;
+    }
+    let count = |(code, modules): (&kpm_format::Code, _)| CodeCount {
+        kind: code.kind().into(),
+        target: code.target_name(),
+        ir: code.is_ir(),
+        modules,
+        label: code.to_string(),
+    };
+    counts.into_iter().map(count).collect()
+}
+
+pub(super) fn describe_code(counts: &[CodeCount]) -> String {
+    text::join(
+        counts
+            .iter()
+            .map(|count| format!("{} for {}", count.label, text::count(count.modules, "module"))),
+    )
+}

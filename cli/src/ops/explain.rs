@@ -1,0 +1,128 @@
+//! What one device gets of each module, and why every other variant lost.
+
+use std::collections::BTreeMap;
+
+use kpm_format::manifest::Policy;
+use kpm_format::{Profile, Requirement};
+use kpm_resolver::{Misfit, Options};
+
+use crate::error::Error;
+use crate::ops::devices::Device;
+use crate::ops::listing::Listing;
+
+pub(crate) struct Explanation {
+    pub(crate) profile: Profile,
+    pub(crate) pinned_by: Option<String>,
+    /// By group: its modules share one verdict.
+    pub(crate) verdicts: BTreeMap<usize, Verdict>,
+    /// Why the whole does not cover the device.
+    pub(crate) misfit: Option<Error>,
+}
+
+/// Its numbers are positions among a module's variants.
+pub(crate) struct Verdict {
+    pub(crate) chosen: Option<(usize, String)>,
+    /// Those that load first, best first.
+    pub(crate) rejected: Vec<Loser>,
+}
+
+pub(crate) struct Loser {
+    pub(crate) variant: usize,
+    pub(crate) code: &'static str,
+    pub(crate) reason: String,
+    pub(crate) loads: bool,
+}
+
+/// Each group's requirements.
+pub(crate) fn groups(listing: &Listing) -> BTreeMap<usize, Vec<&Requirement>> {
+    let mut groups = BTreeMap::new();
+    for module in &listing.modules {
+        groups.entry(module.group).or_insert_with(|| {
+            module.variants.iter().map(|variant| &variant.requirement).collect()
+        });
+    }
+    groups
+}
+
+pub(crate) fn explain(listing: &Listing, device: &Device, policy: Policy) -> Explanation {
+    let (profile, groups) = (&device.profile, groups(listing));
+    let (mut pin, mut misfit) = (None, None);
+    match (&listing.release, &listing.lock) {
+        (Some(release), Some(lock)) => {
+            match kpm_resolver::assign(
+                lock,
+                &lock.packages[&release.name],
+                release,
+                profile,
+                device.named.as_deref(),
+                policy,
+            ) {
+                Ok(assignment) => pin = assignment.pinned_by.map(|name| (name, assignment.tables)),
+                Err(error) => misfit = Some(error.into()),
+            }
+        }
+        (Some(release), None) => {
+            misfit = kpm_resolver::plan(release, profile, policy.into()).err().map(Error::from)
+        }
+        (None, _) => {
+            let requirements: Vec<_> = groups.values().flatten().copied().collect();
+            if kpm_resolver::select(requirements.iter().copied(), profile, policy.into())
+                .chosen()
+                .is_none()
+            {
+                misfit = Some(
+                    Misfit::of_module(&listing.title(), &requirements, profile, policy.into())
+                        .into(),
+                );
+            }
+        }
+    }
+    let judge = |(group, requirements): (&usize, &Vec<&Requirement>)| {
+        let pinned = pin.as_ref().map(|(name, tables)| {
+            (name.as_str(), tables.iter().find(|id| id.group == *group).map(|id| id.table))
+        });
+        (*group, verdict(requirements, profile, policy.into(), pinned))
+    };
+    let verdicts = groups.iter().map(judge).collect();
+    Explanation { profile: profile.clone(), pinned_by: pin.map(|(name, _)| name), verdicts, misfit }
+}
+
+fn verdict(
+    requirements: &[&Requirement],
+    profile: &Profile,
+    options: Options,
+    pin: Option<(&str, Option<usize>)>,
+) -> Verdict {
+    let selection = kpm_resolver::select(requirements.iter().copied(), profile, options);
+    let overruling = pin.filter(|(_, pinned)| *pinned != selection.chosen());
+    let chosen = overruling.map_or(selection.chosen(), |(_, pinned)| pinned);
+    let outranked =
+        selection.ranked.iter().filter(|&&variant| Some(variant) != chosen).map(|&variant| {
+            let (code, reason) = match (overruling, chosen) {
+                (None, Some(winner)) => {
+                    let rejection = kpm_resolver::why_outranked(
+                        requirements[variant],
+                        requirements[winner],
+                        profile,
+                    );
+                    (rejection.code(), rejection.to_string())
+                }
+                _ => ("not-pinned", "would load, but the lockfile does not pin it".into()),
+            };
+            Loser { variant, code, reason, loads: true }
+        });
+    let refused = selection.rejected.iter().map(|(variant, rejection)| Loser {
+        variant: *variant,
+        code: rejection.code(),
+        reason: rejection.to_string(),
+        loads: false,
+    });
+    let why = |winner: usize| match overruling {
+        Some((name, _)) => format!("pinned by profile `{name}`"),
+        None => kpm_resolver::why_chosen(requirements[winner], profile),
+    };
+    Verdict {
+        chosen: chosen.map(|winner| (winner, why(winner))),
+        rejected: outranked.chain(refused).collect(),
+    }
+}

@@ -1,0 +1,129 @@
+//! The chosen variants as plain files, read through the same API that applications use.
+
+use std::io;
+use std::path::Path;
+
+use kpm_format::api::Api;
+use kpm_registry::durable::{STAGING_PREFIX, folder_of};
+use kpm_runtime::internal::{Fault, code_of, device_with_profile};
+use kpm_runtime::{Device, ErrorKind, Package};
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::ops::devices;
+use crate::shell::Shell;
+
+#[derive(Serialize)]
+pub(crate) struct Exported {
+    pub(crate) package: String,
+    pub(crate) module: String,
+    /// From the export's folder.
+    pub(crate) path: String,
+    pub(crate) kind: String,
+    pub(crate) target: String,
+    pub(crate) ir: bool,
+    pub(crate) digest: String,
+    pub(crate) size: u64,
+}
+
+/// Writes `NAMESPACE/NAME/MODULE.EXTENSION`. Nothing appears unless every file verifies.
+pub(crate) fn export(
+    shell: &Shell,
+    root: &Path,
+    profile: Option<&str>,
+    destination: &Path,
+) -> Result<Vec<Exported>> {
+    let project = kpm_runtime::Project::open(root).map_err(Fault::from)?;
+    let stand_in =
+        profile.map(|profile| project.device(profile)).transpose().map_err(Fault::from)?;
+    fs_err::create_dir_all(folder_of(destination))?;
+    let beside = if destination.is_dir() { destination } else { folder_of(destination) };
+    let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(beside)?;
+
+    let (mut files, mut unserved) = (Vec::new(), Vec::new());
+    for name in project.packages() {
+        let package = project.package(&name).map_err(Fault::from)?;
+        let apis = kpm_runtime::internal::apis_of(&package);
+        let candidates = match &stand_in {
+            Some(device) => vec![device.clone()],
+            None => {
+                // A package of data files alone suits any device, and every machine has a CPU.
+                let local = devices::local(
+                    shell,
+                    &if apis.is_empty() { [Api::Cpu].into() } else { apis.clone() },
+                );
+                local.into_iter().map(|device| device_with_profile(device.profile, None)).collect()
+            }
+        };
+        match first_covered(&package, &candidates) {
+            Ok(device) => files.extend(write_package(&package, device, staging.path())?),
+            Err(error)
+                if candidates
+                    .iter()
+                    .all(|device| !apis.contains(&kpm_runtime::internal::api_of(device))) =>
+            {
+                unserved.push(error)
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if files.is_empty() && !unserved.is_empty() {
+        return Err(unserved.swap_remove(0));
+    }
+    unserved.iter().for_each(|error| shell.warn(error));
+    for file in &files {
+        let target = destination.join(&file.path);
+        fs_err::create_dir_all(folder_of(&target))?;
+        fs_err::rename(staging.path().join(&file.path), target)?;
+    }
+    Ok(files)
+}
+
+fn first_covered<'a>(package: &Package, candidates: &'a [Device]) -> Result<&'a Device> {
+    let mut first_refusal = None;
+    for device in candidates {
+        match package.modules_for(device) {
+            Ok(_) => return Ok(device),
+            Err(error) if error.kind() == ErrorKind::NothingFits => {
+                first_refusal = first_refusal.or(Some(Fault::from(error).into()))
+            }
+            Err(error) => return Err(Fault::from(error).into()),
+        }
+    }
+    Err(first_refusal.unwrap_or_else(|| {
+        Error::new(format!("this machine has no device that `{}` has code for", package.name()))
+            .with_kind(kpm_format::ErrorKind::NothingFits)
+            .with_hint("name the device with `--profile`; `kpm list` shows the project's")
+    }))
+}
+
+fn write_package(package: &Package, device: &Device, folder: &Path) -> Result<Vec<Exported>> {
+    let write = |name: &str| {
+        let module = package.module_for(name, device).map_err(Fault::from)?;
+        let code = code_of(&module);
+        let path = if code.is_file() {
+            format!("{}/{name}", package.name())
+        } else {
+            format!("{}/{name}.{}", package.name(), code.extension())
+        };
+        write_new(&folder.join(&path), module.bytes())?;
+        let (kind, size) = (module.kind().to_owned(), module.bytes().len() as u64);
+        Ok(Exported {
+            package: package.name(),
+            module: name.to_owned(),
+            path,
+            kind,
+            target: module.target(),
+            ir: module.is_ir(),
+            digest: module.digest(),
+            size,
+        })
+    };
+    package.modules_for(device).map_err(Fault::from)?.into_iter().map(write).collect()
+}
+
+/// Fails if a data file has the name that a module's file would get.
+fn write_new(path: &Path, contents: &[u8]) -> io::Result<()> {
+    fs_err::create_dir_all(folder_of(path))?;
+    io::Write::write_all(&mut fs_err::File::create_new(path)?, contents)
+}

@@ -1,0 +1,139 @@
+//! `kpm install`: lock if need be, then bring what the devices need into the store.
+
+use std::path::Path;
+
+use kpm_format::PackageName;
+use kpm_format::lockfile::Lockfile;
+use kpm_format::manifest::Dependency;
+use semver::VersionReq;
+
+use crate::error::{Error, Result};
+use crate::ops::archive::OpenArchive;
+use crate::ops::devices::Requested;
+use crate::ops::lock::{Locker, Resolution};
+use crate::ops::project::Project;
+use crate::ops::sources::{Origin, Sources};
+use crate::ops::spec::{Subject, compatible_with};
+use crate::shell::Shell;
+
+mod first_profiles;
+mod wants;
+
+pub(crate) use wants::Want;
+
+pub(crate) struct Options {
+    pub(crate) add: Vec<Subject>,
+    pub(crate) profiles: Vec<String>,
+    pub(crate) locked: bool,
+    pub(crate) offline: bool,
+}
+
+pub(crate) struct Installed {
+    pub(crate) resolution: Resolution,
+    pub(crate) wants: Vec<Want>,
+    pub(crate) fetched_bytes: u64,
+}
+
+pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) -> Result<Installed> {
+    let old = project.read_lock()?;
+    if options.locked && old.is_none() {
+        return Err(Error::new("`--locked` needs a kpm.lock, and the project has none")
+            .with_hint("run `kpm install` once, and commit kpm.lock"));
+    }
+    let old = old.unwrap_or_default();
+    let mut requested = Requested::parse_all(&options.profiles, Some(&project))?;
+    let unversioned = add_dependencies(shell, &mut project, &options.add)?;
+    let sources = Sources::new(shell, &project, options.offline)?;
+
+    let locker = Locker::new(&sources, &old);
+    let resolution = if options.locked {
+        locker.reuse(&project)?.map_err(|reason| {
+            Error::new(format!(
+                "kpm.lock is out of date, and `--locked` forbids changing it\n{reason}"
+            ))
+            .with_hint("run `kpm install`, and commit kpm.lock")
+        })?
+    } else {
+        if project.manifest.profiles.is_empty() && !project.manifest.dependencies.is_empty() {
+            requested = first_profiles::record(shell, &locker, &mut project, &requested)?;
+        }
+        locker.lock(&project)?
+    };
+    for name in unversioned {
+        project.set_dependency(
+            &name,
+            &Dependency::Registry(compatible_with(&resolution.releases[&name].version)),
+        )?;
+    }
+    warn_of_yanks(&sources, &resolution.lock);
+
+    let wants =
+        wants::decide(shell, project.manifest.policy, &resolution, &requested, options.locked)?;
+    let fetched_bytes = sources.fetch(wants::blobs(&resolution, &wants))?;
+    if !options.locked {
+        project.save(Some(&resolution.lock))?;
+    }
+    Ok(Installed { resolution, wants, fetched_bytes })
+}
+
+/// Returns the packages that were named without a version, whose requirement follows the solution.
+fn add_dependencies(
+    shell: &Shell,
+    project: &mut Project,
+    additions: &[Subject],
+) -> Result<Vec<PackageName>> {
+    let mut unversioned = Vec::new();
+    for addition in additions {
+        match addition {
+            Subject::Package(spec) => match &spec.requirement {
+                Some(requirement) => project
+                    .set_dependency(&spec.name, &Dependency::Registry(requirement.clone()))?,
+                None if project.manifest.dependencies.contains_key(&spec.name) => {}
+                None => {
+                    project.set_dependency(&spec.name, &Dependency::Registry(VersionReq::STAR))?;
+                    unversioned.push(spec.name.clone());
+                }
+            },
+            Subject::Archive(path) => add_archive(shell, project, path)?,
+            Subject::File(path) => {
+                return Err(Error::new(format!("`{}` is not a kpm archive", path.display()))
+                    .with_hint("`kpm import` and `kpm pack` make one from kernel files"));
+            }
+        }
+    }
+    Ok(unversioned)
+}
+
+fn add_archive(shell: &Shell, project: &mut Project, path: &Path) -> Result<()> {
+    let release = OpenArchive::open(path, None)?.release;
+    let pinned = match project.manifest.dependencies.get(&release.name) {
+        Some(Dependency::Archive { publisher, .. }) => *publisher,
+        _ => None,
+    };
+    let pinned = pinned.or(project
+        .read_lock()?
+        .and_then(|lock| Some(lock.packages.get(&release.name)?.publisher)));
+    if pinned.is_none() {
+        shell.warn(format!(
+            "trusting the publisher of `{}` from now on; check this ID with them\n{}",
+            release.name, release.publisher
+        ));
+    }
+    let dependency = Dependency::Archive {
+        path: project.path_for_manifest(path)?,
+        publisher: pinned.or(Some(release.publisher)),
+    };
+    project.set_dependency(&release.name, &dependency)
+}
+
+fn warn_of_yanks(sources: &Sources, lock: &Lockfile) {
+    for (name, locked) in &lock.packages {
+        // A locked release installs by its digest, whatever has become of the index.
+        if let Ok(Origin::Registry(connection)) = sources.origin(name)
+            && let Ok(index) = connection.package(name)
+            && let Some(reason) = index.get(&locked.version).and_then(|entry| entry.yanked.as_ref())
+        {
+            sources.shell.warn(format!("`{name}` {} has been yanked\n{reason}", locked.version));
+        }
+    }
+}

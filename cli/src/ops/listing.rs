@@ -1,0 +1,235 @@
+//! The modules and variants of loose files, an archive or a package, in one shape.
+
+use std::path::{Path, PathBuf};
+
+use kpm_format::blob::Blob;
+use kpm_format::document::Document;
+use kpm_format::lockfile::Lockfile;
+use kpm_format::table::{Details, Table, VariantDetails};
+use kpm_format::{Digest, Requirement, binary};
+use kpm_signing::VerifiedRelease;
+use serde::Serialize;
+
+use crate::error::{Context, Error, Result};
+use crate::ops::archive::OpenArchive;
+use crate::ops::pack::{read_variant_file, unreadable};
+use crate::ops::project::Project;
+use crate::ops::sources::{Origin, ReleaseId, Sources};
+use crate::ops::spec::{PackageSpec, Subject};
+use crate::shell::Shell;
+
+pub(crate) struct Listing {
+    /// Loose files have none.
+    pub(crate) release: Option<VerifiedRelease>,
+    /// The project's lockfile, if this is the release that it has.
+    pub(crate) lock: Option<Lockfile>,
+    /// By name.
+    pub(crate) modules: Vec<ListedModule>,
+}
+
+pub(crate) struct ListedModule {
+    pub(crate) name: String,
+    pub(crate) group: usize,
+    /// In the order of its group's tables.
+    pub(crate) variants: Vec<ListedVariant>,
+}
+
+pub(crate) struct ListedVariant {
+    pub(crate) requirement: Requirement,
+    pub(crate) digest: Digest,
+    pub(crate) size: u64,
+    pub(crate) details: VariantDetails,
+    /// Where a loose variant came from.
+    pub(crate) file: Option<PathBuf>,
+}
+
+/// A variant in JSON output.
+#[derive(Serialize)]
+pub(crate) struct VariantJson<'a> {
+    kind: &'a str,
+    target: String,
+    ir: bool,
+    digest: Digest,
+    size: u64,
+    requirement: &'a Requirement,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<std::borrow::Cow<'a, str>>,
+}
+
+impl ListedVariant {
+    pub(crate) fn json(&self) -> VariantJson<'_> {
+        let Self { requirement, digest, size, file, .. } = self;
+        let (code, file) = (&requirement.code, file.as_deref().map(Path::to_string_lossy));
+        VariantJson {
+            kind: code.kind(),
+            target: code.target_name(),
+            ir: code.is_ir(),
+            digest: *digest,
+            size: *size,
+            requirement,
+            file,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    Variants,
+    Kernels,
+}
+
+impl Listing {
+    pub(crate) fn of_arguments(
+        shell: &Shell,
+        arguments: &[PathBuf],
+        depth: Depth,
+        offline: bool,
+    ) -> Result<Self> {
+        let subjects: Vec<_> =
+            arguments.iter().map(|typed| Subject::parse(typed)).collect::<Result<_>>()?;
+        match &subjects[..] {
+            [Subject::Archive(path)] => Self::of_archive(&OpenArchive::open(path, None)?, depth),
+            [Subject::Package(spec)] => Self::of_package(shell, spec, depth, offline),
+            _ if subjects.iter().all(|subject| matches!(subject, Subject::File(_))) => {
+                Self::of_files(shell, arguments)
+            }
+            _ => Err(Error::usage("give kernel files that exist, or one archive, or one package")),
+        }
+    }
+
+    /// `acme/blas` 1.2.0, or the module that loose files make.
+    pub(crate) fn title(&self) -> String {
+        match (&self.release, self.modules.first()) {
+            (Some(release), _) => format!("`{}` {}", release.name, release.version),
+            (None, module) => format!("`{}`", module.map_or("", |module| &module.name)),
+        }
+    }
+
+    /// Loose files count as the variants of one module, named after the first.
+    fn of_files(shell: &Shell, paths: &[PathBuf]) -> Result<Self> {
+        let mut variants = Vec::new();
+        for path in paths {
+            let file = read_variant_file(path)?;
+            for entry in binary::entries(&file).context(|| unreadable(path))? {
+                let (bytes, inspected) = entry.read().context(|| unreadable(path))?;
+                if inspected.needs_declaration() {
+                    shell.note(format!(
+                        "`{}` does not state its x86-64 level, so it is shown at the baseline",
+                        path.display()
+                    ));
+                }
+                let details =
+                    VariantDetails { compiler: inspected.compiler, kernels: inspected.kernels };
+                variants.push(ListedVariant {
+                    requirement: inspected.code.into(),
+                    digest: Digest::of(&bytes),
+                    size: bytes.len() as u64,
+                    details,
+                    file: Some(path.clone()),
+                });
+            }
+        }
+        let file_name =
+            paths.first().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
+        let name =
+            file_name.split('.').find(|part| !part.is_empty()).unwrap_or("module").to_owned();
+        Ok(Self {
+            release: None,
+            lock: None,
+            modules: vec![ListedModule { name, group: 0, variants }],
+        })
+    }
+
+    pub(crate) fn of_archive(archive: &OpenArchive, depth: Depth) -> Result<Self> {
+        Self::of_release(archive.release.clone(), depth, |blob| archive.plain(blob))
+    }
+
+    /// The locked release if it suits `spec`, and otherwise the newest that does.
+    fn of_package(shell: &Shell, spec: &PackageSpec, depth: Depth, offline: bool) -> Result<Self> {
+        let (project, name) = (Project::find()?, &spec.name);
+        let (sources, lock) = (Sources::new(shell, &project, offline)?, project.read_lock()?);
+        let requirement = spec.requirement.clone().unwrap_or_default();
+        let locked = lock.as_ref().and_then(|lock| lock.packages.get(name));
+        let locked = locked
+            .filter(|locked| spec.requirement.is_none() || requirement.matches(&locked.version))
+            .map(ReleaseId::from);
+        let id = match (locked.clone(), sources.origin(name)?) {
+            (Some(locked), _) => locked,
+            (None, Origin::Archive(archive)) => ReleaseId::from(&archive.release),
+            (None, Origin::Registry(connection)) => {
+                let index = connection.package(name)?;
+                let matching =
+                    index.versions.iter().filter(|entry| requirement.matches(&entry.version));
+                let newest = matching.max_by_key(|entry| (entry.yanked.is_none(), &entry.version));
+                newest.map(ReleaseId::from).ok_or_else(|| {
+                    Error::new(format!(
+                        "registry `{}` has no `{name}` that matches {requirement}",
+                        connection.name
+                    ))
+                })?
+            }
+        };
+        Ok(Self {
+            lock: lock.filter(|_| locked.is_some()),
+            ..Self::of_source(&sources, sources.release(name, &id)?, depth)?
+        })
+    }
+
+    /// Fetches the release's metadata, and none of its code.
+    pub(crate) fn of_source(
+        sources: &Sources,
+        release: VerifiedRelease,
+        depth: Depth,
+    ) -> Result<Self> {
+        let wanted = release.tables().flat_map(|(_, table)| {
+            [Some(table.table), table.details.filter(|_| depth == Depth::Kernels)]
+        });
+        sources.fetch(wanted.flatten().map(|index| (&release.name, &release.blobs[index])))?;
+        Self::of_release(release, depth, |blob| sources.plain(blob))
+    }
+
+    fn of_release(
+        release: VerifiedRelease,
+        depth: Depth,
+        plain: impl Fn(&Blob) -> Result<Vec<u8>>,
+    ) -> Result<Self> {
+        let mut modules = std::collections::BTreeMap::new();
+        for (id, reference) in release.tables() {
+            let table = Table::from_json(&plain(&release.blobs[reference.table])?)?;
+            let mut details = match reference.details.filter(|_| depth == Depth::Kernels) {
+                Some(index) => Details::from_json(&plain(&release.blobs[index])?)?,
+                None => Details::default(),
+            };
+            for (name, location) in table.modules {
+                let details = details.modules.remove(&name).unwrap_or_default();
+                let module = modules.entry(name).or_insert_with_key(|name| ListedModule {
+                    name: name.to_string(),
+                    group: id.group,
+                    variants: Vec::new(),
+                });
+                module.variants.push(ListedVariant {
+                    requirement: reference.requirement.clone(),
+                    digest: location.digest,
+                    size: location.length,
+                    details,
+                    file: None,
+                });
+            }
+        }
+        let complete = |module: &ListedModule| {
+            module
+                .variants
+                .iter()
+                .map(|variant| &variant.requirement)
+                .eq(release.groups[module.group].requirements())
+        };
+        if let Some(module) = modules.values().find(|module| !complete(module)) {
+            let problem = format!(
+                "the tables of `{}` {} disagree about module `{}`",
+                release.name, release.version, module.name
+            );
+            return Err(Error::new(problem).with_kind(kpm_format::ErrorKind::Integrity));
+        }
+        Ok(Self { release: Some(release), lock: None, modules: modules.into_values().collect() })
+    }
+}

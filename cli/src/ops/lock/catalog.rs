@@ -1,0 +1,86 @@
+//! What the version solver sees of a project's sources.
+
+use kpm_format::PackageName;
+use kpm_format::lockfile::Lockfile;
+use kpm_format::release::Release;
+use kpm_resolver::solve::{Candidate, Catalog, Withdrawn};
+use kpm_signing::{Authority, VerifiedRelease};
+use semver::Version;
+
+use crate::error::{Context, Error, Result};
+use crate::ops::sources::{Origin, ReleaseId, Sources};
+
+pub(super) struct ProjectCatalog<'a> {
+    pub(super) sources: &'a Sources<'a>,
+    pub(super) old: &'a Lockfile,
+}
+
+impl ProjectCatalog<'_> {
+    /// The locked release, as long as its package still comes from the same registry.
+    fn locked(&self, name: &PackageName) -> Result<Option<ReleaseId>> {
+        let registry = self.sources.registry_id(name)?;
+        Ok(self
+            .old
+            .packages
+            .get(name)
+            .filter(|locked| registry.is_some() && locked.registry == registry)
+            .map(ReleaseId::from))
+    }
+
+    pub(super) fn verified(
+        &self,
+        name: &PackageName,
+        version: &Version,
+    ) -> Result<VerifiedRelease> {
+        let id = match (self.sources.origin(name)?, self.locked(name)?) {
+            (Origin::Archive(archive), _) => ReleaseId::from(&archive.release),
+            // The lockfile's digest wins over whatever the index says of that version today.
+            (_, Some(locked)) if locked.version == *version => locked,
+            (Origin::Registry(connection), _) => {
+                let listed = connection.package(name)?.get(version).map(ReleaseId::from);
+                listed.ok_or_else(|| {
+                    Error::new(format!("registry `{}` has no `{name}` {version}", connection.name))
+                })?
+            }
+        };
+        self.sources.release(name, &id)
+    }
+}
+
+impl Catalog for ProjectCatalog<'_> {
+    type Error = Error;
+
+    fn versions(&self, name: &PackageName) -> Result<Vec<Candidate>> {
+        let connection = match self.sources.origin(name)? {
+            Origin::Archive(archive) => {
+                return Ok(vec![Candidate {
+                    version: archive.release.version.clone(),
+                    withdrawn: None,
+                }]);
+            }
+            Origin::Registry(connection) => connection,
+        };
+        connection
+            .head
+            .check_fresh(jiff::Timestamp::now())
+            .context(|| format!("cannot choose versions from registry `{}`", connection.name))?;
+        let index = connection.package(name)?;
+        let unlisted = self.locked(name)?.filter(|locked| index.get(&locked.version).is_none());
+        let listed =
+            index.versions.iter().map(|entry| (ReleaseId::from(entry), entry.yanked.clone()));
+        let candidate = |(id, yanked): (ReleaseId, Option<String>)| {
+            let publisher = self.sources.publisher(&connection, id.publisher)?;
+            let revoker = Authority { publisher: &publisher, roots: Some(connection.head.roots()) }
+                .revoker(id.digest);
+            Ok(Candidate {
+                version: id.version,
+                withdrawn: revoker.map(|_| Withdrawn::Revoked).or(yanked.map(Withdrawn::Yanked)),
+            })
+        };
+        listed.chain(unlisted.map(|id| (id, None))).map(candidate).collect()
+    }
+
+    fn release(&self, name: &PackageName, version: &Version) -> Result<std::sync::Arc<Release>> {
+        Ok(self.verified(name, version)?.shared())
+    }
+}

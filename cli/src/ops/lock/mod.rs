@@ -1,0 +1,245 @@
+//! Choosing versions, and pinning each package's tables for each profile.
+
+use std::collections::BTreeMap;
+
+use kpm_format::lockfile::{LockedPackage, Lockfile, PinnedTable};
+use kpm_format::manifest::Dependency;
+use kpm_format::{Digest, ErrorKind, PackageName, Profile, ProfileSpec, Requirement};
+use kpm_resolver::solve::{PassedOver, Request, SolveError, solve};
+use kpm_signing::VerifiedRelease;
+
+use crate::error::{Error, Result};
+use crate::ops::devices;
+use crate::ops::project::Project;
+use crate::ops::sources::{Origin, ReleaseId, Sources};
+use crate::ops::spec::exactly;
+
+mod catalog;
+mod stale;
+
+use catalog::ProjectCatalog;
+pub(crate) use stale::needed;
+
+pub(crate) type Releases = BTreeMap<PackageName, VerifiedRelease>;
+
+/// A lockfile with its releases.
+pub(crate) struct Resolution {
+    pub(crate) lock: Lockfile,
+    pub(crate) releases: Releases,
+}
+
+pub(crate) struct Locker<'a> {
+    sources: &'a Sources<'a>,
+    /// What it says is kept wherever the manifest allows.
+    old: &'a Lockfile,
+}
+
+pub(crate) fn groups_of(releases: &Releases) -> Vec<Vec<&Requirement>> {
+    releases.values().flat_map(|release| release.requirements()).collect()
+}
+
+impl<'a> Locker<'a> {
+    pub(crate) fn new(sources: &'a Sources<'a>, old: &'a Lockfile) -> Self {
+        Self { sources, old }
+    }
+
+    /// The old lockfile if it is current, and otherwise the first way in which it is not.
+    pub(crate) fn reuse(&self, project: &Project) -> Result<Result<Resolution, String>> {
+        if let Some(reason) =
+            stale::reason(self.old, &project.manifest, &project.profiles()?, self.sources)?
+        {
+            return Ok(Err(reason));
+        }
+        let mut releases = Releases::new();
+        for (name, locked) in &self.old.packages {
+            releases.insert(name.clone(), self.sources.release(name, &ReleaseId::from(locked))?);
+        }
+        // A merge can leave a lockfile that is well formed and disagrees with its releases.
+        for (name, release) in &releases {
+            let locked = &self.old.packages[name];
+            let unmet = |(dependency, requirement): &(&PackageName, &semver::VersionReq)| {
+                !locked.dependencies.contains(dependency)
+                    || !releases
+                        .get(dependency)
+                        .is_some_and(|found| requirement.matches(&found.version))
+            };
+            if let Some((dependency, requirement)) = release.dependencies.iter().find(unmet) {
+                return Ok(Err(format!(
+                    "`{name}` needs `{dependency}` {requirement}, which it lacks"
+                )));
+            }
+            let unpinned = |(profile_name, profile): &(&String, &Profile)| {
+                kpm_resolver::serves(release, profile.api())
+                    && self.kept_pin(project, release, profile_name, profile).is_none()
+            };
+            if let Some((profile, _)) = self.old.profiles.iter().find(unpinned) {
+                return Ok(Err(format!(
+                    "it has no pin of `{name}` for profile `{profile}` that the policy allows"
+                )));
+            }
+        }
+        Ok(Ok(Resolution { lock: self.old.clone(), releases }))
+    }
+
+    /// The old lockfile if it is current, and otherwise a new one that changes as little as it can.
+    pub(crate) fn lock(&self, project: &Project) -> Result<Resolution> {
+        match self.reuse(project)? {
+            Ok(resolution) => Ok(resolution),
+            Err(_) => self.resolve(project),
+        }
+    }
+
+    fn resolve(&self, project: &Project) -> Result<Resolution> {
+        let shell = self.sources.shell;
+        let mut specs = project.profiles()?;
+        for (name, spec) in &mut specs {
+            if let Some(locked) = stale::as_locked(self.old, name, spec) {
+                *spec = ProfileSpec::Complete(locked.clone());
+            }
+        }
+        let (releases, passed_over) = self.solve(project, &specs)?;
+        passed_over.iter().for_each(|version| shell.note(format!("passed over {version}")));
+        let groups = groups_of(&releases);
+        let profiles: BTreeMap<_, _> = specs
+            .iter()
+            .map(|(name, spec)| (name.clone(), devices::complete(shell, spec, &groups)))
+            .collect();
+        let lock_package = |(name, release): (&PackageName, _)| {
+            Ok((name.clone(), self.lock_package(project, release, &profiles)?))
+        };
+        let packages = releases.iter().map(lock_package).collect::<Result<_>>()?;
+        Ok(Resolution { lock: Lockfile { profiles, packages }, releases })
+    }
+
+    /// The releases that suit these profiles. One without a runtime counts as having the newest.
+    pub(crate) fn solve(
+        &self,
+        project: &Project,
+        specs: &BTreeMap<String, ProfileSpec>,
+    ) -> Result<(Releases, Vec<PassedOver>)> {
+        let requirement = |(name, dependency): (&PackageName, &Dependency)| {
+            let requirement = match (dependency, self.sources.origin(name)?) {
+                (_, Origin::Archive(archive)) => exactly(&archive.release.version),
+                (Dependency::Registry(requirement), _) => requirement.clone(),
+                (_, Origin::Registry(_)) => semver::VersionReq::STAR,
+            };
+            Ok((name.clone(), requirement))
+        };
+        let still_covered = |locked: &LockedPackage| {
+            let unchanged = |name: &&String| {
+                specs
+                    .get(*name)
+                    .is_some_and(|spec| stale::as_locked(self.old, name, spec).is_some())
+            };
+            locked.pins.keys().filter(unchanged).cloned().collect()
+        };
+        let request = Request {
+            dependencies: project
+                .manifest
+                .dependencies
+                .iter()
+                .map(requirement)
+                .collect::<Result<_>>()?,
+            locked: self
+                .old
+                .packages
+                .iter()
+                .map(|(name, locked)| (name.clone(), locked.version.clone()))
+                .collect(),
+            profiles: specs
+                .iter()
+                .map(|(name, spec)| (name.clone(), kpm_resolver::newest(spec)))
+                .collect(),
+            must_cover: self
+                .old
+                .packages
+                .iter()
+                .map(|(name, locked)| (name.clone(), still_covered(locked)))
+                .collect(),
+            options: project.manifest.policy.into(),
+        };
+        let catalog = ProjectCatalog { sources: self.sources, old: self.old };
+        let solution = solve(&request, &catalog).map_err(|error| match error {
+            SolveError::Catalog(error) => error,
+            SolveError::NoSolution(explanation) => explanation.into(),
+        })?;
+        let verified = solution
+            .releases
+            .iter()
+            .map(|(name, release)| Ok((name.clone(), catalog.verified(name, &release.version)?)));
+        Ok((verified.collect::<Result<_>>()?, solution.passed_over))
+    }
+
+    fn lock_package(
+        &self,
+        project: &Project,
+        release: &VerifiedRelease,
+        profiles: &BTreeMap<String, Profile>,
+    ) -> Result<LockedPackage> {
+        let registry = self.sources.registry_id(&release.name)?;
+        self.check_publisher(release, registry)?;
+        let mut pins = BTreeMap::new();
+        for (name, profile) in profiles {
+            if let Some(pin) = self.kept_pin(project, release, name, profile) {
+                pins.insert(name.clone(), pin.to_vec());
+            } else if kpm_resolver::serves(release, profile.api()) {
+                let tables = kpm_resolver::plan(release, profile, project.manifest.policy.into())?;
+                pins.insert(
+                    name.clone(),
+                    tables.into_iter().map(|id| PinnedTable::new(release, id)).collect(),
+                );
+            } else if !(self.old.profiles.contains_key(name)
+                && self.old.packages.contains_key(&release.name))
+            {
+                self.sources.shell.warn(format!(
+                    "`{}` has no {} code, so profile `{name}` goes without it",
+                    release.name,
+                    profile.api()
+                ));
+            }
+        }
+        Ok(LockedPackage {
+            version: release.version.clone(),
+            registry,
+            publisher: release.publisher,
+            release: release.digest(),
+            dependencies: release.dependencies.keys().cloned().collect(),
+            pins,
+        })
+    }
+
+    /// A pin stays as long as its release and profile do, even if a newer kpm would rank otherwise.
+    fn kept_pin(
+        &self,
+        project: &Project,
+        release: &VerifiedRelease,
+        name: &str,
+        profile: &Profile,
+    ) -> Option<&'a [PinnedTable]> {
+        let locked = self
+            .old
+            .packages
+            .get(&release.name)
+            .filter(|locked| locked.release == release.digest())?;
+        let pin = locked.pins.get(name).filter(|_| self.old.profiles.get(name) == Some(profile))?;
+        let is_ir = |pinned: &PinnedTable| {
+            release.tables().any(|(id, table)| {
+                release.table_digest(id) == pinned.table && table.requirement.code.is_ir()
+            })
+        };
+        (project.manifest.policy.allows_ir() || !pin.iter().any(is_ir)).then_some(pin)
+    }
+
+    /// An archive's publisher is pinned in the manifest, and a registry package's here.
+    fn check_publisher(&self, release: &VerifiedRelease, registry: Option<Digest>) -> Result<()> {
+        let (name, offered) = (&release.name, release.publisher);
+        match self.old.packages.get(name) {
+            Some(locked) if registry.is_some() && locked.publisher != offered => {
+                Err(Error::new(format!("`{name}` {} is from another publisher than kpm.lock pins\npinned:  {}\noffered: {offered}", release.version, locked.publisher))
+                    .with_kind(ErrorKind::Integrity)
+                    .with_hint(format!("if the change is genuine, run `kpm update {name} --publisher {offered}`")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

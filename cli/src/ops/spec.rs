@@ -1,0 +1,90 @@
+//! What people name on the command line: a package, an archive or a file.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use kpm_format::{PackageName, ParseError, archive};
+use semver::{Version, VersionReq};
+
+use crate::error::{Error, Result};
+
+/// `PKG` or `PKG@REQUIREMENT`.
+#[derive(Clone, Debug)]
+pub(crate) struct PackageSpec {
+    pub(crate) name: PackageName,
+    pub(crate) requirement: Option<VersionReq>,
+}
+
+impl FromStr for PackageSpec {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (name, typed) =
+            text.split_once('@').map_or((text, None), |(name, typed)| (name, Some(typed.trim())));
+        // Someone who types a whole version wants that version, not whatever is compatible.
+        let parse = |typed: &str| match Version::parse(typed.trim_start_matches('v')) {
+            Ok(version) => Ok(exactly(&version)),
+            Err(_) => VersionReq::parse(typed).map_err(|error| {
+                ParseError::new(typed, "a version requirement", error.to_string())
+            }),
+        };
+        Ok(Self { name: name.parse()?, requirement: typed.map(parse).transpose()? })
+    }
+}
+
+pub(crate) fn exactly(version: &Version) -> VersionReq {
+    requirement(semver::Op::Exact, version)
+}
+
+pub(crate) fn compatible_with(version: &Version) -> VersionReq {
+    requirement(semver::Op::Caret, version)
+}
+
+fn requirement(op: semver::Op, version: &Version) -> VersionReq {
+    let Version { major, minor, patch, pre, .. } = version.clone();
+    VersionReq {
+        comparators: vec![semver::Comparator {
+            op,
+            major,
+            minor: Some(minor),
+            patch: Some(patch),
+            pre,
+        }],
+    }
+}
+
+pub(crate) enum Subject {
+    Package(PackageSpec),
+    Archive(PathBuf),
+    /// Any other file.
+    File(PathBuf),
+}
+
+impl Subject {
+    /// A file that exists wins over a package of the same spelling.
+    pub(crate) fn parse(typed: &Path) -> Result<Self> {
+        if typed.is_file() {
+            let mut start = Vec::new();
+            fs_err::File::open(typed)?.take(16).read_to_end(&mut start)?;
+            let named_as_one = typed
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case(archive::EXTENSION));
+            return Ok(if named_as_one || archive::is_archive(&start) {
+                Self::Archive(typed.into())
+            } else {
+                Self::File(typed.into())
+            });
+        }
+        let text = typed.to_string_lossy();
+        match text.parse() {
+            Ok(spec) => Ok(Self::Package(spec)),
+            Err(_) if typed.is_dir() => Err(Error::usage(format!("`{text}` is a folder"))
+                .with_hint("name the files in it, or pack it first")),
+            Err(_) if !text.contains('@') && typed.extension().is_some() => {
+                Err(Error::new(format!("there is no file `{text}`")))
+            }
+            Err(error) => Err(Error::from(error)),
+        }
+    }
+}
