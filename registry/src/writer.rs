@@ -166,12 +166,23 @@ impl Writer {
                 written += blob.size;
             }
         }
-        self.ensure(
-            &Key::Release(release.name.clone(), release.digest()),
-            release.envelope().to_json().into(),
-        )
-        .await?;
+        self.put_envelope(release).await?;
         Ok(written)
+    }
+
+    /// Keeps the signatures that are stored. Until the keysets that list a new key are committed,
+    /// which may never happen, readers can verify only those.
+    async fn put_envelope(&self, release: &VerifiedRelease) -> Result<(), RegistryError> {
+        let key = Key::Release(release.name.clone(), release.digest());
+        let offered = release.envelope().clone();
+        let envelope = match self.client.envelope(&key).await {
+            Ok(Some(stored)) => offered.with_signatures_of(stored),
+            Ok(None) | Err(RegistryError::Damaged { .. } | RegistryError::TooLong { .. }) => {
+                offered
+            }
+            Err(error) => return Err(error),
+        };
+        self.ensure(&key, envelope.to_json().into()).await.map(drop)
     }
 
     /// Stores a chain or an index.

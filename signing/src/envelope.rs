@@ -38,6 +38,13 @@ struct Signature {
     sig: Base64,
 }
 
+impl Signature {
+    /// The key that made it, if it is valid for `message`.
+    fn signer(&self, message: &[u8]) -> Option<PublicKey> {
+        self.keyid.parse().ok().filter(|key: &PublicKey| key.verifies(message, &self.sig.0))
+    }
+}
+
 impl Envelope {
     pub fn sign<T: Signed>(document: &T, keys: &[PrivateKey]) -> Self {
         let payload = Base64(document.to_json());
@@ -51,6 +58,18 @@ impl Envelope {
             let keyid = key.public().to_string();
             self.signatures.retain(|signature| signature.keyid != keyid);
             self.signatures.push(Signature { keyid, sig: Base64(key.sign(&message)) });
+        }
+        self
+    }
+
+    /// Adds those of `other`'s signatures that are valid for this payload, as far as they fit.
+    pub fn with_signatures_of(mut self, other: Self) -> Self {
+        let (message, most) = (self.signed_message(), SIGNATURES.max as usize);
+        for signature in other.signatures.into_iter().take(most) {
+            let is_wanted = self.signatures.len() < most && !self.signatures.contains(&signature);
+            if is_wanted && signature.signer(&message).is_some() {
+                self.signatures.push(signature);
+            }
         }
         self
     }
@@ -80,14 +99,7 @@ impl Envelope {
         self.expect_type::<T>()?;
         SIGNATURES.check(self.signatures.len() as u64)?;
         let message = self.signed_message();
-        let valid = |signature: &Signature| {
-            signature
-                .keyid
-                .parse()
-                .ok()
-                .filter(|key: &PublicKey| key.verifies(&message, &signature.sig.0))
-        };
-        Ok(self.signatures.iter().filter_map(valid).collect())
+        Ok(self.signatures.iter().filter_map(|signature| signature.signer(&message)).collect())
     }
 
     /// Parses the very bytes that [`Self::signers`] checks.
