@@ -10,6 +10,8 @@ mod layout;
 mod location;
 pub mod server;
 pub mod storage;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use client::{BlobCache, Client};
