@@ -3,11 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use crate::document::is_default;
+use crate::launch::LaunchFacts;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kernel {
     pub name: String,
+    /// Its entry point, where that is not its name: GLSL calls every one `main`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub symbol: Option<String>,
     /// In order, without those that the runtime fills in.
     #[serde(skip_serializing_if = "is_default")]
     pub parameters: Option<Vec<Parameter>>,
@@ -42,6 +46,14 @@ pub struct Kernel {
     /// Named barriers in use.
     #[serde(skip_serializing_if = "is_default")]
     pub barriers: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub launch: LaunchFacts,
+}
+
+impl Kernel {
+    pub fn symbol(&self) -> &str {
+        self.symbol.as_deref().unwrap_or(&self.name)
+    }
 }
 
 /// Where one argument lies in a kernel's argument buffer.

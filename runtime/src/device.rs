@@ -4,8 +4,8 @@ use std::path::Path;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::{Profile, ProfileSpec};
 
+use crate::driver::LocalDevice;
 use crate::error::{ErrorKind, Fault};
-use crate::probe::LocalDevice;
 use crate::project::read_document;
 
 /// What to choose code for. It prints as its profile, such as `sm_90@12.4`.

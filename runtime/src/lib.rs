@@ -12,10 +12,10 @@
 
 mod contents;
 mod device;
+mod driver;
 mod error;
 mod module;
 mod package;
-mod probe;
 mod project;
 mod store;
 
@@ -29,10 +29,12 @@ pub use project::Project;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::device::{api_of, device_with_profile, read_profile};
+    pub use crate::driver::{
+        Call, DeviceClass, DriverError, LocalDevice, NoDevice, Value, driver, probe,
+    };
     pub use crate::error::Fault;
     pub use crate::module::code_of;
     pub use crate::package::apis_of;
-    pub use crate::probe::{LocalDevice, probe};
     pub use crate::project::{find_upwards, read_document, read_lockfile};
     pub use crate::store::{Store, home};
 }

@@ -9,7 +9,7 @@ use kpm_resolver::{AssignError, Assignment, Misfit};
 use crate::contents::Contents;
 use crate::error::{Error, ErrorKind, Fault};
 use crate::module::Choice;
-use crate::{Device, Module, Project, probe};
+use crate::{Device, Module, Project, driver};
 
 /// A locked package whose signature has been verified. Cloning it is cheap.
 #[derive(Clone, Debug)]
@@ -140,7 +140,7 @@ impl Package {
     ) -> Result<T, Fault> {
         let apis: std::collections::BTreeSet<_> = apis.into_iter().collect();
         let mut first_misfit = None;
-        for device in apis.iter().flat_map(|api| probe::probe(*api)) {
+        for device in apis.iter().flat_map(|api| driver::probe(*api).unwrap_or_default()) {
             match attempt(&Device::local(&device)) {
                 Err(fault) if fault.kind == ErrorKind::NothingFits => {
                     first_misfit = first_misfit.or(Some(fault))

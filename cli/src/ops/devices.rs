@@ -56,7 +56,8 @@ pub(crate) fn apis_of<'a>(releases: impl IntoIterator<Item = &'a Release>) -> BT
 /// This machine's distinct devices under these APIs, GPUs first. Other APIs' drivers stay unopened.
 pub(crate) fn local(_shell: &Shell, apis: &BTreeSet<Api>) -> Vec<Device> {
     let mut seen = BTreeSet::new();
-    let profiles = apis.iter().flat_map(|api| probe(*api)).map(|device| device.profile);
+    let profiles =
+        apis.iter().flat_map(|api| probe(*api).unwrap_or_default()).map(|device| device.profile);
     profiles
         .filter(|profile| seen.insert(profile.clone()))
         .map(|profile| Device { profile, named: None })

@@ -4,7 +4,7 @@
 use kpm_format::Profile;
 use kpm_format::api::cpu::{CpuProfile, CpuTarget, Libc, Os};
 
-use super::LocalDevice;
+use crate::driver::{DeviceClass, LocalDevice};
 
 pub(super) fn probe() -> Option<LocalDevice> {
     let arch = instruction_set()?;
@@ -15,7 +15,16 @@ pub(super) fn probe() -> Option<LocalDevice> {
         _ => return None,
     };
     let name = model_name().unwrap_or_else(|| arch.machine.family().to_owned());
-    Some(LocalDevice { name, profile: Profile::Cpu(CpuProfile { arch, runtime: libc(), os }) })
+    let profile = Profile::Cpu(CpuProfile { arch, runtime: libc(), os });
+    Some(LocalDevice {
+        name,
+        profile,
+        class: DeviceClass::Cpu,
+        ordinal: 0,
+        uuid: None,
+        pci: None,
+        warnings: Vec::new(),
+    })
 }
 
 fn present(features: &[(&'static str, bool)]) -> std::collections::BTreeSet<&'static str> {
@@ -52,7 +61,6 @@ fn instruction_set() -> Option<CpuTarget> {
 }
 
 #[cfg(all(target_arch = "aarch64", target_os = "linux"))]
-#[expect(unsafe_code)]
 fn instruction_set() -> Option<CpuTarget> {
     // SAFETY: getauxval takes any number, and returns 0 for one that it does not know.
     let (first, second) =
@@ -78,7 +86,6 @@ fn instruction_set() -> Option<CpuTarget> {
 
 /// The C library of this process, which is the one that will load the kernels.
 #[cfg(target_env = "gnu")]
-#[expect(unsafe_code)]
 fn libc() -> Libc {
     // SAFETY: glibc returns a static, NUL-terminated string.
     let version =

@@ -1,0 +1,137 @@
+//! Finding this machine's devices and running code on them, with no SDK and nothing linked.
+//!
+//! Each API implements [`Driver`] over a vendor's library, which is opened on first use and never
+//! closed. All of that runs the vendor's code, so the CLI does it in a child process.
+
+use std::ffi::c_void;
+
+use kpm_format::api::Api;
+use kpm_format::kernel::Kernel;
+use kpm_format::launch::Scalar;
+use kpm_format::{Code, Profile};
+use serde::{Deserialize, Serialize};
+
+mod cpu;
+mod library;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LocalDevice {
+    pub name: String,
+    pub profile: Profile,
+    pub class: DeviceClass,
+    /// How its driver finds it again, in a process with the same environment.
+    pub ordinal: usize,
+    pub uuid: Option<String>,
+    /// Such as `0000:c2:00.0`.
+    pub pci: Option<String>,
+    /// What a user should know about it, such as an override that is in force.
+    pub warnings: Vec<String>,
+}
+
+/// In order of preference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceClass {
+    Discrete,
+    Integrated,
+    Cpu,
+    /// A GPU API carried out on the CPU, such as PoCL or lavapipe.
+    Software,
+}
+
+impl DeviceClass {
+    pub fn is_gpu(self) -> bool {
+        self < Self::Cpu
+    }
+}
+
+/// Why an API has no device. Each holds a clause with the evidence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum NoDevice {
+    /// There is no driver, it sees no device, or a variable hides them all.
+    #[error("{0}")]
+    Absent(String),
+    /// There may be a device, and it could not be asked.
+    #[error("the probe failed: {0}")]
+    Failed(String),
+}
+
+/// A driver's refusal: the call, its error by name, and any log.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
+pub struct DriverError(pub String);
+
+pub trait Driver: Sync {
+    /// The devices that the environment leaves visible. Never an empty list.
+    fn probe(&self) -> Result<Vec<LocalDevice>, NoDevice>;
+
+    /// Gives verified bytes to the device. IR that the driver takes is compiled on the way.
+    fn load(
+        &self,
+        device: &LocalDevice,
+        code: &Code,
+        bytes: &[u8],
+    ) -> Result<Box<dyn Loaded>, DriverError>;
+
+    /// Whether [`Self::compile`] can turn this IR into a binary that is worth keeping.
+    fn compiles(&self, _code: &Code) -> bool {
+        false
+    }
+
+    /// Compiles IR to a binary for this device and driver, and says what kind of binary it is.
+    fn compile(
+        &self,
+        _device: &LocalDevice,
+        code: &Code,
+        _bytes: &[u8],
+    ) -> Result<(Code, Vec<u8>), DriverError> {
+        Err(DriverError(format!("this driver gives no binary for {code}")))
+    }
+}
+
+/// A module on a device. Dropping it unloads it.
+pub trait Loaded: Send + Sync {
+    /// Runs a kernel. With host buffers, or with no stream, it has finished when this returns.
+    ///
+    /// # Safety
+    /// The arguments must be those that the kernel expects, and its buffers large enough.
+    #[expect(unsafe_code)]
+    unsafe fn launch(&self, call: Call<'_, '_>) -> Result<(), DriverError>;
+}
+
+pub struct Call<'call, 'data> {
+    pub kernel: &'call Kernel,
+    /// Blocks, not threads, under every API.
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared_bytes: u32,
+    /// A CUDA or HIP stream.
+    pub stream: Option<*mut c_void>,
+    /// Hidden ones included.
+    pub arguments: Vec<Value<'data>>,
+}
+
+pub enum Value<'a> {
+    /// Its little-endian bytes, then zeros.
+    Scalar(Scalar, [u8; 8]),
+    /// Host memory that is copied to the device.
+    Input(&'a [u8]),
+    /// Host memory that is copied to the device, and back afterwards.
+    Output(&'a mut [u8]),
+    /// An address on the device. Every API takes zero, as a null pointer.
+    Pointer(u64),
+}
+
+/// `None` for an API that kpm packages and resolves, and cannot run.
+pub fn driver(api: Api) -> Option<&'static dyn Driver> {
+    match api {
+        Api::Cpu => Some(&cpu::Cpu),
+        _ => None,
+    }
+}
+
+pub fn probe(api: Api) -> Result<Vec<LocalDevice>, NoDevice> {
+    driver(api)
+        .ok_or_else(|| NoDevice::Absent(format!("kpm does not detect {api} devices")))?
+        .probe()
+}
