@@ -1,0 +1,120 @@
+//! Which variant a device gets, and what is said when none fits.
+
+use crate::support::{World, cubin, fixture, fixture_digest, hsaco, ptx};
+
+#[test]
+fn each_device_downloads_only_its_own_code() {
+    let (world, http) = World::over_http();
+    let package = world.package("acme/gemm", "1.0.0").cubin("sm_80").cubin("sm_90").cubin("sm_90a");
+    let archive = package.ptx("compute_75").hsaco("gfx942").hsaco("gfx90a:xnack-").publish();
+
+    for (profile, target, file) in [
+        ("h100@12.4", "sm_90a", cubin("sm_90a")),
+        ("sm_89@12.4", "sm_80", cubin("sm_80")),
+        ("sm_120@12.9", "compute_75", ptx("compute_75")),
+        ("mi300x@6.2", "gfx942", hsaco("gfx942")),
+        ("gfx90a:xnack-@6.2", "gfx90a:xnack-", hsaco("gfx90a:xnack-")),
+    ] {
+        let user = world.checkout(&target.replace(':', "_"));
+        user.kpm(&format!("install acme/gemm --profile {profile}")).succeeds();
+        assert_eq!(user.exported(profile), [fixture_digest(&file)].into(), "{profile}");
+        assert_eq!(archive.targets_among(&http.take_requests()), [target]);
+    }
+}
+
+#[test]
+fn falling_back_to_ptx_is_announced_every_time() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").ptx("compute_75").publish();
+    for line in ["install acme/gemm --profile sm_90@12.9", "install --locked --quiet"] {
+        world.kpm(line).succeeds().says("warning:").says("compute_75");
+    }
+    assert_eq!(world.exported("sm_90@12.9"), [fixture_digest(&ptx("compute_75"))].into());
+}
+
+#[test]
+fn a_binary_installs_without_a_warning() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").ptx("compute_75").publish();
+    world.kpm("install acme/gemm --profile sm_80@12.9").succeeds().never_mentions("warning");
+}
+
+#[test]
+fn when_nothing_fits_no_code_is_downloaded() {
+    let (world, http) = World::over_http();
+    let package = world.package("acme/gemm", "1.0.0").data("tuning.json", "{}");
+    let archive = package.cubin("sm_80").ptx("compute_75").publish();
+
+    world.changing_nothing(|| {
+        let ptx_too_new = world.kpm("install acme/gemm --profile sm_90@12.4").exits(3);
+        ptx_too_new.says("sm_90").says("sm_80").says("compute_75").says("12.9").says("hint:");
+        let no_gpu = world.kpm("install acme/gemm").exits(3);
+        no_gpu.says("--profile");
+        world.kpm("install acme/gemm --profile gfx942@6.2").exits(3);
+    });
+    let requests = http.take_requests();
+    assert!(requests.iter().any(|path| path.contains("/releases/")), "{requests:?}");
+    assert_eq!(archive.targets_among(&requests), [""; 0]);
+}
+
+#[test]
+fn a_policy_can_forbid_falling_back() {
+    let (world, http) = World::over_http();
+    let archive = world.package("acme/gemm", "1.0.0").cubin("sm_80").ptx("compute_75").publish();
+    world.append("kpm.toml", "[policy]\nfallback = \"deny\"");
+
+    world.kpm("install acme/gemm --profile sm_90@12.9").exits(3).says("fallback");
+    assert_eq!(archive.targets_among(&http.take_requests()), [""; 0]);
+}
+
+#[test]
+fn only_a_required_module_must_fit() {
+    let world = World::new();
+    let package =
+        |name| world.package(name, "1.0.0").cubin("sm_80").module("hopper").cubin("sm_90a");
+    package("acme/strict").publish();
+    package("acme/lenient").optional().publish();
+
+    world.kpm("install acme/strict --profile sm_80@12.4").exits(3).says("sm_90a");
+    world.kpm("install acme/lenient --profile sm_80@12.4").succeeds();
+    assert_eq!(world.exported("sm_80@12.4"), [fixture_digest(&cubin("sm_80"))].into());
+}
+
+#[test]
+fn explain_gives_the_choice_and_why_each_other_variant_lost() {
+    let world = World::new();
+    let package = world.package("acme/gemm", "1.0.0");
+    let archive = package.cubin("sm_80").cubin("sm_90").ptx("compute_75").publish();
+    let files = [cubin("sm_80"), cubin("sm_90"), ptx("compute_75")].map(|name| fixture(&name));
+
+    let explain = "explain --json --profile sm_90@12.4";
+    for run in [
+        world.kpm_with(explain, &[&files[0], &files[1], &files[2]]),
+        world.kpm_with(explain, &[&archive.path]),
+        world.kpm_with(explain, &[&"acme/gemm"]),
+    ] {
+        let report = run.succeeds().json();
+        assert_eq!(report["profiles"][0]["profile"], "sm_90@12.4");
+        let module = &report["profiles"][0]["modules"][0];
+        assert_eq!(module["chosen"]["digest"], fixture_digest(&cubin("sm_90")));
+        let rejected = module["rejected"].as_array().unwrap();
+        let mut losers: Vec<_> = rejected.iter().map(|it| it["target"].as_str().unwrap()).collect();
+        losers.sort();
+        assert_eq!(losers, ["compute_75", "sm_80"]);
+        assert!(rejected.iter().all(|it| !it["reason"].as_str().unwrap().is_empty()));
+    }
+}
+
+#[test]
+fn explain_still_reports_when_nothing_fits() {
+    let user = World::empty();
+    let file = fixture(&cubin("sm_90a"));
+    let explain = "explain --profile sm_90@12.4 --profile sm_100@12.9";
+    user.kpm_with(explain, &[&file]).exits(3).prints("sm_100");
+
+    let report = user.kpm_with(explain, &[&file, &"--json"]).exits(3).json();
+    let module = |profile: usize| &report["profiles"][profile]["modules"][0];
+    assert_eq!(module(0)["chosen"]["target"], "sm_90a");
+    assert!(module(1)["chosen"].is_null());
+    assert_eq!(module(1)["rejected"][0]["target"], "sm_90a");
+}

@@ -1,0 +1,128 @@
+//! The lockfile, `--locked` and `--offline`.
+
+use crate::support::{World, cubin, fixture_digest, hsaco, ptx};
+
+const INSTALL: &str = "install acme/gemm --profile sm_90@12.4";
+
+#[test]
+fn the_lockfile_does_not_depend_on_the_machine_or_the_mirror() {
+    let (world, _http) = World::over_http();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    let other = world.other_machine("other");
+    other.kpm(&format!("registry add main {}", World::REGISTRY)).succeeds();
+
+    world.kpm(INSTALL).succeeds();
+    other.kpm(INSTALL).succeeds();
+    assert_eq!(other.read("kpm.lock"), world.read("kpm.lock"));
+}
+
+#[test]
+fn the_lockfile_reads_well_in_a_diff() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").cubin("sm_90").publish();
+    world.append("kpm.toml", "[profiles]\ntrain = \"h100@12.4\"\nserve = \"sm_86@12.2\"");
+    world.kpm("install acme/gemm").succeeds();
+    insta::with_settings!({ filters => vec![("sha256:[0-9a-f]{64}", "[DIGEST]")] }, {
+        insta::assert_snapshot!(world.read("kpm.lock"));
+    });
+}
+
+#[test]
+fn a_newer_version_does_not_move_the_lockfile() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    world.kpm(INSTALL).succeeds();
+    world.package("acme/gemm", "1.1.0").cubin("sm_90a").publish();
+
+    for (name, line) in [("plain", "install"), ("locked", "install --locked")] {
+        let user = world.checkout(name);
+        user.changing_nothing(|| user.kpm(line).succeeds());
+        assert_eq!(user.exported("sm_90@12.4"), [fixture_digest(&cubin("sm_90"))].into());
+    }
+}
+
+#[test]
+fn locked_fetches_every_profile_or_only_the_one_named() {
+    let (world, http) = World::over_http();
+    let package = world.package("acme/gemm", "1.0.0");
+    let archive = package.cubin("sm_80").cubin("sm_90").hsaco("gfx942").publish();
+    world.kpm(&format!("{INSTALL} --profile gfx942@6.2")).succeeds();
+    http.take_requests();
+
+    let builder = world.checkout("builder");
+    builder.kpm("install --locked").succeeds();
+    assert_eq!(archive.targets_among(&http.take_requests()), ["gfx942", "sm_90"]);
+    assert_eq!(builder.exported("gfx942@6.2"), [fixture_digest(&hsaco("gfx942"))].into());
+
+    world.checkout("node").kpm("install --locked --profile gfx942@6.2").succeeds();
+    assert_eq!(archive.targets_among(&http.take_requests()), ["gfx942"]);
+}
+
+#[test]
+fn locked_refuses_a_lockfile_that_is_missing_or_behind() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    world.package("acme/scan", "1.0.0").cubin("sm_90").publish();
+    world.append(
+        "kpm.toml",
+        "[profiles]\ngpu = \"sm_90@12.4\"\n[dependencies]\n\"acme/gemm\" = \"1\"",
+    );
+    world.changing_nothing(|| world.kpm("install --locked").exits(1).says("kpm.lock"));
+
+    world.kpm("install").succeeds();
+    world.changing_nothing(|| world.kpm("install --locked acme/scan").fails());
+    world.append("kpm.toml", "\"acme/scan\" = \"1\"");
+    world.changing_nothing(|| world.kpm("install --locked").exits(1).says("acme/scan"));
+}
+
+#[test]
+fn a_pin_outlives_a_driver_update() {
+    let world = World::new();
+    let newer = "nvidia/cuda13.5/kernels.sm_90a.cubin";
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").file(newer).publish();
+    let unlocked = world.checkout("unlocked");
+    unlocked.kpm("install acme/gemm --profile sm_90@13.5").succeeds();
+    assert_eq!(unlocked.exported("sm_90@13.5"), [fixture_digest(newer)].into());
+
+    world.kpm(INSTALL).succeeds();
+    let updated = world.checkout("updated");
+    updated.changing_nothing(|| updated.kpm("install --profile sm_90@13.5").succeeds());
+    assert_eq!(updated.exported("sm_90@13.5"), [fixture_digest(&cubin("sm_90"))].into());
+}
+
+#[test]
+fn a_device_that_matches_no_profile_is_warned_or_refused() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").ptx("compute_75").publish();
+    world.kpm(INSTALL).succeeds();
+
+    let install = "install --profile sm_120@12.9";
+    world.changing_nothing(|| world.kpm(install).succeeds().says("warning:"));
+    assert_eq!(world.exported("sm_120@12.9"), [fixture_digest(&ptx("compute_75"))].into());
+    world.append("kpm.toml", "[policy]\nunpinned = \"deny\"");
+    world.changing_nothing(|| world.kpm(install).exits(3).says("unpinned"));
+}
+
+#[test]
+fn offline_uses_the_store_and_never_the_network() {
+    let (world, http) = World::over_http();
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").cubin("sm_90").publish();
+    world.kpm(INSTALL).succeeds();
+    http.take_requests();
+
+    world.kpm("install --offline").succeeds();
+    world.kpm("install --offline --locked").succeeds();
+    world.kpm("install --offline --profile sm_80@12.4").exits(1).says("--offline");
+    world.checkout("cold").kpm("install --offline --locked").exits(1).says("--offline");
+    assert_eq!(http.take_requests(), [""; 0]);
+}
+
+#[test]
+fn a_registry_that_is_down_does_not_stop_a_locked_install() {
+    let (world, http) = World::over_http();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    world.kpm(INSTALL).succeeds();
+
+    let install = || world.kpm("install --locked");
+    http.with_fault("", crate::support::Fault::Status(503), install).succeeds().says("revocations");
+}

@@ -1,0 +1,20 @@
+//! kpm, tested as people use it: the real binary, in scratch folders, against loopback servers.
+//!
+//! Start from [`support::World`]. `$KPM` names another binary to test.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "how a test fails")]
+
+mod support;
+
+mod authoring;
+mod choosing;
+mod damage;
+mod demo;
+mod dependencies;
+mod installing;
+mod libraries;
+mod loading;
+mod locking;
+mod publishing;
+mod specification;
+mod usage;

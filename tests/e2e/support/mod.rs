@@ -1,0 +1,32 @@
+//! What the tests are written with.
+//!
+//! | To | Use |
+//! |---|---|
+//! | start a test | [`World`], with a registry, an author and a user |
+//! | run a command and check it | [`Terminal::kpm`], [`Run`] |
+//! | make a package | [`World::package`] |
+//! | serve a registry | [`Terminal::serve`]; [`Http`] records requests and injects faults |
+//! | call the loading API | [`Terminal::load`] |
+//! | look inside an archive | [`Kpkg`] |
+//! | need something that `tests/setup` installs | [`tool`] |
+
+mod application;
+mod archive;
+mod files;
+mod http;
+mod package;
+mod process;
+mod terminal;
+mod tools;
+mod world;
+
+pub(crate) use archive::Kpkg;
+pub(crate) use files::{
+    contents_under, cubin, digest, files_under, fixture, fixture_digest, hsaco, ptx, repository,
+    with_changed_byte,
+};
+pub(crate) use http::{Fault, Http};
+pub(crate) use process::Run;
+pub(crate) use terminal::Terminal;
+pub(crate) use tools::{example_program, kpm_program, skip, tool};
+pub(crate) use world::World;

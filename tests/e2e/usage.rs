@@ -1,0 +1,51 @@
+//! The command line itself.
+
+use crate::support::World;
+
+/// The commands that a help screen lists.
+fn commands_in(help: &str) -> Vec<&str> {
+    let listing = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let rows = listing.take_while(|line| !line.is_empty()).filter(|line| !line.starts_with("   "));
+    rows.filter_map(|row| row.split_whitespace().next()).filter(|name| *name != "help").collect()
+}
+
+#[test]
+fn every_command_describes_itself() {
+    let user = World::empty();
+    let (mut pending, mut seen) = (vec![String::new()], Vec::new());
+    while let Some(command) = pending.pop() {
+        let help = user.kpm(&format!("{command} --help")).succeeds().prints("Usage: kpm").stdout;
+        assert!(!help.starts_with("Usage:"), "`kpm{command}` does not say what it does");
+        pending.extend(commands_in(&help).iter().map(|name| format!("{command} {name}")));
+        seen.push(command);
+    }
+    for nested in [" key new", " registry init", " registry add"] {
+        assert!(seen.iter().any(|command| command == nested), "{nested} is not among {seen:?}");
+    }
+}
+
+#[test]
+fn a_mistyped_line_exits_2_and_creates_nothing() {
+    let user = World::empty();
+    user.changing_nothing(|| {
+        user.kpm("instal").exits(2).says("install");
+        user.kpm("install --lokced").exits(2).says("--locked");
+        user.kpm("export").exits(2);
+        user.kpm("install acme/gemm --profile sm_90@twelve").exits(2).says("twelve");
+    });
+}
+
+#[test]
+fn outside_a_project_commands_say_what_is_missing() {
+    let user = World::empty();
+    for line in ["pack", "list", "remove acme/gemm", "export out"] {
+        user.changing_nothing(|| user.kpm(line).exits(1).says("kpm.toml"));
+    }
+}
+
+#[test]
+fn without_kpm_home_keys_go_under_the_users_home() {
+    let user = World::empty().env("KPM_HOME", "");
+    user.changing_nothing(|| user.kpm("key new").succeeds());
+    assert_ne!(crate::support::files_under(&user.path("../home")).len(), 0);
+}
