@@ -69,6 +69,14 @@ impl NoSolution {
             _ => None,
         }
     }
+
+    /// The package that the catalog does not have, if that is the cause.
+    pub fn unknown_package(&self) -> Option<&PackageName> {
+        match &self.cause {
+            Cause::NoPackage(package) => Some(package),
+            _ => None,
+        }
+    }
 }
 
 /// The dependencies involved, from the project outwards.

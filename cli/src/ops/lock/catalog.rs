@@ -1,8 +1,8 @@
 //! What the version solver sees of a project's sources.
 
-use kpm_format::PackageName;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
+use kpm_format::{PackageName, text};
 use kpm_resolver::solve::{Candidate, Catalog, Withdrawn};
 use kpm_signing::{Authority, VerifiedRelease};
 use semver::Version;
@@ -25,6 +25,15 @@ impl ProjectCatalog<'_> {
             .get(name)
             .filter(|locked| registry.is_some() && locked.registry == registry)
             .map(ReleaseId::from))
+    }
+
+    /// The package of the same namespace that a mistyped name may have meant.
+    pub(super) fn closest_to(&self, name: &PackageName) -> Option<String> {
+        let Origin::Registry(connection) = self.sources.origin(name).ok()? else { return None };
+        let index = connection.namespace(name.namespace()).ok()?;
+        let listed = index.blobs.iter().filter_map(|blob| blob.name.as_deref());
+        let near = text::closest(name.short_name(), listed)?;
+        Some(format!("{}/{near}", name.namespace()))
     }
 
     pub(super) fn verified(

@@ -161,7 +161,14 @@ impl<'a> Locker<'a> {
         let catalog = ProjectCatalog { sources: self.sources, old: self.old };
         let solution = solve(&request, &catalog).map_err(|error| match error {
             SolveError::Catalog(error) => error,
-            SolveError::NoSolution(explanation) => explanation.into(),
+            SolveError::NoSolution(explanation) => {
+                match explanation.unknown_package().and_then(|name| catalog.closest_to(name)) {
+                    Some(near) => {
+                        Error::from(explanation).with_hint(format!("did you mean `{near}`?"))
+                    }
+                    None => explanation.into(),
+                }
+            }
         })?;
         let verified = solution
             .releases
