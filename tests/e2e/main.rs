@@ -3,6 +3,7 @@
 //! Start from [`support::World`]. `$KPM` names another binary to test.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "how a test fails")]
+#![allow(clippy::print_stdout, reason = "a failed test shows what it printed")]
 
 mod support;
 

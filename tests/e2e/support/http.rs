@@ -42,8 +42,10 @@ pub(crate) struct Http {
     acceptor: Option<JoinHandle<()>>,
 }
 
+type Answer = dyn Fn(&Request) -> io::Result<Response> + Send + Sync;
+
 struct State {
-    answer: Box<dyn Fn(&Request) -> io::Result<Response> + Send + Sync>,
+    answer: Box<Answer>,
     paths: Mutex<Vec<String>>,
     fault: Mutex<Option<(String, Fault)>>,
     stopping: AtomicBool,
