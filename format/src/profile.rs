@@ -9,6 +9,7 @@ use crate::api::Api;
 use crate::api::cpu::{CpuProfile, CpuTarget, Libc, Os};
 use crate::api::cuda::{CudaProfile, Sm};
 use crate::api::hip::{AmdTarget, HipProfile};
+use crate::api::opencl::{IntelGpu, OpenClProfile, OpenClTarget};
 use crate::document::{FORMAT, Header};
 use crate::typed::{self, TomlError};
 use crate::{Diagnostic, DriverVersion, MajorMinor, ParseError, Target};
@@ -19,6 +20,7 @@ use crate::{Diagnostic, DriverVersion, MajorMinor, ParseError, Target};
 pub enum Profile {
     Cuda(CudaProfile),
     Hip(HipProfile),
+    OpenCl(Box<OpenClProfile>),
     Cpu(CpuProfile),
 }
 
@@ -29,6 +31,10 @@ impl Profile {
 
     pub fn hip(arch: AmdTarget, runtime: MajorMinor) -> Self {
         Self::Hip(HipProfile { arch, runtime, driver: None, shared_bytes: None })
+    }
+
+    pub fn opencl(arch: Option<IntelGpu>, runtime: MajorMinor) -> Self {
+        Self::OpenCl(OpenClProfile::spelled(arch, runtime).into())
     }
 
     pub fn cpu(arch: CpuTarget, runtime: Libc) -> Self {
@@ -52,6 +58,7 @@ impl Profile {
         match self {
             Self::Cuda(_) => Api::Cuda,
             Self::Hip(_) => Api::Hip,
+            Self::OpenCl(_) => Api::OpenCl,
             Self::Cpu(_) => Api::Cpu,
         }
     }
@@ -61,6 +68,8 @@ impl Profile {
         match self {
             Self::Cuda(cuda) => Self::cuda(cuda.arch, cuda.runtime),
             Self::Hip(hip) => Self::hip(hip.arch.clone(), hip.runtime),
+            // A program binary is pinned for one build, so the build is recorded.
+            Self::OpenCl(_) => self.clone(),
             Self::Cpu(_) => self.clone(),
         }
     }
@@ -70,6 +79,7 @@ impl Profile {
         match self {
             Self::Cuda(cuda) => cuda.arch.to_string(),
             Self::Hip(hip) => hip.arch.processor.clone(),
+            Self::OpenCl(opencl) => opencl.target().to_string(),
             Self::Cpu(cpu) => cpu.arch.machine.to_string(),
         }
     }
@@ -79,6 +89,7 @@ impl Profile {
         match self {
             Self::Cuda(cuda) => Some(cuda.runtime),
             Self::Hip(hip) => Some(hip.runtime),
+            Self::OpenCl(opencl) => Some(opencl.runtime),
             Self::Cpu(CpuProfile { runtime: Libc::Glibc(version), .. }) => Some(*version),
             Self::Cpu(_) => None,
         }
@@ -89,6 +100,7 @@ impl Profile {
         match self {
             Self::Cuda(cuda) => cuda.driver.as_ref(),
             Self::Hip(hip) => hip.driver.as_ref(),
+            Self::OpenCl(opencl) => opencl.driver.as_ref(),
             Self::Cpu(_) => None,
         }
     }
@@ -100,6 +112,7 @@ impl fmt::Display for Profile {
         f.pad(&match self {
             Self::Cuda(cuda) => format!("{}@{}", cuda.arch, cuda.runtime),
             Self::Hip(hip) => format!("{}@{}", hip.arch, hip.runtime),
+            Self::OpenCl(opencl) => format!("{}@{}", opencl.target(), opencl.runtime),
             Self::Cpu(CpuProfile { arch, runtime: Libc::Glibc(version), .. }) => {
                 format!("{arch}@{version}")
             }
@@ -114,6 +127,7 @@ pub enum ProfileSpec {
     Complete(Profile),
     Cuda(Sm),
     Hip(AmdTarget),
+    OpenCl(Option<IntelGpu>),
     Cpu(CpuTarget),
 }
 
@@ -123,6 +137,7 @@ impl ProfileSpec {
             Self::Complete(profile) => profile.api(),
             Self::Cuda(_) => Api::Cuda,
             Self::Hip(_) => Api::Hip,
+            Self::OpenCl(_) => Api::OpenCl,
             Self::Cpu(_) => Api::Cpu,
         }
     }
@@ -133,6 +148,7 @@ impl ProfileSpec {
             (Self::Complete(complete), _) => complete == profile,
             (Self::Cuda(arch), Profile::Cuda(cuda)) => *arch == cuda.arch,
             (Self::Hip(arch), Profile::Hip(hip)) => *arch == hip.arch,
+            (Self::OpenCl(arch), Profile::OpenCl(opencl)) => *arch == opencl.arch,
             (Self::Cpu(arch), Profile::Cpu(cpu)) => *arch == cpu.arch,
             _ => false,
         }
@@ -163,6 +179,17 @@ impl FromStr for ProfileSpec {
             (Target::Hsaco(arch), Some(runtime)) => {
                 Self::Complete(Profile::hip(arch, runtime.parse()?))
             }
+            (Target::OpenCl(target), runtime) => {
+                let arch = match target {
+                    OpenClTarget::Spirv { .. } => return Err(not_a_device()),
+                    OpenClTarget::Device => None,
+                    OpenClTarget::Intel(gpu) => Some(gpu),
+                };
+                match runtime {
+                    Some(runtime) => Self::Complete(Profile::opencl(arch, runtime.parse()?)),
+                    None => Self::OpenCl(arch),
+                }
+            }
             (Target::Cpu(arch), None) => Self::Cpu(arch),
             (Target::Cpu(arch), Some(runtime)) => {
                 Self::Complete(Profile::cpu(arch, runtime.parse()?))
@@ -178,6 +205,7 @@ impl fmt::Display for ProfileSpec {
             Self::Complete(profile) => profile.fmt(f),
             Self::Cuda(arch) => arch.fmt(f),
             Self::Hip(arch) => arch.fmt(f),
+            Self::OpenCl(arch) => arch.map_or(OpenClTarget::Device, OpenClTarget::Intel).fmt(f),
             Self::Cpu(arch) => arch.fmt(f),
         }
     }

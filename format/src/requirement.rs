@@ -10,6 +10,7 @@ use crate::api::Api;
 use crate::api::cpu::SharedObject;
 use crate::api::cuda::{Cubin, LtoIr, Ptx};
 use crate::api::hip::{AmdgcnSpirv, Hsaco};
+use crate::api::opencl::{DeviceBuild, OpenClSpirv, OpenClTarget, Zebin};
 use crate::document::is_default;
 use crate::{DriverRange, Target};
 
@@ -29,6 +30,11 @@ pub enum Code {
     LtoIr(LtoIr),
     Hsaco(Hsaco),
     AmdgcnSpirv(AmdgcnSpirv),
+    #[serde(rename = "opencl-spirv")]
+    OpenClSpirv(OpenClSpirv),
+    #[serde(rename = "opencl-binary")]
+    OpenClBinary(DeviceBuild),
+    Zebin(Zebin),
     Cpu(SharedObject),
     Opaque(Opaque),
     /// A data file. Every device gets it, and it never counts toward coverage.
@@ -88,6 +94,9 @@ impl Code {
             Self::LtoIr(_) => "ltoir",
             Self::Hsaco(_) => "hsaco",
             Self::AmdgcnSpirv(_) => "amdgcnspirv",
+            Self::OpenClSpirv(_) => "opencl-spirv",
+            Self::OpenClBinary(_) => "opencl-binary",
+            Self::Zebin(_) => "zebin",
             Self::Cpu(_) => "cpu",
             Self::Opaque(_) => "opaque",
             Self::File(_) => "file",
@@ -107,6 +116,11 @@ impl Code {
             Self::Ptx(ptx) => Some(Target::Ptx(ptx.target)),
             Self::Hsaco(hsaco) => Some(Target::Hsaco(hsaco.target.clone())),
             Self::AmdgcnSpirv(_) => Some(Target::AmdgcnSpirv),
+            Self::OpenClSpirv(spirv) => {
+                Some(Target::OpenCl(OpenClTarget::Spirv { address_bits: spirv.address_bits }))
+            }
+            Self::OpenClBinary(_) => Some(Target::OpenCl(OpenClTarget::Device)),
+            Self::Zebin(zebin) => Some(Target::OpenCl(OpenClTarget::Intel(zebin.target))),
             Self::Cpu(object) => Some(Target::Cpu(object.target.clone())),
             Self::LtoIr(_) | Self::Opaque(_) | Self::File(_) | Self::Unknown(_) => None,
         }
@@ -124,7 +138,15 @@ impl Code {
 
     /// Whether it may reveal more than machine code does. What kpm cannot read counts as IR.
     pub fn is_ir(&self) -> bool {
-        !matches!(self, Self::Cubin(_) | Self::Hsaco(_) | Self::Cpu(_) | Self::File(_))
+        !matches!(
+            self,
+            Self::Cubin(_)
+                | Self::Hsaco(_)
+                | Self::OpenClBinary(_)
+                | Self::Zebin(_)
+                | Self::Cpu(_)
+                | Self::File(_)
+        )
     }
 
     pub fn is_file(&self) -> bool {
@@ -139,6 +161,9 @@ impl Code {
             Self::LtoIr(_) => "ltoir",
             Self::Hsaco(_) => "hsaco",
             Self::AmdgcnSpirv(_) => "spv",
+            Self::OpenClSpirv(_) => "spv",
+            Self::OpenClBinary(_) => "bin",
+            Self::Zebin(_) => "zebin",
             Self::Cpu(_) => "so",
             Self::Opaque(_) | Self::File(_) | Self::Unknown(_) => "bin",
         }
@@ -154,6 +179,9 @@ impl fmt::Display for Code {
             Self::LtoIr(_) => format!("LTO IR {target}"),
             Self::Hsaco(hsaco) => format!("code object {target} (v{})", hsaco.version),
             Self::AmdgcnSpirv(_) => format!("SPIR-V {target}"),
+            Self::OpenClSpirv(spirv) => format!("SPIR-V {target} (v{})", spirv.version),
+            Self::OpenClBinary(build) => format!("program binary ({build})"),
+            Self::Zebin(_) => format!("zebin {target}"),
             Self::Cpu(SharedObject { libc: Some(libc), .. }) => format!("CPU {target} ({libc})"),
             Self::Cpu(_) => format!("CPU {target}"),
             Self::Opaque(_) => format!("opaque {target}"),

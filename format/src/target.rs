@@ -7,6 +7,7 @@ use crate::api::Api;
 use crate::api::cpu::CpuTarget;
 use crate::api::cuda::CudaTarget;
 use crate::api::hip::AmdTarget;
+use crate::api::opencl::OpenClTarget;
 use crate::{ParseError, text};
 
 /// What code is compiled for.
@@ -20,6 +21,8 @@ pub enum Target {
     Hsaco(AmdTarget),
     /// `amdgcnspirv`
     AmdgcnSpirv,
+    /// `spirv64`, `dg2`
+    OpenCl(OpenClTarget),
     /// `x86-64-v3`
     Cpu(CpuTarget),
 }
@@ -57,6 +60,7 @@ impl Target {
         match self {
             Self::Cubin(_) | Self::Ptx(_) => Api::Cuda,
             Self::Hsaco(_) | Self::AmdgcnSpirv => Api::Hip,
+            Self::OpenCl(_) => Api::OpenCl,
             Self::Cpu(_) => Api::Cpu,
         }
     }
@@ -73,6 +77,8 @@ impl FromStr for Target {
             target.parse()
         } else if lower == "amdgcnspirv" {
             Ok(Self::AmdgcnSpirv)
+        } else if OpenClTarget::is_meant_by(&lower) {
+            text.parse().map(Self::OpenCl)
         } else if let Some(number) = lower.strip_prefix("compute") {
             let whole = |error: ParseError| ParseError::new(text, "a PTX target", error.problem());
             number.parse().map(Self::Ptx).map_err(whole)
@@ -102,6 +108,7 @@ impl fmt::Display for Target {
             Self::Ptx(target) => f.write_str(&target.virtual_name()),
             Self::Hsaco(target) => target.fmt(f),
             Self::AmdgcnSpirv => f.write_str("amdgcnspirv"),
+            Self::OpenCl(target) => target.fmt(f),
             Self::Cpu(target) => target.fmt(f),
         }
     }

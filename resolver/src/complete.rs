@@ -3,7 +3,7 @@
 use kpm_format::api::cpu::Libc;
 use kpm_format::{Profile, ProfileSpec, Requirement};
 
-use crate::rules::{self, cpu, cuda, hip};
+use crate::rules::{self, cpu, cuda, hip, opencl};
 use crate::{Options, select};
 
 /// The profile that `spec` stands for. Without `@RUNTIME`, that is the oldest runtime that knows
@@ -31,6 +31,7 @@ pub fn newest(spec: &ProfileSpec) -> Profile {
         ProfileSpec::Complete(profile) => profile.clone(),
         ProfileSpec::Cuda(arch) => Profile::cuda(*arch, cuda::NEWEST_KNOWN),
         ProfileSpec::Hip(arch) => Profile::hip(arch.clone(), hip::NEWEST_KNOWN),
+        ProfileSpec::OpenCl(arch) => Profile::opencl(*arch, opencl::NEWEST_KNOWN),
         ProfileSpec::Cpu(arch) => Profile::cpu(arch.clone(), Libc::Glibc(cpu::NEWEST_GLIBC)),
     }
 }

@@ -27,4 +27,5 @@ pub use rules::check;
 pub use rules::cpu::CpuRejection;
 pub use rules::cuda::CudaRejection;
 pub use rules::hip::HipRejection;
+pub use rules::opencl::OpenClRejection;
 pub use select::{Options, Selection, select, why_chosen, why_outranked};

@@ -3,7 +3,7 @@
 use kpm_format::api::Api;
 use kpm_format::{DriverRange, DriverVersion};
 
-use crate::{CpuRejection, CudaRejection, HipRejection};
+use crate::{CpuRejection, CudaRejection, HipRejection, OpenClRejection};
 
 /// Why a variant was not chosen. It displays as one clause, to be read beside the variant's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,6 +15,8 @@ pub enum Rejection {
     Cuda(#[from] CudaRejection),
     #[error(transparent)]
     Hip(#[from] HipRejection),
+    #[error(transparent)]
+    OpenCl(#[from] OpenClRejection),
     #[error(transparent)]
     Cpu(#[from] CpuRejection),
     #[error("needs {needed} bytes of shared memory per block, and the device offers {available}")]
@@ -81,6 +83,7 @@ impl Rejection {
             Self::OtherApi { .. } => ("other-api", Gap::Kind),
             Self::Cuda(reason) => reason.class(),
             Self::Hip(reason) => reason.class(),
+            Self::OpenCl(reason) => reason.class(),
             Self::Cpu(reason) => reason.class(),
             Self::SharedMemory { .. } => ("shared-memory", Gap::Resources),
             Self::AvoidedDriver { .. } => ("avoided-driver", Gap::Runtime),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub mod cpu;
 pub mod cuda;
 pub mod hip;
+pub mod opencl;
 
 /// The interface through which a device loads code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -14,17 +15,19 @@ pub mod hip;
 pub enum Api {
     Cuda,
     Hip,
+    OpenCl,
     Cpu,
 }
 
 impl Api {
-    pub const ALL: [Self; 3] = [Self::Cuda, Self::Hip, Self::Cpu];
+    pub const ALL: [Self; 4] = [Self::Cuda, Self::Hip, Self::OpenCl, Self::Cpu];
 
     /// The name in JSON and TOML.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Cuda => "cuda",
             Self::Hip => "hip",
+            Self::OpenCl => "opencl",
             Self::Cpu => "cpu",
         }
     }
@@ -35,6 +38,7 @@ impl fmt::Display for Api {
         f.pad(match self {
             Self::Cuda => "CUDA",
             Self::Hip => "HIP",
+            Self::OpenCl => "OpenCL",
             Self::Cpu => "CPU",
         })
     }

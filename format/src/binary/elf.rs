@@ -103,13 +103,24 @@ impl<'a> Elf<'a> {
     pub(super) fn notes(&self, owner: &str, kind: u32) -> Result<Vec<Note<'a, Header>>> {
         let mut found = Vec::new();
         for section in &self.sections {
-            let invalid = |error| section.data.damaged(0, error);
-            let notes = section.header.notes(LE, self.file.bytes).map_err(invalid)?;
-            for note in notes.into_iter().flatten() {
-                let note = note.map_err(invalid)?;
-                if note.name() == owner.as_bytes() && note.n_type(LE).0 == kind {
-                    found.push(note);
-                }
+            found.extend(self.notes_in(section, owner, kind)?);
+        }
+        Ok(found)
+    }
+
+    pub(super) fn notes_in(
+        &self,
+        section: &Section<'a>,
+        owner: &str,
+        kind: u32,
+    ) -> Result<Vec<Note<'a, Header>>> {
+        let invalid = |error| section.data.damaged(0, error);
+        let notes = section.header.notes(LE, self.file.bytes).map_err(invalid)?;
+        let mut found = Vec::new();
+        for note in notes.into_iter().flatten() {
+            let note = note.map_err(invalid)?;
+            if note.name() == owner.as_bytes() && note.n_type(LE).0 == kind {
+                found.push(note);
             }
         }
         Ok(found)

@@ -45,6 +45,7 @@ impl Inspected {
             }
             (Code::Hsaco(hsaco), Target::Hsaco(declared)) => hsaco.target == *declared,
             (Code::AmdgcnSpirv(_), Target::AmdgcnSpirv) => true,
+            (code, Target::OpenCl(_)) => code.target().as_ref() == Some(target),
             (Code::Cpu(SharedObject { target: actual, .. }), Target::Cpu(declared))
                 if includes(declared.machine, actual.machine) =>
             {

@@ -22,6 +22,7 @@ mod sniff;
 mod spirv;
 #[cfg(test)]
 mod tests;
+mod zebin;
 
 pub use container::{ContainerFormat, Found, find_containers};
 pub use entry::{Entry, entries};

@@ -4,7 +4,7 @@ use super::container::ContainerFormat;
 use super::error::{BinaryError, Result};
 use super::inspected::Inspected;
 use super::region::Region;
-use super::{cpu, cubin, hsaco, ltoir, ptx, spirv};
+use super::{cpu, cubin, hsaco, ltoir, ptx, spirv, zebin};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
@@ -16,6 +16,7 @@ pub(super) enum Format {
     LtoIr,
     Hsaco,
     Spirv,
+    Zebin,
     Cpu,
 }
 
@@ -27,9 +28,12 @@ const MISTAKES: &[(&[u8], &str, &str)] = &[
     (b"PK\x03\x04", "a wheel or zip archive as one kernel file", IMPORT),
     (b"MZ\x90\0", "a Windows library or program", CPU_PLATFORMS),
     (b"\xcf\xfa\xed\xfe", "a macOS library or program", CPU_PLATFORMS),
+    (b"poclbin\0", "an OpenCL program binary without its device's profile", DECLARE_PROFILE),
     (b"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
 ];
 const IMPORT: &str = "`kpm import` takes the GPU code out of it";
+const DECLARE_PROFILE: &str = "on the machine that built it, run `kpm device --api opencl --save device.toml`\n\
+    and declare it in `files`: { path = \"FILE\", profile = \"device.toml\" }";
 const CPU_PLATFORMS: &str = "CPU kernels are Linux shared objects for x86-64 or aarch64";
 
 impl Format {
@@ -63,10 +67,7 @@ impl Format {
             object::elf::EM_CUDA => Ok(Self::Cubin),
             object::elf::EM_AMDGPU => Ok(Self::Hsaco),
             object::elf::EM_X86_64 | object::elf::EM_AARCH64 => Ok(Self::Cpu),
-            object::elf::Machine(205) => Err(BinaryError::unsupported(
-                "an Intel GPU binary (zebin)",
-                "kpm ships code for NVIDIA GPUs, AMD GPUs and CPUs",
-            )),
+            object::elf::Machine(205) => Ok(Self::Zebin),
             object::elf::Machine(other) => {
                 let what = format!("an ELF file for machine {other}");
                 Err(BinaryError::unsupported(what, CPU_PLATFORMS))
@@ -81,6 +82,7 @@ impl Format {
             Self::LtoIr => ltoir::read(bytes),
             Self::Hsaco => hsaco::read(bytes),
             Self::Spirv => spirv::read(bytes),
+            Self::Zebin => zebin::read(bytes),
             Self::Cpu => cpu::read(bytes),
         }
     }

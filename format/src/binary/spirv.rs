@@ -9,6 +9,8 @@ use crate::api::hip::AmdgcnSpirv;
 use crate::kernel::{Kernel, Parameter};
 use crate::{Code, MajorMinor};
 
+mod opencl;
+
 pub(super) const MAGIC: &[u8] = b"\x03\x02\x23\x07";
 
 const HEADER_BYTES: u64 = 20;
@@ -16,6 +18,7 @@ const HEADER_BYTES: u64 = 20;
 const AMDGCN_GENERATOR: u16 = 0xffff;
 const CAPABILITY_KERNEL: u32 = 6;
 const MODE_LOCAL_SIZE: u32 = 17;
+const MODE_SUBGROUP_SIZE: u32 = 35;
 const MODE_MAX_WORKGROUP_SIZE: u32 = 5893;
 const STORAGE_CROSS_WORKGROUP: u32 = 5;
 const STORAGE_GENERIC: u32 = 8;
@@ -44,7 +47,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
             let code = Code::AmdgcnSpirv(AmdgcnSpirv { version: module.version });
             Ok(Inspected::new(code, module.kernels()?, None))
         }
-        Dialect::OpenCl => refusal("OpenCL"),
+        Dialect::OpenCl => opencl::read(&module),
         Dialect::Vulkan => refusal("Vulkan"),
     }
 }
@@ -133,6 +136,7 @@ impl<'a> Module<'a> {
             let block = || Ok::<_, BinaryError>([mode.word(2)?, mode.word(3)?, mode.word(4)?]);
             match mode.word(1)? {
                 MODE_LOCAL_SIZE => kernel.required_block = Some(block()?),
+                MODE_SUBGROUP_SIZE => kernel.subgroup_size = Some(mode.word(2)?),
                 MODE_MAX_WORKGROUP_SIZE => kernel.max_threads = thread_count(block()?),
                 _ => {}
             }

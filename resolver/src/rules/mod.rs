@@ -3,6 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod hip;
+pub(crate) mod opencl;
 
 use kpm_format::{Code, Declared, DriverVersion, MajorMinor, Profile, Requirement};
 
@@ -86,6 +87,7 @@ pub(crate) fn of(profile: &Profile) -> &dyn Rules {
     match profile {
         Profile::Cuda(device) => device,
         Profile::Hip(device) => device,
+        Profile::OpenCl(device) => &**device,
         Profile::Cpu(device) => device,
     }
 }
@@ -96,6 +98,7 @@ pub(crate) fn with_driver(profile: &Profile, driver: Option<DriverVersion>) -> P
     match &mut profile {
         Profile::Cuda(device) => device.driver = driver,
         Profile::Hip(device) => device.driver = driver,
+        Profile::OpenCl(device) => device.driver = driver,
         Profile::Cpu(_) => {}
     }
     profile
