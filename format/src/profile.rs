@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::api::Api;
 use crate::api::cpu::{CpuProfile, CpuTarget, Libc, Os};
 use crate::api::cuda::{CudaProfile, Sm};
+use crate::api::d3d12::D3d12Profile;
 use crate::api::hip::{AmdTarget, HipProfile};
+use crate::api::metal::{MetalProfile, Platform};
 use crate::api::opencl::{IntelGpu, OpenClProfile, OpenClTarget};
+use crate::api::vulkan::VulkanProfile;
 use crate::document::{FORMAT, Header};
 use crate::typed::{self, TomlError};
 use crate::{Diagnostic, DriverVersion, MajorMinor, ParseError, Target};
@@ -21,6 +24,9 @@ pub enum Profile {
     Cuda(CudaProfile),
     Hip(HipProfile),
     OpenCl(Box<OpenClProfile>),
+    Vulkan(VulkanProfile),
+    D3d12(D3d12Profile),
+    Metal(MetalProfile),
     Cpu(CpuProfile),
 }
 
@@ -59,6 +65,9 @@ impl Profile {
             Self::Cuda(_) => Api::Cuda,
             Self::Hip(_) => Api::Hip,
             Self::OpenCl(_) => Api::OpenCl,
+            Self::Vulkan(_) => Api::Vulkan,
+            Self::D3d12(_) => Api::D3d12,
+            Self::Metal(_) => Api::Metal,
             Self::Cpu(_) => Api::Cpu,
         }
     }
@@ -70,7 +79,8 @@ impl Profile {
             Self::Hip(hip) => Self::hip(hip.arch.clone(), hip.runtime),
             // A program binary is pinned for one build, so the build is recorded.
             Self::OpenCl(_) => self.clone(),
-            Self::Cpu(_) => self.clone(),
+            Self::Vulkan(vulkan) => Self::Vulkan(VulkanProfile { driver: None, ..vulkan.clone() }),
+            Self::D3d12(_) | Self::Metal(_) | Self::Cpu(_) => self.clone(),
         }
     }
 
@@ -80,6 +90,8 @@ impl Profile {
             Self::Cuda(cuda) => cuda.arch.to_string(),
             Self::Hip(hip) => hip.arch.processor.clone(),
             Self::OpenCl(opencl) => opencl.target().to_string(),
+            Self::Vulkan(_) | Self::D3d12(_) => self.api().as_str().into(),
+            Self::Metal(metal) => metal.arch.to_string(),
             Self::Cpu(cpu) => cpu.arch.machine.to_string(),
         }
     }
@@ -89,6 +101,9 @@ impl Profile {
         match self {
             Self::Cuda(cuda) => Some(cuda.runtime),
             Self::Hip(hip) => Some(hip.runtime),
+            Self::Vulkan(vulkan) => Some(vulkan.runtime),
+            Self::D3d12(d3d12) => Some(d3d12.runtime),
+            Self::Metal(metal) => Some(metal.runtime),
             Self::OpenCl(opencl) => Some(opencl.runtime),
             Self::Cpu(CpuProfile { runtime: Libc::Glibc(version), .. }) => Some(*version),
             Self::Cpu(_) => None,
@@ -101,7 +116,8 @@ impl Profile {
             Self::Cuda(cuda) => cuda.driver.as_ref(),
             Self::Hip(hip) => hip.driver.as_ref(),
             Self::OpenCl(opencl) => opencl.driver.as_ref(),
-            Self::Cpu(_) => None,
+            Self::Vulkan(vulkan) => vulkan.driver.as_ref(),
+            Self::D3d12(_) | Self::Metal(_) | Self::Cpu(_) => None,
         }
     }
 }
@@ -113,6 +129,9 @@ impl fmt::Display for Profile {
             Self::Cuda(cuda) => format!("{}@{}", cuda.arch, cuda.runtime),
             Self::Hip(hip) => format!("{}@{}", hip.arch, hip.runtime),
             Self::OpenCl(opencl) => format!("{}@{}", opencl.target(), opencl.runtime),
+            Self::Vulkan(vulkan) => vulkan.to_string(),
+            Self::D3d12(d3d12) => d3d12.to_string(),
+            Self::Metal(metal) => format!("{}@{}", metal.arch, metal.runtime),
             Self::Cpu(CpuProfile { arch, runtime: Libc::Glibc(version), .. }) => {
                 format!("{arch}@{version}")
             }
@@ -128,6 +147,9 @@ pub enum ProfileSpec {
     Cuda(Sm),
     Hip(AmdTarget),
     OpenCl(Option<IntelGpu>),
+    Vulkan,
+    D3d12,
+    Metal(Platform),
     Cpu(CpuTarget),
 }
 
@@ -138,6 +160,9 @@ impl ProfileSpec {
             Self::Cuda(_) => Api::Cuda,
             Self::Hip(_) => Api::Hip,
             Self::OpenCl(_) => Api::OpenCl,
+            Self::Vulkan => Api::Vulkan,
+            Self::D3d12 => Api::D3d12,
+            Self::Metal(_) => Api::Metal,
             Self::Cpu(_) => Api::Cpu,
         }
     }
@@ -149,6 +174,8 @@ impl ProfileSpec {
             (Self::Cuda(arch), Profile::Cuda(cuda)) => *arch == cuda.arch,
             (Self::Hip(arch), Profile::Hip(hip)) => *arch == hip.arch,
             (Self::OpenCl(arch), Profile::OpenCl(opencl)) => *arch == opencl.arch,
+            (Self::Vulkan, Profile::Vulkan(_)) | (Self::D3d12, Profile::D3d12(_)) => true,
+            (Self::Metal(arch), Profile::Metal(metal)) => *arch == metal.arch,
             (Self::Cpu(arch), Profile::Cpu(cpu)) => *arch == cpu.arch,
             _ => false,
         }
@@ -164,7 +191,13 @@ impl FromStr for ProfileSpec {
             None => (text, None),
         };
         let not_a_device = || ParseError::new(text, "a profile", "it names code, not a device");
-        Ok(match (target.parse()?, runtime) {
+        let parts: Vec<_> = target.split('+').map(str::trim).collect();
+        // A CPU's features belong to its target. These APIs' features belong to the profile.
+        let (target, features) = match parts[0].parse() {
+            Ok(api @ (Target::Vulkan | Target::D3d12)) => (api, &parts[1..]),
+            _ => (target.parse()?, &[][..]),
+        };
+        Ok(match (target, runtime) {
             (Target::Cubin(cuda), None) => Self::Cuda(cuda.sm),
             (Target::Cubin(cuda), Some(runtime)) => {
                 let runtime: MajorMinor = runtime.parse()?;
@@ -190,6 +223,22 @@ impl FromStr for ProfileSpec {
                     None => Self::OpenCl(arch),
                 }
             }
+            (_, None) if !features.is_empty() => {
+                let why = "after the features comes a version, as in `vulkan+shaderFloat16@1.2`";
+                return Err(ParseError::new(text, "a profile", why));
+            }
+            (Target::Vulkan, None) => Self::Vulkan,
+            (Target::Vulkan, Some(runtime)) => {
+                Self::Complete(Profile::Vulkan(VulkanProfile::spelled(features, runtime)?))
+            }
+            (Target::D3d12, None) => Self::D3d12,
+            (Target::D3d12, Some(runtime)) => {
+                Self::Complete(Profile::D3d12(D3d12Profile::spelled(features, runtime)?))
+            }
+            (Target::Metal(arch), None) => Self::Metal(arch),
+            (Target::Metal(arch), Some(runtime)) => {
+                Self::Complete(Profile::Metal(MetalProfile { arch, runtime: runtime.parse()? }))
+            }
             (Target::Cpu(arch), None) => Self::Cpu(arch),
             (Target::Cpu(arch), Some(runtime)) => {
                 Self::Complete(Profile::cpu(arch, runtime.parse()?))
@@ -206,6 +255,8 @@ impl fmt::Display for ProfileSpec {
             Self::Cuda(arch) => arch.fmt(f),
             Self::Hip(arch) => arch.fmt(f),
             Self::OpenCl(arch) => arch.map_or(OpenClTarget::Device, OpenClTarget::Intel).fmt(f),
+            Self::Vulkan | Self::D3d12 => f.pad(self.api().as_str()),
+            Self::Metal(arch) => arch.fmt(f),
             Self::Cpu(arch) => arch.fmt(f),
         }
     }
@@ -226,6 +277,9 @@ mod tests {
             ("x86_64_v3@glibc-2.28", "x86-64-v3@2.28"),
             ("aarch64+sve@musl", "aarch64+sve@musl"),
             ("gfx90a:xnack-", "gfx90a:xnack-"),
+            ("Vulkan + SUBGROUP32+shaderfloat16@1.3.280", "vulkan+shaderFloat16+subgroup32@1.3"),
+            ("D3D12+waveops@6.6", "d3d12+WaveOps@6.6"),
+            ("macOS@14", "macos@14.0"),
         ] {
             assert_eq!(typed.parse::<ProfileSpec>().unwrap().to_string(), canonical);
         }

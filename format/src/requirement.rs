@@ -9,8 +9,11 @@ use serde_json::{Map, Value};
 use crate::api::Api;
 use crate::api::cpu::SharedObject;
 use crate::api::cuda::{Cubin, LtoIr, Ptx};
+use crate::api::d3d12::Dxil;
 use crate::api::hip::{AmdgcnSpirv, Hsaco};
+use crate::api::metal::Metallib;
 use crate::api::opencl::{DeviceBuild, OpenClSpirv, OpenClTarget, Zebin};
+use crate::api::vulkan::VulkanSpirv;
 use crate::document::is_default;
 use crate::{DriverRange, Target};
 
@@ -35,6 +38,10 @@ pub enum Code {
     #[serde(rename = "opencl-binary")]
     OpenClBinary(DeviceBuild),
     Zebin(Zebin),
+    #[serde(rename = "vulkan-spirv")]
+    VulkanSpirv(VulkanSpirv),
+    Dxil(Dxil),
+    Metallib(Metallib),
     Cpu(SharedObject),
     Opaque(Opaque),
     /// A data file. Every device gets it, and it never counts toward coverage.
@@ -75,10 +82,13 @@ pub struct Declared {
     /// Among the variants that load, a higher priority wins before any other rule.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
+    /// The subgroup size that the code assumes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subgroup_size: Option<u32>,
 }
 
 impl Declared {
-    const KEYS: &[&str] = &["shared_bytes", "avoid_drivers", "priority"];
+    const KEYS: &[&str] = &["shared_bytes", "avoid_drivers", "priority", "subgroup_size"];
 }
 
 impl Code {
@@ -97,6 +107,9 @@ impl Code {
             Self::OpenClSpirv(_) => "opencl-spirv",
             Self::OpenClBinary(_) => "opencl-binary",
             Self::Zebin(_) => "zebin",
+            Self::VulkanSpirv(_) => "vulkan-spirv",
+            Self::Dxil(_) => "dxil",
+            Self::Metallib(_) => "metallib",
             Self::Cpu(_) => "cpu",
             Self::Opaque(_) => "opaque",
             Self::File(_) => "file",
@@ -121,6 +134,9 @@ impl Code {
             }
             Self::OpenClBinary(_) => Some(Target::OpenCl(OpenClTarget::Device)),
             Self::Zebin(zebin) => Some(Target::OpenCl(OpenClTarget::Intel(zebin.target))),
+            Self::VulkanSpirv(_) => Some(Target::Vulkan),
+            Self::Dxil(_) => Some(Target::D3d12),
+            Self::Metallib(library) => Some(Target::Metal(library.target)),
             Self::Cpu(object) => Some(Target::Cpu(object.target.clone())),
             Self::LtoIr(_) | Self::Opaque(_) | Self::File(_) | Self::Unknown(_) => None,
         }
@@ -149,6 +165,11 @@ impl Code {
         )
     }
 
+    /// Whether it is IR that stands in for a binary. Some APIs take nothing but IR.
+    pub fn is_fallback(&self) -> bool {
+        self.is_ir() && !matches!(self, Self::VulkanSpirv(_) | Self::Dxil(_) | Self::Metallib(_))
+    }
+
     pub fn is_file(&self) -> bool {
         matches!(self, Self::File(_))
     }
@@ -164,6 +185,9 @@ impl Code {
             Self::OpenClSpirv(_) => "spv",
             Self::OpenClBinary(_) => "bin",
             Self::Zebin(_) => "zebin",
+            Self::VulkanSpirv(_) => "spv",
+            Self::Dxil(_) => "dxil",
+            Self::Metallib(_) => "metallib",
             Self::Cpu(_) => "so",
             Self::Opaque(_) | Self::File(_) | Self::Unknown(_) => "bin",
         }
@@ -182,6 +206,9 @@ impl fmt::Display for Code {
             Self::OpenClSpirv(spirv) => format!("SPIR-V {target} (v{})", spirv.version),
             Self::OpenClBinary(build) => format!("program binary ({build})"),
             Self::Zebin(_) => format!("zebin {target}"),
+            Self::VulkanSpirv(spirv) => spirv.to_string(),
+            Self::Dxil(dxil) => dxil.to_string(),
+            Self::Metallib(library) => library.to_string(),
             Self::Cpu(SharedObject { libc: Some(libc), .. }) => format!("CPU {target} ({libc})"),
             Self::Cpu(_) => format!("CPU {target}"),
             Self::Opaque(_) => format!("opaque {target}"),
@@ -199,10 +226,9 @@ impl From<Code> for Requirement {
 
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.declared.shared_bytes {
-            Some(bytes) => f.pad(&format!("{}, {bytes} B shared", self.code)),
-            None => self.code.fmt(f),
-        }
+        let shared = self.declared.shared_bytes.map(|bytes| format!("{bytes} B shared"));
+        let subgroup = self.declared.subgroup_size.map(|size| format!("subgroups of {size}"));
+        f.pad(&crate::text::join([Some(self.code.to_string()), shared, subgroup].iter().flatten()))
     }
 }
 

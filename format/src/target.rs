@@ -7,6 +7,7 @@ use crate::api::Api;
 use crate::api::cpu::CpuTarget;
 use crate::api::cuda::CudaTarget;
 use crate::api::hip::AmdTarget;
+use crate::api::metal::Platform;
 use crate::api::opencl::OpenClTarget;
 use crate::{ParseError, text};
 
@@ -23,6 +24,12 @@ pub enum Target {
     AmdgcnSpirv,
     /// `spirv64`, `dg2`
     OpenCl(OpenClTarget),
+    /// `vulkan`
+    Vulkan,
+    /// `d3d12`
+    D3d12,
+    /// `macos`
+    Metal(Platform),
     /// `x86-64-v3`
     Cpu(CpuTarget),
 }
@@ -61,6 +68,9 @@ impl Target {
             Self::Cubin(_) | Self::Ptx(_) => Api::Cuda,
             Self::Hsaco(_) | Self::AmdgcnSpirv => Api::Hip,
             Self::OpenCl(_) => Api::OpenCl,
+            Self::Vulkan => Api::Vulkan,
+            Self::D3d12 => Api::D3d12,
+            Self::Metal(_) => Api::Metal,
             Self::Cpu(_) => Api::Cpu,
         }
     }
@@ -75,6 +85,12 @@ impl FromStr for Target {
         let product = lower.replace([' ', '-', '_'], "");
         if let Some((target, _)) = PRODUCTS.iter().find(|(_, names)| names.contains(&&*product)) {
             target.parse()
+        } else if lower == "vulkan" {
+            Ok(Self::Vulkan)
+        } else if lower == "d3d12" {
+            Ok(Self::D3d12)
+        } else if let Some(platform) = Platform::named(&lower) {
+            Ok(Self::Metal(platform))
         } else if lower == "amdgcnspirv" {
             Ok(Self::AmdgcnSpirv)
         } else if OpenClTarget::is_meant_by(&lower) {
@@ -90,12 +106,12 @@ impl FromStr for Target {
             text.parse().map(Self::Cpu)
         } else {
             let products = PRODUCTS.iter().flat_map(|(_, names)| names.iter().copied());
-            let problem = match text::closest(&product, products) {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => {
-                    "write it like `sm_90`, `compute_80`, `gfx942`, `x86-64-v3` or `h100`".into()
-                }
-            };
+            let problem =
+                match text::closest(&product, products.chain(["vulkan", "d3d12", "macos"])) {
+                    Some(near) => format!("did you mean `{near}`?"),
+                    None => "write it like `sm_90`, `compute_80`, `gfx942`, `x86-64-v3` or `h100`"
+                        .into(),
+                };
             Err(ParseError::new(text, "a target", problem))
         }
     }
@@ -109,6 +125,9 @@ impl fmt::Display for Target {
             Self::Hsaco(target) => target.fmt(f),
             Self::AmdgcnSpirv => f.write_str("amdgcnspirv"),
             Self::OpenCl(target) => target.fmt(f),
+            Self::Vulkan => f.write_str("vulkan"),
+            Self::D3d12 => f.write_str("d3d12"),
+            Self::Metal(platform) => platform.fmt(f),
             Self::Cpu(target) => target.fmt(f),
         }
     }

@@ -192,7 +192,10 @@ fn accept_pin(
     tables: Vec<TableId>,
     policy: Policy,
 ) -> Result<Assignment, AssignError> {
-    let ir = tables.iter().map(|&id| &release.table(id).requirement.code).find(|code| code.is_ir());
+    let ir = tables
+        .iter()
+        .map(|&id| &release.table(id).requirement.code)
+        .find(|code| code.is_fallback());
     match ir {
         Some(code) if !policy.allows_ir() => Err(AssignError::PinnedIr {
             package: title(release),

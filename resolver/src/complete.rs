@@ -1,9 +1,12 @@
 //! Filling in the runtime of a profile that was spelled without one.
 
 use kpm_format::api::cpu::Libc;
+use kpm_format::api::d3d12::D3d12Profile;
+use kpm_format::api::metal::MetalProfile;
+use kpm_format::api::vulkan::VulkanProfile;
 use kpm_format::{Profile, ProfileSpec, Requirement};
 
-use crate::rules::{self, cpu, cuda, hip, opencl};
+use crate::rules::{self, cpu, cuda, d3d12, hip, metal, opencl, vulkan};
 use crate::{Options, select};
 
 /// The profile that `spec` stands for. Without `@RUNTIME`, that is the oldest runtime that knows
@@ -32,6 +35,11 @@ pub fn newest(spec: &ProfileSpec) -> Profile {
         ProfileSpec::Cuda(arch) => Profile::cuda(*arch, cuda::NEWEST_KNOWN),
         ProfileSpec::Hip(arch) => Profile::hip(arch.clone(), hip::NEWEST_KNOWN),
         ProfileSpec::OpenCl(arch) => Profile::opencl(*arch, opencl::NEWEST_KNOWN),
+        ProfileSpec::Vulkan => Profile::Vulkan(VulkanProfile::new(vulkan::NEWEST_KNOWN)),
+        ProfileSpec::D3d12 => Profile::D3d12(D3d12Profile::new(d3d12::NEWEST_KNOWN)),
+        &ProfileSpec::Metal(arch) => {
+            Profile::Metal(MetalProfile { arch, runtime: metal::NEWEST_KNOWN })
+        }
         ProfileSpec::Cpu(arch) => Profile::cpu(arch.clone(), Libc::Glibc(cpu::NEWEST_GLIBC)),
     }
 }

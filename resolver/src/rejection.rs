@@ -1,9 +1,12 @@
 //! Why a variant was not chosen.
 
 use kpm_format::api::Api;
-use kpm_format::{DriverRange, DriverVersion};
+use kpm_format::{DriverRange, DriverVersion, text};
 
-use crate::{CpuRejection, CudaRejection, HipRejection, OpenClRejection};
+use crate::{
+    CpuRejection, CudaRejection, D3d12Rejection, HipRejection, MetalRejection, OpenClRejection,
+    VulkanRejection,
+};
 
 /// Why a variant was not chosen. It displays as one clause, to be read beside the variant's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,9 +21,17 @@ pub enum Rejection {
     #[error(transparent)]
     OpenCl(#[from] OpenClRejection),
     #[error(transparent)]
+    Vulkan(#[from] VulkanRejection),
+    #[error(transparent)]
+    D3d12(#[from] D3d12Rejection),
+    #[error(transparent)]
+    Metal(#[from] MetalRejection),
+    #[error(transparent)]
     Cpu(#[from] CpuRejection),
     #[error("needs {needed} bytes of shared memory per block, and the device offers {available}")]
     SharedMemory { needed: u32, available: u32 },
+    #[error("needs subgroups of {needed}, and {}", subgroups_on_offer(.offered))]
+    SubgroupSize { needed: u32, offered: Vec<u32> },
     #[error("the publisher rules out drivers {range}, and this one is {driver}")]
     AvoidedDriver { range: Box<DriverRange>, driver: DriverVersion },
     #[error("would load, but it is IR and the policy is `fallback = \"deny\"`")]
@@ -33,6 +44,13 @@ pub enum Rejection {
     Unknown,
     #[error(transparent)]
     Outranked(#[from] Outranked),
+}
+
+fn subgroups_on_offer(sizes: &[u32]) -> String {
+    match sizes {
+        [] => "this profile promises no size".into(),
+        sizes => format!("the device offers {}", text::join(sizes)),
+    }
 }
 
 /// Why a variant that loads lost to another.
@@ -84,8 +102,12 @@ impl Rejection {
             Self::Cuda(reason) => reason.class(),
             Self::Hip(reason) => reason.class(),
             Self::OpenCl(reason) => reason.class(),
+            Self::Vulkan(reason) => reason.class(),
+            Self::D3d12(reason) => reason.class(),
+            Self::Metal(reason) => reason.class(),
             Self::Cpu(reason) => reason.class(),
             Self::SharedMemory { .. } => ("shared-memory", Gap::Resources),
+            Self::SubgroupSize { .. } => ("subgroup-size", Gap::Resources),
             Self::AvoidedDriver { .. } => ("avoided-driver", Gap::Runtime),
             Self::IrDenied => ("ir-denied", Gap::Choice),
             Self::NotSupported => ("not-supported", Gap::Kind),

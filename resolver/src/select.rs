@@ -67,7 +67,7 @@ pub(crate) fn admit(
     options: Options,
 ) -> Result<(), Rejection> {
     check(requirement, profile)?;
-    if requirement.code.is_ir() && !options.allow_ir {
+    if requirement.code.is_fallback() && !options.allow_ir {
         return Err(Rejection::IrDenied);
     }
     Ok(())
@@ -99,7 +99,8 @@ pub fn why_outranked(loser: &Requirement, winner: &Requirement, profile: &Profil
     } else if lost.fit.target != won.fit.target {
         Outranked::Target { winner: winner.code.target_name() }
     } else if lost.fit.specificity != won.fit.specificity {
-        Outranked::Specificity { winner: winner.code.target_name() }
+        let (code, alike) = (&winner.code, winner.code.target() == loser.code.target());
+        Outranked::Specificity { winner: if alike { code.to_string() } else { code.target_name() } }
     } else if lost.fit.version != won.fit.version {
         Outranked::Version { winner: winner.code.to_string() }
     } else if lost.shared_bytes != won.shared_bytes {
@@ -114,7 +115,7 @@ pub fn why_chosen(chosen: &Requirement, profile: &Profile) -> String {
     let code = &chosen.code;
     if code.is_file() {
         "every device gets the data files".into()
-    } else if !code.is_ir() {
+    } else if !code.is_fallback() {
         rules::of(profile).why_it_fits(code)
     } else if chosen.declared.priority > 0 {
         "the package gives this IR priority, so the driver compiles it".into()

@@ -4,10 +4,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{ParseError, text};
+
 pub mod cpu;
 pub mod cuda;
+pub mod d3d12;
 pub mod hip;
+pub mod metal;
 pub mod opencl;
+pub mod vulkan;
 
 /// The interface through which a device loads code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -16,11 +21,15 @@ pub enum Api {
     Cuda,
     Hip,
     OpenCl,
+    Vulkan,
+    D3d12,
+    Metal,
     Cpu,
 }
 
 impl Api {
-    pub const ALL: [Self; 4] = [Self::Cuda, Self::Hip, Self::OpenCl, Self::Cpu];
+    pub const ALL: [Self; 7] =
+        [Self::Cuda, Self::Hip, Self::OpenCl, Self::Vulkan, Self::D3d12, Self::Metal, Self::Cpu];
 
     /// The name in JSON and TOML.
     pub fn as_str(self) -> &'static str {
@@ -28,6 +37,9 @@ impl Api {
             Self::Cuda => "cuda",
             Self::Hip => "hip",
             Self::OpenCl => "opencl",
+            Self::Vulkan => "vulkan",
+            Self::D3d12 => "d3d12",
+            Self::Metal => "metal",
             Self::Cpu => "cpu",
         }
     }
@@ -39,7 +51,26 @@ impl fmt::Display for Api {
             Self::Cuda => "CUDA",
             Self::Hip => "HIP",
             Self::OpenCl => "OpenCL",
+            Self::Vulkan => "Vulkan",
+            Self::D3d12 => "Direct3D 12",
+            Self::Metal => "Metal",
             Self::Cpu => "CPU",
         })
     }
+}
+
+/// The vendor's spelling of a feature that was typed in any letter case.
+fn feature(
+    typed: &str,
+    what: &'static str,
+    known: impl Iterator<Item = &'static str> + Clone,
+) -> Result<String, ParseError> {
+    let found = known.clone().find(|name| name.eq_ignore_ascii_case(typed));
+    found.map(str::to_owned).ok_or_else(|| {
+        let problem = match text::closest(typed, known) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "write it as `kpm explain` names it".into(),
+        };
+        ParseError::new(typed, what, problem)
+    })
 }

@@ -45,7 +45,9 @@ impl Inspected {
             }
             (Code::Hsaco(hsaco), Target::Hsaco(declared)) => hsaco.target == *declared,
             (Code::AmdgcnSpirv(_), Target::AmdgcnSpirv) => true,
-            (code, Target::OpenCl(_)) => code.target().as_ref() == Some(target),
+            (code, Target::OpenCl(_) | Target::Vulkan | Target::D3d12 | Target::Metal(_)) => {
+                code.target().as_ref() == Some(target)
+            }
             (Code::Cpu(SharedObject { target: actual, .. }), Target::Cpu(declared))
                 if includes(declared.machine, actual.machine) =>
             {

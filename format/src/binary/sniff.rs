@@ -4,7 +4,7 @@ use super::container::ContainerFormat;
 use super::error::{BinaryError, Result};
 use super::inspected::Inspected;
 use super::region::Region;
-use super::{cpu, cubin, hsaco, ltoir, ptx, spirv, zebin};
+use super::{cpu, cubin, dxil, hsaco, ltoir, metallib, ptx, spirv, zebin};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
@@ -17,6 +17,8 @@ pub(super) enum Format {
     Hsaco,
     Spirv,
     Zebin,
+    Dxil,
+    Metallib,
     Cpu,
 }
 
@@ -42,6 +44,10 @@ impl Format {
             Self::of_elf(file)
         } else if file.starts_with(spirv::MAGIC) {
             Ok(Self::Spirv)
+        } else if file.starts_with(dxil::MAGIC) {
+            Ok(Self::Dxil)
+        } else if file.starts_with(metallib::MAGIC) {
+            Ok(Self::Metallib)
         } else if file.starts_with(ltoir::MAGIC) {
             Ok(Self::LtoIr)
         } else if let Some((_, what, hint)) = MISTAKES.iter().find(|m| file.starts_with(m.0)) {
@@ -83,6 +89,8 @@ impl Format {
             Self::Hsaco => hsaco::read(bytes),
             Self::Spirv => spirv::read(bytes),
             Self::Zebin => zebin::read(bytes),
+            Self::Dxil => dxil::read(bytes),
+            Self::Metallib => metallib::read(bytes),
             Self::Cpu => cpu::read(bytes),
         }
     }

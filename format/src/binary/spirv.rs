@@ -9,7 +9,10 @@ use crate::api::hip::AmdgcnSpirv;
 use crate::kernel::{Kernel, Parameter};
 use crate::{Code, MajorMinor};
 
+mod globals;
 mod opencl;
+mod usage;
+pub(super) mod vulkan;
 
 pub(super) const MAGIC: &[u8] = b"\x03\x02\x23\x07";
 
@@ -38,17 +41,13 @@ mod op {
 
 pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     let module = Module::parse(bytes)?;
-    let refusal = |dialect| {
-        let hint = "the SPIR-V that kpm reads is HIP's, from `clang --offload-arch=amdgcnspirv`";
-        Err(BinaryError::unsupported(format!("{dialect} SPIR-V"), hint))
-    };
     match module.dialect() {
         Dialect::Amdgcn => {
             let code = Code::AmdgcnSpirv(AmdgcnSpirv { version: module.version });
             Ok(Inspected::new(code, module.kernels()?, None))
         }
         Dialect::OpenCl => opencl::read(&module),
-        Dialect::Vulkan => refusal("Vulkan"),
+        Dialect::Vulkan => vulkan::read(&module),
     }
 }
 

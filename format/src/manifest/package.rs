@@ -51,6 +51,7 @@ pub struct Module {
     pub optional: bool,
     shared_bytes: Option<u32>,
     avoid_drivers: Vec<DriverRange>,
+    subgroup_size: Option<SubgroupSize>,
 }
 
 impl Module {
@@ -62,7 +63,21 @@ impl Module {
             shared_bytes: file.shared_bytes.or(self.shared_bytes),
             avoid_drivers,
             priority: file.priority,
+            subgroup_size: file.subgroup_size.or(self.subgroup_size).map(|size| size.0),
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "u32")]
+struct SubgroupSize(u32);
+
+impl TryFrom<u32> for SubgroupSize {
+    type Error = &'static str;
+
+    fn try_from(size: u32) -> Result<Self, Self::Error> {
+        let possible = size.is_power_of_two() && size <= 128;
+        possible.then_some(Self(size)).ok_or("a subgroup size is a power of two, up to 128")
     }
 }
 
@@ -75,6 +90,7 @@ pub struct FileEntry {
     pub target: Option<Target>,
     shared_bytes: Option<u32>,
     avoid_drivers: Option<Vec<DriverRange>>,
+    subgroup_size: Option<SubgroupSize>,
     #[serde(default)]
     priority: i32,
 }

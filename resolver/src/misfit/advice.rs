@@ -133,6 +133,9 @@ fn ask_publisher(reasons: &[&Rejection], profile: &Profile) -> String {
         Rejection::SharedMemory { available, .. } => {
             Some(format!(", using at most {available} bytes of shared memory"))
         }
+        Rejection::SubgroupSize { offered, .. } => {
+            offered.last().map(|size| format!(", for subgroups of {size}"))
+        }
         Rejection::AvoidedDriver { driver, .. } => Some(format!(", working on driver {driver}")),
         _ => None,
     });

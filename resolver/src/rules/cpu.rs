@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kpm_format::api::cpu::{CpuProfile, CpuTarget, Libc, Machine, Os, SharedObject};
 use kpm_format::{Code, MajorMinor, Profile, text};
 
-use super::{Fit, Form, Rules, Runtime, v};
+use super::{Fit, Form, Rules, Runtime, floors_from, v};
 use crate::Rejection;
 use crate::rejection::Gap;
 
@@ -149,14 +149,12 @@ impl Rules for CpuProfile {
         if self.runtime == Libc::Musl {
             return Vec::new();
         }
-        let floors: BTreeSet<_> =
-            codes.iter().filter_map(|code| glibc_floor(code)).chain([OLDEST_GLIBC]).collect();
-        let under = |&version| Runtime {
+        let under = |version| Runtime {
             profile: Profile::Cpu(Self { runtime: Libc::Glibc(version), ..self.clone() }),
             driver: None,
             advice: format!("use a system or container with glibc {version} or later"),
         };
-        floors.range(OLDEST_GLIBC..).map(under).collect()
+        floors_from(OLDEST_GLIBC, codes, glibc_floor).map(under).collect()
     }
 
     fn describe(&self) -> String {

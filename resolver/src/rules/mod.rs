@@ -2,8 +2,13 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+pub(crate) mod d3d12;
 pub(crate) mod hip;
+pub(crate) mod metal;
 pub(crate) mod opencl;
+pub(crate) mod vulkan;
+
+use std::collections::BTreeSet;
 
 use kpm_format::{Code, Declared, DriverVersion, MajorMinor, Profile, Requirement};
 
@@ -24,6 +29,11 @@ pub(crate) trait Rules {
 
     /// The most shared memory that a block can have, where that is known.
     fn shared_bytes(&self) -> Option<u32>;
+
+    /// The subgroup sizes that a launch can ask for. `None` where the API leaves no such choice.
+    fn subgroup_sizes(&self) -> Option<&BTreeSet<u32>> {
+        None
+    }
 
     /// The device under each runtime that knows it, oldest first, and under any later one that
     /// `codes` ask for.
@@ -83,11 +93,24 @@ const fn v(major: u16, minor: u16) -> MajorMinor {
     MajorMinor::new(major, minor)
 }
 
+/// `oldest`, then each later version that one of `codes` needs. No other can change a choice.
+fn floors_from(
+    oldest: MajorMinor,
+    codes: &[&Code],
+    floor: fn(&Code) -> Option<MajorMinor>,
+) -> impl Iterator<Item = MajorMinor> {
+    let floors = codes.iter().filter_map(|code| floor(code)).filter(|floor| *floor > oldest);
+    floors.chain([oldest]).collect::<BTreeSet<_>>().into_iter()
+}
+
 pub(crate) fn of(profile: &Profile) -> &dyn Rules {
     match profile {
         Profile::Cuda(device) => device,
         Profile::Hip(device) => device,
         Profile::OpenCl(device) => &**device,
+        Profile::Vulkan(device) => device,
+        Profile::D3d12(device) => device,
+        Profile::Metal(device) => device,
         Profile::Cpu(device) => device,
     }
 }
@@ -99,7 +122,8 @@ pub(crate) fn with_driver(profile: &Profile, driver: Option<DriverVersion>) -> P
         Profile::Cuda(device) => device.driver = driver,
         Profile::Hip(device) => device.driver = driver,
         Profile::OpenCl(device) => device.driver = driver,
-        Profile::Cpu(_) => {}
+        Profile::Vulkan(device) => device.driver = driver,
+        Profile::D3d12(_) | Profile::Metal(_) | Profile::Cpu(_) => {}
     }
     profile
 }
@@ -124,6 +148,12 @@ fn check_declared(declared: &Declared, profile: &Profile) -> Result<(), Rejectio
         && needed > available
     {
         return Err(Rejection::SharedMemory { needed, available });
+    }
+    if let Some(needed) = declared.subgroup_size
+        && let Some(offered) = of(profile).subgroup_sizes()
+        && !offered.contains(&needed)
+    {
+        return Err(Rejection::SubgroupSize { needed, offered: offered.iter().copied().collect() });
     }
     if let Some(driver) = profile.driver()
         && let Some(range) = declared.avoid_drivers.iter().find(|range| range.contains(driver))

@@ -168,7 +168,8 @@ impl Decider<'_> {
         }
         let release = &self.resolution.releases[package];
         let mut fallbacks = BTreeMap::<_, usize>::new();
-        for id in assignment.tables.iter().filter(|id| release.table(**id).requirement.code.is_ir())
+        for id in
+            assignment.tables.iter().filter(|id| release.table(**id).requirement.code.is_fallback())
         {
             *fallbacks.entry(&release.table(*id).requirement.code).or_default() +=
                 release.groups[id.group].modules;

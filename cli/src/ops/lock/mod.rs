@@ -229,12 +229,12 @@ impl<'a> Locker<'a> {
             .get(&release.name)
             .filter(|locked| locked.release == release.digest())?;
         let pin = locked.pins.get(name).filter(|_| self.old.profiles.get(name) == Some(profile))?;
-        let is_ir = |pinned: &PinnedTable| {
+        let is_fallback = |pinned: &PinnedTable| {
             release.tables().any(|(id, table)| {
-                release.table_digest(id) == pinned.table && table.requirement.code.is_ir()
+                release.table_digest(id) == pinned.table && table.requirement.code.is_fallback()
             })
         };
-        (project.manifest.policy.allows_ir() || !pin.iter().any(is_ir)).then_some(pin)
+        (project.manifest.policy.allows_ir() || !pin.iter().any(is_fallback)).then_some(pin)
     }
 
     /// An archive's publisher is pinned in the manifest, and a registry package's here.

@@ -37,7 +37,7 @@ fn expected(name: &str) -> String {
         (_, [.., "bc"]) => "kpm cannot use LLVM bitcode".into(),
         ("intel", _) => "kpm cannot use an Intel GPU binary (zebin)".into(),
         ("opencl", _) => "kpm cannot use OpenCL SPIR-V".into(),
-        ("vulkan", _) => "kpm cannot use Vulkan SPIR-V".into(),
+        ("vulkan", _) => "Vulkan SPIR-V 1.3".into(),
         _ => panic!("say here what {name} holds"),
     }
 }
