@@ -17,10 +17,12 @@ pub struct Assignment {
     /// The profile whose pin this is. `None` means the best choice for a device that matches none.
     pub pinned_by: Option<String>,
     pub tables: Vec<TableId>,
+    /// For an unpinned device, the profiles that it would match if their pins loaded.
+    pub near: Vec<NearMatch>,
 }
 
 /// A profile whose pin does not load on the device.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NearMatch {
     profile: String,
     code: String,
@@ -129,7 +131,7 @@ pub fn assign(
         let (package, device) = (title(release), device.to_string());
         return Err(AssignError::Unpinned { package, device, pinned, near });
     }
-    Ok(Assignment { pinned_by: None, tables })
+    Ok(Assignment { pinned_by: None, tables, near })
 }
 
 /// The names of the profiles that the device may match, in the order in which they win.
@@ -151,7 +153,9 @@ fn candidates<'a>(
     alike.sort_by_key(|&(name, profile)| {
         // musl has no version, and is neither older nor newer than a glibc.
         let unlike_runtime = profile.runtime().is_some() != device.runtime().is_some();
-        (unlike_runtime, profile.runtime(), Reverse(rules::of(profile).specificity()), name)
+        let specificity = Reverse(rules::of(profile).specificity());
+        // Unlike devices can share an architecture, as under OpenCL, and each is owed its own pin.
+        (unlike_runtime, profile.runtime(), specificity, profile != device, name)
     });
     Ok(alike.into_iter().map(|(name, _)| name.as_str()).collect())
 }
@@ -202,6 +206,6 @@ fn accept_pin(
             profile: profile.into(),
             code: code.to_string(),
         }),
-        _ => Ok(Assignment { pinned_by: Some(profile.into()), tables }),
+        _ => Ok(Assignment { pinned_by: Some(profile.into()), tables, near: Vec::new() }),
     }
 }

@@ -88,6 +88,8 @@ pub struct FileEntry {
     pub path: String,
     /// Checked against the bytes, and supplies what they cannot say.
     pub target: Option<Target>,
+    /// Declares an OpenCL program binary: the saved profile of the device that built it.
+    pub profile: Option<String>,
     shared_bytes: Option<u32>,
     avoid_drivers: Option<Vec<DriverRange>>,
     subgroup_size: Option<SubgroupSize>,

@@ -1,6 +1,7 @@
 //! Tests of the public API, and the builders that they share.
 
 mod cases;
+mod opencl;
 mod packages;
 mod properties;
 mod screens;
@@ -8,6 +9,7 @@ mod screens;
 use kpm_format::api::cpu::{Os, SharedObject};
 use kpm_format::api::cuda::{Cubin, Ptx};
 use kpm_format::api::hip::{AmdTarget, AmdgcnSpirv, Hsaco};
+use kpm_format::api::opencl::{OpenClSpirv, Zebin};
 use kpm_format::blob::{Blob, Class};
 use kpm_format::release::{Group, Release, TableRef};
 use kpm_format::{Code, Diagnostic, Digest, MajorMinor, Profile, ProfileSpec, Requirement};
@@ -41,6 +43,18 @@ pub(crate) fn variant(text: &str) -> Requirement {
             let libc = (!version.is_empty()).then(|| parse(version));
             Code::Cpu(SharedObject { target: parse(target), os: Os::Linux, libc })
         }
+        "opencl-spirv" => Code::OpenClSpirv(OpenClSpirv {
+            version: parse(version),
+            address_bits: 64,
+            capabilities: target.split('+').filter_map(|number| number.parse().ok()).collect(),
+            extensions: Default::default(),
+            subgroup_sizes: Default::default(),
+        }),
+        "zebin" => Code::Zebin(Zebin {
+            target: parse(target),
+            family_only: version == "family",
+            steppings: None,
+        }),
         "ltoir" => return serde_json::from_str(r#"{"kind":"ltoir","target":"sm_90"}"#).unwrap(),
         other => return serde_json::from_value(serde_json::json!({ "kind": other })).unwrap(),
     });

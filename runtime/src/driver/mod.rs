@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 mod cpu;
 mod library;
+mod opencl;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalDevice {
@@ -125,6 +126,7 @@ pub enum Value<'a> {
 /// `None` for an API that kpm packages and resolves, and cannot run.
 pub fn driver(api: Api) -> Option<&'static dyn Driver> {
     match api {
+        Api::OpenCl => Some(&opencl::OpenCl),
         Api::Cpu => Some(&cpu::Cpu),
         _ => None,
     }

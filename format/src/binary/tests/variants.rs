@@ -35,8 +35,9 @@ fn expected(name: &str) -> String {
         (_, ["aarch64", .., "so"]) => "CPU aarch64".into(),
         (_, [.., "so"]) => "CPU x86-64".into(),
         (_, [.., "bc"]) => "kpm cannot use LLVM bitcode".into(),
-        ("intel", _) => "kpm cannot use an Intel GPU binary (zebin)".into(),
-        ("opencl", _) => "kpm cannot use OpenCL SPIR-V".into(),
+        ("intel", [gpu, "zebin"]) => format!("zebin {gpu}"),
+        ("opencl", ["clang22", "spv"]) => "SPIR-V spirv64 (v1.4)".into(),
+        ("opencl", _) => "SPIR-V spirv64 (v1.0)".into(),
         ("vulkan", _) => "Vulkan SPIR-V 1.3".into(),
         _ => panic!("say here what {name} holds"),
     }
@@ -57,6 +58,28 @@ fn every_fixture_gives_its_requirement() {
         .filter(|(actual, expected, _)| actual != expected)
         .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn opencl_kernels_have_their_parameters_and_work_group_sizes() {
+    for name in
+        ["opencl/kernels.clang22.spv", "opencl/kernels.spirv1.0.spv", "intel/kernels.dg2.zebin"]
+    {
+        let file = fixture(name);
+        assert_eq!(inspect(&file).kernels.len(), 3, "{name}");
+        assert_eq!(layout(&kernel(&file, "saxpy")), [(0, 4), (4, 4), (8, 8), (16, 8)], "{name}");
+        assert_eq!(kernel(&file, "matmul").required_block, Some([16, 16, 1]), "{name}");
+    }
+    assert_eq!(kernel(&fixture("intel/kernels.pvc.zebin"), "reduce_sum").shared_bytes, Some(1024));
+}
+
+#[test]
+fn a_zebins_ip_version_decides_over_its_family() {
+    // The fixtures' compiler predates this note, so the core family's is turned into one.
+    let file = fixture("intel/kernels.dg2.zebin");
+    let note = memchr::memmem::find(&file, b"\x02\0\0\0IntelGT\0").unwrap();
+    let file = patched(file, note, b"\x06\0\0\0IntelGT\0\x05\x00\x0e\x03");
+    assert_eq!(describe(&file), "zebin dg2-g11");
 }
 
 #[test]

@@ -1,0 +1,143 @@
+//! OpenCL, through the ICD loader.
+
+#![expect(unsafe_code)]
+
+use std::ptr::{null, null_mut};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use kpm_format::api::opencl::OpenClProfile;
+use kpm_format::{Code, MajorMinor, Profile};
+
+use self::ffi::{Cl, CreateProgramWithIl, Handle, create};
+use self::probe::Found;
+use self::program::Program;
+use super::{Driver, DriverError, Loaded, LocalDevice, NoDevice, library};
+
+mod ffi;
+mod probe;
+mod program;
+
+const LOADERS: &[&str] = cfg_select! {
+    windows => &["OpenCL.dll"],
+    target_os = "macos" => &["/System/Library/Frameworks/OpenCL.framework/OpenCL"],
+    _ => &["libOpenCL.so.1", "libOpenCL.so"],
+};
+
+pub(super) struct OpenCl;
+
+impl Driver for OpenCl {
+    fn probe(&self) -> Result<Vec<LocalDevice>, NoDevice> {
+        Ok(Loader::get()?.devices.iter().map(|device| device.found.local.clone()).collect())
+    }
+
+    fn load(
+        &self,
+        device: &LocalDevice,
+        code: &Code,
+        bytes: &[u8],
+    ) -> Result<Box<dyn Loaded>, DriverError> {
+        Ok(Box::new(Program::build(Session::on(device)?, code, bytes)?))
+    }
+
+    fn compiles(&self, code: &Code) -> bool {
+        matches!(code, Code::OpenClSpirv(_))
+    }
+
+    fn compile(
+        &self,
+        device: &LocalDevice,
+        code: &Code,
+        bytes: &[u8],
+    ) -> Result<(Code, Vec<u8>), DriverError> {
+        let session = Session::on(device)?;
+        let build = session.profile.build.clone().ok_or_else(|| gone(device))?;
+        let binary = Program::build(session, code, bytes)?.binary()?;
+        // PoCL reports success where it could not link, and its binary then holds only IR.
+        let lacks_machine_code = binary.starts_with(b"poclbin\0")
+            && !device.class.is_gpu()
+            && cfg!(target_os = "linux")
+            && !binary.windows(4).any(|bytes| bytes == b"\x7fELF");
+        if lacks_machine_code {
+            return Err(DriverError("PoCL made no machine code; it needs `ld` on PATH".into()));
+        }
+        Ok((Code::OpenClBinary(build), binary))
+    }
+}
+
+/// The loader and its devices. It reads its list of platforms only once, so kpm does too.
+struct Loader {
+    cl: Cl,
+    /// A loader from before OpenCL 2.1 lacks it.
+    create_program_with_il: Option<CreateProgramWithIl>,
+    devices: Vec<Device>,
+}
+
+struct Device {
+    found: Found,
+    /// Made on first use and kept: on a GPU, each context costs much time and memory.
+    context: Mutex<Option<Handle>>,
+}
+
+impl Loader {
+    fn get() -> Result<&'static Self, NoDevice> {
+        static LOADER: OnceLock<Result<Loader, NoDevice>> = OnceLock::new();
+        LOADER.get_or_init(Self::open).as_ref().map_err(Clone::clone)
+    }
+
+    fn open() -> Result<Self, NoDevice> {
+        let library = library::open(LOADERS)?;
+        let cl = Cl::load(library)?;
+        // SAFETY: the signature is the one in `cl.h`, and the library is never closed.
+        let with_il = unsafe { library.get::<CreateProgramWithIl>("clCreateProgramWithIL") };
+        let unused = |found| Device { found, context: Mutex::new(None) };
+        let devices = probe::devices(&cl)?.into_iter().map(unused).collect();
+        Ok(Self { cl, create_program_with_il: with_il.ok().map(|function| *function), devices })
+    }
+}
+
+/// A device with its context.
+#[derive(Clone, Copy)]
+struct Session {
+    cl: &'static Cl,
+    profile: &'static OpenClProfile,
+    device: Handle,
+    context: Handle,
+    create_program_with_il: Option<CreateProgramWithIl>,
+}
+
+impl Session {
+    fn on(local: &LocalDevice) -> Result<Self, DriverError> {
+        let loader = Loader::get().map_err(|error| DriverError(error.to_string()))?;
+        let Device { found, context } = (loader.devices.get(local.ordinal))
+            .filter(|device| device.found.local.profile == local.profile)
+            .ok_or_else(|| gone(local))?;
+        let Profile::OpenCl(profile) = &found.local.profile else { return Err(gone(local)) };
+        let (cl, device) = (&loader.cl, found.device);
+
+        let mut kept = context.lock().unwrap_or_else(PoisonError::into_inner);
+        let context = match *kept {
+            Some(context) => context,
+            // SAFETY: the list holds one device, and the optional arguments are null.
+            None => *kept.insert(create("clCreateContext", |status| unsafe {
+                (cl.clCreateContext)(null(), 1, &raw const device, null(), null_mut(), status)
+            })?),
+        };
+
+        // The loader would jump through an older platform's table, which has no such entry.
+        let core =
+            loader.create_program_with_il.filter(|_| profile.runtime >= MajorMinor::new(2, 1));
+        // SAFETY: the name is a C string, and the result is null or a function of this type.
+        let extension = || unsafe {
+            let name = c"clCreateProgramWithILKHR".as_ptr();
+            let address = (cl.clGetExtensionFunctionAddressForPlatform)(found.platform, name);
+            std::mem::transmute::<*mut std::ffi::c_void, Option<CreateProgramWithIl>>(address)
+        };
+        let create_program_with_il =
+            if profile.spirv.is_empty() { None } else { core.or_else(extension) };
+        Ok(Self { cl, profile, device, context, create_program_with_il })
+    }
+}
+
+fn gone(device: &LocalDevice) -> DriverError {
+    DriverError(format!("`{}` is no longer among the OpenCL devices", device.name))
+}
