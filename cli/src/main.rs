@@ -13,6 +13,9 @@ use crate::commands::Cli;
 use crate::shell::Shell;
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == ops::worker::COMMAND) {
+        return ops::worker::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let cli = Cli::parse();
     let shell = Shell::new(cli.json, cli.quiet);
     match cli.command.run(&shell) {

@@ -15,6 +15,7 @@ mod digest;
 pub mod document;
 pub mod index;
 pub mod kernel;
+pub mod known_answer;
 pub mod launch;
 pub mod limits;
 pub mod lockfile;

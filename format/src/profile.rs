@@ -110,6 +110,20 @@ impl Profile {
         }
     }
 
+    /// How the driver names its build, where that is known.
+    pub fn driver_build(&self) -> Option<String> {
+        match self {
+            Self::OpenCl(opencl) => opencl.build.as_ref().map(ToString::to_string),
+            _ => self.driver().map(ToString::to_string),
+        }
+    }
+
+    /// The spelling, and the driver's build if that is known.
+    pub fn with_driver_build(&self) -> String {
+        self.driver_build()
+            .map_or_else(|| self.to_string(), |build| format!("{self}, driver {build}"))
+    }
+
     /// The driver's build number, which only probing can tell.
     pub fn driver(&self) -> Option<&DriverVersion> {
         match self {

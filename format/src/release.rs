@@ -30,6 +30,9 @@ pub struct Release {
     pub supports: Vec<String>,
     /// The [`Directory`](crate::table::Directory) of module names.
     pub directory: BlobIndex,
+    /// The [`KnownAnswers`](crate::known_answer::KnownAnswers).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tests: Option<BlobIndex>,
     pub groups: Vec<Group>,
     pub blobs: Vec<Blob>,
 }
@@ -87,6 +90,7 @@ impl Release {
             dependencies: BTreeMap::new(),
             supports: Vec::new(),
             directory: 0,
+            tests: None,
             groups: Vec::new(),
             blobs: vec![directory],
         }
@@ -180,7 +184,10 @@ impl Document for Release {
             .and_then(|()| limits::PACKAGE_BYTES.check(plain))
             .and_then(|()| self.blobs.iter().try_for_each(Blob::check_limits))
             .map_err(|error| error.to_string())?;
-        self.expect_meta(self.directory)?;
+        [self.directory]
+            .iter()
+            .chain(&self.tests)
+            .try_for_each(|&index| self.expect_meta(index))?;
         self.groups.iter().try_for_each(|group| self.validate_group(group))?;
 
         let digests: BTreeSet<_> = self.blobs.iter().map(|blob| blob.digest).collect();

@@ -170,6 +170,11 @@ impl Code {
         self.is_ir() && !matches!(self, Self::VulkanSpirv(_) | Self::Dxil(_) | Self::Metallib(_))
     }
 
+    /// Whether kpm can read which kernels it holds. If not, the manifest says.
+    pub fn lists_kernels(&self) -> bool {
+        !matches!(self, Self::OpenClBinary(_) | Self::Dxil(_) | Self::Metallib(_))
+    }
+
     pub fn is_file(&self) -> bool {
         matches!(self, Self::File(_))
     }

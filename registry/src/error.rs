@@ -1,8 +1,7 @@
 use kpm_format::archive::ArchiveError;
 use kpm_format::blob::BlobError;
-use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName};
+use kpm_format::{Diagnostic, Digest, ErrorKind};
 use kpm_signing::TrustError;
-use semver::Version;
 
 use crate::Key;
 
@@ -29,9 +28,9 @@ pub enum RegistryError {
     #[error("the publisher's keysets conflict with those that the registry holds")]
     KeysetConflict,
     #[error(
-        "`{name}` {version} is published already, with other contents\npublished: {published}\nthis one:  {offered}"
+        "{release} is published already, with other contents\npublished: {published}\nthis one:  {offered}"
     )]
-    VersionExists { name: PackageName, version: Version, published: Digest, offered: Digest },
+    VersionExists { release: String, published: Digest, offered: Digest },
     #[error("other writers won {0} commits in a row")]
     Contention(usize),
     #[error(transparent)]

@@ -79,10 +79,8 @@ impl Writer {
             let mut package = self.client.package(&namespace, name).await?;
             let published = package.get(&release.version).map(|entry| entry.release);
             if let Some(published) = published.filter(|published| *published != release.digest()) {
-                let (name, version) = (name.clone(), release.version.clone());
                 return Err(RegistryError::VersionExists {
-                    name,
-                    version,
+                    release: format!("`{name}` {}", release.version),
                     published,
                     offered: release.digest(),
                 });

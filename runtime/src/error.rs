@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Integrity,
     /// An argument is malformed.
     InvalidArgument,
+    /// A driver refused to load or launch the code.
+    Driver,
     /// Anything else, such as a file that cannot be read.
     Other,
 }

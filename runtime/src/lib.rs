@@ -10,10 +10,12 @@
 //! Every byte is verified from the lockfile down. Loading uses no network and no clock, writes
 //! nothing, and links no vendor's library.
 
+mod compiled;
 mod contents;
 mod device;
 mod driver;
 mod error;
+mod launch;
 mod module;
 mod package;
 mod project;
@@ -21,6 +23,7 @@ mod store;
 
 pub use device::Device;
 pub use error::{Error, ErrorKind};
+pub use launch::{Argument, Launch};
 pub use module::{Kernel, Module};
 pub use package::Package;
 pub use project::Project;
@@ -28,11 +31,11 @@ pub use project::Project;
 /// For the `kpm` command alone. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::device::{api_of, device_with_profile, read_profile};
-    pub use crate::driver::{
-        Call, DeviceClass, DriverError, LocalDevice, NoDevice, Value, driver, probe,
-    };
+    pub use crate::compiled::{CompileKey, Compiled};
+    pub use crate::device::{Selector, api_of, device_with_profile, read_profile};
+    pub use crate::driver::{DeviceClass, Driver, LocalDevice, NoDevice, driver, probe};
     pub use crate::error::Fault;
+    pub use crate::launch::{argument_from_bytes, bind};
     pub use crate::module::code_of;
     pub use crate::package::apis_of;
     pub use crate::project::{find_upwards, read_document, read_lockfile};

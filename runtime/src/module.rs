@@ -1,10 +1,14 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kpm_format::{Code, Profile, Requirement};
 
+use crate::compiled::Compiled;
 use crate::contents::Variant;
-use crate::error::{Error, Fault};
+use crate::driver::{self, DriverError, Loaded};
+use crate::error::{Error, ErrorKind, Fault};
+use crate::store::Store;
+use crate::{Argument, Device, Launch, launch};
 
 /// The variant of a module that was chosen for a device. Cloning it is cheap.
 #[derive(Clone)]
@@ -16,9 +20,13 @@ struct Shared {
     variant: Variant,
     /// Data files are not chosen: every device gets them.
     choice: Option<Choice>,
+    compiled: OnceLock<Option<Compiled>>,
+    loaded: OnceLock<Result<Box<dyn Loaded>, Fault>>,
 }
 
 pub(crate) struct Choice {
+    pub(crate) device: Device,
+    pub(crate) store: Store,
     pub(crate) profile: Profile,
     pub(crate) pinned_by: Option<String>,
 }
@@ -31,7 +39,14 @@ impl Module {
         choice: Option<Choice>,
     ) -> Self {
         let choice = choice.filter(|_| !requirement.code.is_file());
-        Self(Arc::new(Shared { name: name.to_owned(), requirement, variant, choice }))
+        Self(Arc::new(Shared {
+            name: name.to_owned(),
+            requirement,
+            variant,
+            choice,
+            compiled: OnceLock::new(),
+            loaded: OnceLock::new(),
+        }))
     }
 
     /// The module's name.
@@ -64,6 +79,58 @@ impl Module {
         self.0.requirement.code.is_ir()
     }
 
+    /// For IR, the binary that `kpm install` compiled from it for this very device and driver.
+    /// Launching uses it. It is a local cache, and no signature covers it.
+    pub fn compiled_bytes(&self) -> Option<&[u8]> {
+        Some(&self.compiled()?.bytes)
+    }
+
+    /// The device that it was chosen for. A data file has none.
+    pub fn device(&self) -> Option<&Device> {
+        Some(&self.0.choice.as_ref()?.device)
+    }
+
+    fn compiled(&self) -> Option<&Compiled> {
+        let choice = self.0.choice.as_ref().filter(|_| self.is_ir())?;
+        self.0
+            .compiled
+            .get_or_init(|| Compiled::find(&choice.store, self.0.variant.digest, &choice.profile))
+            .as_ref()
+    }
+
+    /// The module on its device, which the driver is given once.
+    fn loaded(&self) -> Result<&dyn Loaded, Fault> {
+        let load = || {
+            let local = self.device().and_then(|device| device.local.as_deref());
+            let Some((local, driver)) =
+                local.and_then(|local| Some((local, driver::driver(local.profile.api())?)))
+            else {
+                let message = format!(
+                    "module `{}` was chosen for a profile, which cannot run anything",
+                    self.name()
+                );
+                return Err(Fault::new(ErrorKind::InvalidArgument, message)
+                    .with_hint("load it for a device in this machine, such as `cuda:0`"));
+            };
+            let (code, bytes) =
+                self.compiled().map_or((&self.0.requirement.code, self.bytes()), |binary| {
+                    (&binary.key.code, &binary.bytes)
+                });
+            driver.load(local, code, bytes).map_err(|DriverError(error)| {
+                let fault = Fault::new(
+                    ErrorKind::Driver,
+                    format!("{} refused module `{}`, {code}\n{error}", local.name, self.name()),
+                );
+                if code.is_ir() {
+                    fault.with_hint("run `kpm install` on this machine, which compiles IR for it")
+                } else {
+                    fault
+                }
+            })
+        };
+        self.0.loaded.get_or_init(load).as_deref().map_err(Clone::clone)
+    }
+
     /// The profile whose pin fixed this choice. `None` means that the device matches no profile
     /// of the project, so a driver update could change what it gets.
     pub fn pinned_by(&self) -> Option<&str> {
@@ -72,7 +139,7 @@ impl Module {
 
     /// Why this variant was chosen, as a sentence for people.
     pub fn reason(&self) -> String {
-        let Some(Choice { profile, pinned_by }) = &self.0.choice else {
+        let Some(Choice { profile, pinned_by, .. }) = &self.0.choice else {
             return "every device gets data files".into();
         };
         match pinned_by {
@@ -133,9 +200,50 @@ impl Kernel {
         &self.module.0.variant.details.kernels[self.index]
     }
 
-    /// Its symbol.
+    /// Its name.
     pub fn name(&self) -> &str {
         &self.facts().name
+    }
+
+    /// The entry point to ask a driver for, which is its name unless the author renamed it.
+    pub fn symbol(&self) -> &str {
+        self.facts().symbol()
+    }
+
+    /// Runs it on the module's device. The arguments are checked against what the package declares.
+    ///
+    /// # Safety
+    /// This runs the package's code. Each buffer must be as large as the kernel takes it to be,
+    /// and a device pointer or stream must be live on the module's device.
+    #[expect(unsafe_code)]
+    pub unsafe fn launch<'a>(
+        &self,
+        launch: Launch,
+        arguments: impl IntoIterator<Item = Argument<'a>>,
+    ) -> Result<(), Error> {
+        let loaded = self.module.loaded()?;
+        let api = self.module.device().map_or(kpm_format::api::Api::Cpu, crate::device::api_of);
+        let call = launch::bind(self.facts(), api, launch, arguments.into_iter().collect())?;
+        // SAFETY: `bind` checked the arguments' types, and the caller vouches for the rest.
+        unsafe { loaded.launch(call) }.map_err(|DriverError(error)| {
+            Fault::new(ErrorKind::Driver, format!("kernel `{}` failed\n{error}", self.name()))
+                .into()
+        })
+    }
+
+    /// Its declared arguments, such as `n: i32` and `x: *const f32`.
+    pub fn arguments(&self) -> Option<Vec<String>> {
+        Some(self.facts().launch.arguments.as_ref()?.iter().map(ToString::to_string).collect())
+    }
+
+    /// The arguments that follow the declared ones, and are passed as zero or null.
+    pub fn hidden_arguments(&self) -> Vec<String> {
+        self.facts().launch.hidden_arguments.iter().map(ToString::to_string).collect()
+    }
+
+    /// The dynamic shared memory that each block needs.
+    pub fn dynamic_shared_bytes(&self) -> u32 {
+        self.facts().launch.dynamic_shared_bytes
     }
 
     /// The size in bytes of each argument.
@@ -153,8 +261,8 @@ impl Kernel {
         self.facts().shared_bytes
     }
 
-    /// The one block size that it can be launched with, if it fixes one.
-    pub fn required_block(&self) -> Option<[u32; 3]> {
-        self.facts().required_block
+    /// The block size that it is declared or compiled for.
+    pub fn block(&self) -> Option<[u32; 3]> {
+        self.facts().launch.block.or(self.facts().required_block)
     }
 }

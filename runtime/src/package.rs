@@ -1,5 +1,7 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use kpm_format::api::Api;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::TableId;
 use kpm_format::table::Directory;
@@ -7,9 +9,10 @@ use kpm_format::{ModuleName, PackageName, Profile, ProfileSpec};
 use kpm_resolver::{AssignError, Assignment, Misfit};
 
 use crate::contents::Contents;
+use crate::driver::DeviceClass;
 use crate::error::{Error, ErrorKind, Fault};
 use crate::module::Choice;
-use crate::{Device, Module, Project, driver};
+use crate::{Device, Module, Project, device};
 
 /// A locked package whose signature has been verified. Cloning it is cheap.
 #[derive(Clone, Debug)]
@@ -89,7 +92,9 @@ impl Package {
             "run `kpm install --locked --profile {}`",
             device.named.clone().unwrap_or(profile.to_string())
         );
-        let choice = Choice { profile, pinned_by: assignment.pinned_by };
+        let store = self.0.project.0.store.clone();
+        let choice =
+            Choice { device: device.clone(), profile, pinned_by: assignment.pinned_by, store };
         self.load(name, id, Some(choice)).map_err(|fault| match fault.kind {
             ErrorKind::NotInstalled => fault
                 .context(format!(
@@ -107,7 +112,7 @@ impl Package {
     pub fn default_device(&self) -> Result<Device, Error> {
         let apis = self.0.contents.release.apis();
         // A package of data files alone suits any device, and every machine has a CPU.
-        let apis = if apis.is_empty() { [kpm_format::api::Api::Cpu].into() } else { apis };
+        let apis = if apis.is_empty() { [Api::Cpu].into() } else { apis };
         Ok(self.first_local(apis, |device| self.assign(device).map(|_| device.clone()))?)
     }
 
@@ -135,13 +140,20 @@ impl Package {
     /// One device that nothing fits never blocks another.
     fn first_local<T>(
         &self,
-        apis: impl IntoIterator<Item = kpm_format::api::Api>,
+        apis: impl IntoIterator<Item = Api>,
         attempt: impl Fn(&Device) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let apis: std::collections::BTreeSet<_> = apis.into_iter().collect();
+        let apis: BTreeSet<_> = apis.into_iter().collect();
+        let of_class = |class| {
+            let devices = apis.iter().flat_map(|api| device::under(*api).into_iter().flatten());
+            devices.filter(move |device| {
+                device.local.as_ref().is_some_and(|local| local.class == class)
+            })
+        };
         let mut first_misfit = None;
-        for device in apis.iter().flat_map(|api| driver::probe(*api).unwrap_or_default()) {
-            match attempt(&Device::local(&device)) {
+        // Lazily, so that a later API's driver is opened only if no earlier one has a GPU that fits.
+        for device in DeviceClass::ALL.into_iter().flat_map(of_class) {
+            match attempt(device) {
                 Err(fault) if fault.kind == ErrorKind::NothingFits => {
                     first_misfit = first_misfit.or(Some(fault))
                 }
@@ -149,10 +161,13 @@ impl Package {
             }
         }
         Err(first_misfit.unwrap_or_else(|| {
+            let why = apis
+                .iter()
+                .filter_map(|api| Some(format!("\n{api}: {}", device::under(*api).err()?)));
             let message = format!(
-                "this machine has no device for `{}`\nit needs one of: {}",
+                "this machine has no device for `{}`{}",
                 self.name(),
-                kpm_format::text::join(apis)
+                why.collect::<String>()
             );
             Fault::new(ErrorKind::NothingFits, message)
                 .with_hint("name a profile, such as `sm_90@12.4`, to load for another machine")
@@ -189,6 +204,6 @@ impl Package {
     }
 }
 
-pub fn apis_of(package: &Package) -> std::collections::BTreeSet<kpm_format::api::Api> {
+pub fn apis_of(package: &Package) -> BTreeSet<Api> {
     package.0.contents.release.apis()
 }

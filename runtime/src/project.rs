@@ -69,8 +69,9 @@ impl Project {
         Ok(Package::open(self.clone(), &name, locked.clone())?)
     }
 
-    /// A device that need not be in this machine: the name of one of the project's profiles, a
-    /// spelled profile such as `sm_90@12.4`, or the path of a saved one.
+    /// A device in this machine, by `cuda:1`, `cpu`, its UUID or its PCI address. Or one that need
+    /// not be here: the name of one of the project's profiles, a spelled profile such as
+    /// `sm_90@12.4`, or the path of a saved one.
     pub fn device(&self, profile: &str) -> Result<Device, Error> {
         Ok(Device::from_text(profile, &self.0.lock)?)
     }

@@ -65,6 +65,10 @@ impl Store {
         self.root.join("registries")
     }
 
+    pub fn compiled_folder(&self) -> PathBuf {
+        self.root.join("compiled")
+    }
+
     pub fn blob_path(&self, digest: Digest) -> PathBuf {
         self.blobs_folder().join(digest.hex())
     }

@@ -121,16 +121,14 @@ fn choose_devices(shell: &Shell, listing: &Listing, requested: &[Requested]) -> 
     }
     let local = devices::local(shell, &apis);
     if !local.is_empty() {
-        return local;
+        return local.into_iter().map(Device::from).collect();
     }
     let locked = listing
         .lock
         .iter()
         .flat_map(|lock| &lock.profiles)
         .filter(|(_, profile)| apis.contains(&profile.api()));
-    locked
-        .map(|(name, profile)| Device { profile: profile.clone(), named: Some(name.clone()) })
-        .collect()
+    locked.map(|(name, profile)| Device::stand_in(profile, Some(name))).collect()
 }
 
 fn json<'a>(listing: &'a Listing, explanation: &'a Explanation) -> ProfileJson<'a> {

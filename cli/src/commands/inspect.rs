@@ -54,6 +54,7 @@ struct KernelJson<'a> {
     reserved_shared_bytes: u32,
     max_threads: Option<u32>,
     required_block: Option<[u32; 3]>,
+    launch: &'a kpm_format::launch::LaunchFacts,
 }
 
 impl<'a> From<&'a Kernel> for KernelJson<'a> {
@@ -71,6 +72,7 @@ impl<'a> From<&'a Kernel> for KernelJson<'a> {
         } = kernel;
         let (name, parameters) = (&kernel.name, kernel.parameters.as_deref());
         Self {
+            launch: &kernel.launch,
             name,
             parameters,
             registers,

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::shared::{CodeCount, OfflineFlag, ReleaseJson, count_code, describe_code};
+use super::shared::{CodeCount, OfflineFlag, ReleaseJson, SoftwareFlag, count_code, describe_code};
 use crate::error::Result;
 use crate::ops::install::{Installed, Options, Want, install};
 use crate::ops::project::Project;
@@ -30,6 +30,11 @@ pub(crate) struct Args {
     /// Fail rather than change kpm.lock
     #[arg(long, conflicts_with = "packages")]
     locked: bool,
+    /// Leave IR uncompiled, for the application's driver to compile
+    #[arg(long)]
+    no_compile: bool,
+    #[command(flatten)]
+    software: SoftwareFlag,
     #[command(flatten)]
     offline: OfflineFlag,
 }
@@ -38,6 +43,8 @@ pub(crate) struct Args {
 struct Report<'a> {
     packages: Vec<PackageJson<'a>>,
     fetched_bytes: u64,
+    /// Variants of IR that were compiled now, and not found in the cache.
+    compiled: usize,
 }
 
 #[derive(Serialize)]
@@ -64,12 +71,17 @@ impl Args {
             profiles: self.profiles,
             locked: self.locked,
             offline: self.offline.offline,
+            software: self.software.software,
+            compile: !self.no_compile,
         };
         report(shell, &install(shell, project, &options)?)
     }
 }
 
-fn report(shell: &Shell, Installed { resolution, wants, fetched_bytes }: &Installed) -> Result<()> {
+fn report(
+    shell: &Shell,
+    Installed { resolution, wants, fetched_bytes, compiled }: &Installed,
+) -> Result<()> {
     let (mut packages, mut rows) = (Vec::new(), Vec::new());
     for (name, release) in &resolution.releases {
         let title = format!("{name} {}", release.version);
@@ -95,5 +107,7 @@ fn report(shell: &Shell, Installed { resolution, wants, fetched_bytes }: &Instal
         "Installed",
         format!("{} ({fetched})", kpm_format::text::count(packages.len(), "package")),
     );
-    shell.report(&Report { packages, fetched_bytes: *fetched_bytes }, || columns(&rows))
+    shell.report(&Report { packages, fetched_bytes: *fetched_bytes, compiled: *compiled }, || {
+        columns(&rows)
+    })
 }

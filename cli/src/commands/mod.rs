@@ -1,5 +1,6 @@
 //! The command line. Each command has an `Args` type with a `run` method, in a file of its own.
 
+mod device;
 mod explain;
 mod export;
 mod import;
@@ -15,6 +16,7 @@ mod remove;
 mod serve;
 mod shared;
 mod store;
+mod test;
 mod verify;
 
 use clap::{Parser, Subcommand};
@@ -48,6 +50,8 @@ pub(crate) enum Command {
     Export(export::Args),
     Profile(profile::Args),
     Registry(registry::Args),
+    Device(device::Args),
+    Test(test::Args),
     Inspect(inspect::Args),
     Explain(explain::Args),
     Verify(verify::Args),
@@ -68,6 +72,8 @@ impl Command {
             Self::Export(args) => args.run(shell),
             Self::Profile(args) => args.run(shell),
             Self::Registry(args) => args.run(shell),
+            Self::Device(args) => args.run(shell),
+            Self::Test(args) => args.run(shell),
             Self::Inspect(args) => args.run(shell),
             Self::Explain(args) => args.run(shell),
             Self::Verify(args) => args.run(shell),

@@ -1,3 +1,4 @@
+use kpm_format::api::Api;
 use kpm_format::{ProfileSpec, text};
 use serde_json::json;
 
@@ -69,7 +70,15 @@ fn add(shell: &Shell, name: &str, typed: Option<String>, offline: bool) -> Resul
     let locker = Locker::new(&sources, &old);
     let spec = match Requested::parse_all(typed.as_slice(), Some(&project))?.pop() {
         Some(requested) => requested.spec,
-        None => ProfileSpec::Complete(devices::only_local(shell)?.for_lockfile()),
+        None => {
+            let device = devices::preferred(devices::local(shell, &Api::ALL.into()))?;
+            ProfileSpec::Complete(
+                device
+                    .ok_or_else(|| Error::usage("this machine has no device that kpm knows"))?
+                    .profile
+                    .for_lockfile(),
+            )
+        }
     };
     let mut specs = project.profiles()?;
     specs.insert(name.to_owned(), spec.clone());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kpm_format::api::Api;
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Digest, PackageName, text};
 use kpm_signing::VerifiedRelease;
@@ -30,6 +31,18 @@ pub(super) struct OfflineFlag {
     /// Ask no registry, and use only what the store has
     #[arg(long, env = "KPM_OFFLINE", value_parser = clap::builder::FalseyValueParser::new())]
     pub(super) offline: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct SoftwareFlag {
+    /// Use software devices, such as PoCL and lavapipe, even beside a GPU that is covered
+    #[arg(long, env = "KPM_SOFTWARE", value_parser = clap::builder::FalseyValueParser::new())]
+    pub(super) software: bool,
+}
+
+pub(super) fn parse_api(typed: &str) -> Result<Api, String> {
+    let found = Api::ALL.into_iter().find(|api| api.as_str().eq_ignore_ascii_case(typed.trim()));
+    found.ok_or_else(|| format!("the APIs are {}", text::join(Api::ALL.map(Api::as_str))))
 }
 
 /// A release in JSON output.

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use kpm_format::api::Api;
 use kpm_format::release::Release;
 use kpm_format::{ErrorKind, Profile, ProfileSpec, Requirement, text};
-use kpm_runtime::internal::{probe, read_profile};
+use kpm_runtime::internal::{DeviceClass, LocalDevice, read_profile};
 
 use crate::error::{Error, Result};
+use crate::ops::probe;
 use crate::ops::project::Project;
 use crate::shell::Shell;
 
@@ -16,6 +17,19 @@ pub(crate) struct Device {
     pub(crate) profile: Profile,
     /// The project's profile that was asked for by name.
     pub(crate) named: Option<String>,
+    pub(crate) local: Option<&'static LocalDevice>,
+}
+
+impl Device {
+    pub(crate) fn stand_in(profile: &Profile, named: Option<&String>) -> Self {
+        Self { profile: profile.clone(), named: named.cloned(), local: None }
+    }
+}
+
+impl From<&'static LocalDevice> for Device {
+    fn from(local: &'static LocalDevice) -> Self {
+        Self { profile: local.profile.clone(), named: None, local: Some(local) }
+    }
 }
 
 /// A `--profile`, which may still lack its runtime.
@@ -30,13 +44,19 @@ impl Requested {
         let profiles = project.map(Project::profiles).transpose()?.unwrap_or_default();
         let parse = |typed: &String| match profiles.get_key_value(typed.trim()) {
             Some((name, spec)) => Ok(Self { spec: spec.clone(), named: Some(name.clone()) }),
-            None => Ok(Self { spec: read_profile(typed, profiles.keys())?, named: None }),
+            None => match probe::select(typed) {
+                Some(device) => Ok(Self {
+                    spec: ProfileSpec::Complete(device?.profile.for_lockfile()),
+                    named: None,
+                }),
+                None => Ok(Self { spec: read_profile(typed, profiles.keys())?, named: None }),
+            },
         };
         typed.iter().map(parse).collect()
     }
 
     pub(crate) fn complete(&self, shell: &Shell, groups: &[Vec<&Requirement>]) -> Device {
-        Device { profile: complete(shell, &self.spec, groups), named: self.named.clone() }
+        Device::stand_in(&complete(shell, &self.spec, groups), self.named.as_ref())
     }
 }
 
@@ -53,34 +73,48 @@ pub(crate) fn apis_of<'a>(releases: impl IntoIterator<Item = &'a Release>) -> BT
     releases.into_iter().flat_map(Release::apis).collect()
 }
 
-/// This machine's distinct devices under these APIs, GPUs first. Other APIs' drivers stay unopened.
-pub(crate) fn local(_shell: &Shell, apis: &BTreeSet<Api>) -> Vec<Device> {
+/// This machine's devices under these APIs, one for each distinct profile, in order of preference.
+pub(crate) fn local(shell: &Shell, apis: &BTreeSet<Api>) -> Vec<&'static LocalDevice> {
     let mut seen = BTreeSet::new();
-    let profiles =
-        apis.iter().flat_map(|api| probe(*api).unwrap_or_default()).map(|device| device.profile);
-    profiles
-        .filter(|profile| seen.insert(profile.clone()))
-        .map(|profile| Device { profile, named: None })
-        .collect()
+    probe::devices(shell, apis).into_iter().filter(|device| seen.insert(&device.profile)).collect()
 }
 
-/// This machine's one kind of GPU or, if it has none, its CPU.
-pub(crate) fn only_local(shell: &Shell) -> Result<Profile> {
-    let local = local(shell, &Api::ALL.into());
-    let first_api = local.first().map(|device| device.profile.api());
-    let candidates: Vec<_> = local
-        .iter()
-        .map(|device| &device.profile)
-        .filter(|profile| Some(profile.api()) == first_api)
-        .collect();
-    match candidates[..] {
-        [only] => Ok(only.clone()),
-        _ => Err(Error::usage(format!(
-            "this machine has several devices: {}",
-            text::join(candidates)
+/// The first device in order of preference, unless another kind of device ties with it.
+pub(crate) fn preferred(mut devices: Vec<&LocalDevice>) -> Result<Option<&LocalDevice>> {
+    let rank = |device: &LocalDevice| (device.class, device.profile.api());
+    devices.sort_by_key(|device| rank(device));
+    let Some(&first) = devices.first() else { return Ok(None) };
+    match devices.iter().find(|other| rank(other) == rank(first) && other.profile != first.profile)
+    {
+        Some(other) => Err(Error::usage(format!(
+            "this machine has more than one kind of device\n{} ({})\n{} ({})",
+            first.name, first.profile, other.name, other.profile
         ))
-        .with_hint("name one of them")),
+        .with_hint("name one as `kpm device` lists it, such as `cuda:1`")),
+        None => Ok(Some(first)),
     }
+}
+
+pub(crate) type Covered<T> = Vec<(&'static LocalDevice, T)>;
+
+/// Parts the devices that a package covers from the refusals of the others. Beside a covered GPU,
+/// software devices are left out of both, unless they were asked for.
+pub(crate) fn sift<T>(
+    attempts: impl IntoIterator<Item = (&'static LocalDevice, Result<T>)>,
+    software: bool,
+) -> Result<(Covered<T>, Vec<Error>)> {
+    let attempts: Vec<_> = attempts.into_iter().collect();
+    let has_gpu = attempts.iter().any(|(device, outcome)| device.class.is_gpu() && outcome.is_ok());
+    let (mut covered, mut refusals) = (Vec::new(), Vec::new());
+    for (device, outcome) in attempts {
+        match outcome {
+            _ if device.class == DeviceClass::Software && has_gpu && !software => {}
+            Ok(value) => covered.push((device, value)),
+            Err(error) if error.kind == ErrorKind::NothingFits => refusals.push(error),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((covered, refusals))
 }
 
 /// The error for code that no device in this machine could load, whatever its target.
@@ -91,10 +125,11 @@ pub(crate) fn none_here<'a>(
     let targets: BTreeSet<_> =
         requirements.into_iter().filter_map(|requirement| requirement.code.target()).collect();
     let apis: BTreeSet<_> = targets.iter().map(kpm_format::Target::api).collect();
-    let evidence = apis.iter().map(|api| {
+    let evidence = probe::under(&apis).into_iter().map(|(api, probed)| {
+        let why = probed.as_ref().err().map_or(String::new(), ToString::to_string);
         format!(
-            "\n{api}: none found; it has {}",
-            text::join(targets.iter().filter(|target| target.api() == *api))
+            "\n{api} ({}): {why}",
+            text::join(targets.iter().filter(|target| target.api() == api))
         )
     });
     let example = targets

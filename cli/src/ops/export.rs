@@ -52,7 +52,10 @@ pub(crate) fn export(
                     shell,
                     &if apis.is_empty() { [Api::Cpu].into() } else { apis.clone() },
                 );
-                local.into_iter().map(|device| device_with_profile(device.profile, None)).collect()
+                local
+                    .into_iter()
+                    .map(|device| device_with_profile(device.profile.clone(), None))
+                    .collect()
             }
         };
         match first_covered(&package, &candidates) {

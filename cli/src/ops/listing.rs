@@ -14,7 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::pack::{read_variant_file, unreadable};
 use crate::ops::project::Project;
-use crate::ops::sources::{Origin, ReleaseId, Sources};
+use crate::ops::sources::Sources;
 use crate::ops::spec::{PackageSpec, Subject};
 use crate::shell::Shell;
 
@@ -144,35 +144,11 @@ impl Listing {
         Self::of_release(archive.release.clone(), depth, |blob| archive.plain(blob))
     }
 
-    /// The locked release if it suits `spec`, and otherwise the newest that does.
     fn of_package(shell: &Shell, spec: &PackageSpec, depth: Depth, offline: bool) -> Result<Self> {
-        let (project, name) = (Project::find()?, &spec.name);
-        let (sources, lock) = (Sources::new(shell, &project, offline)?, project.read_lock()?);
-        let requirement = spec.requirement.clone().unwrap_or_default();
-        let locked = lock.as_ref().and_then(|lock| lock.packages.get(name));
-        let locked = locked
-            .filter(|locked| spec.requirement.is_none() || requirement.matches(&locked.version))
-            .map(ReleaseId::from);
-        let id = match (locked.clone(), sources.origin(name)?) {
-            (Some(locked), _) => locked,
-            (None, Origin::Archive(archive)) => ReleaseId::from(&archive.release),
-            (None, Origin::Registry(connection)) => {
-                let index = connection.package(name)?;
-                let matching =
-                    index.versions.iter().filter(|entry| requirement.matches(&entry.version));
-                let newest = matching.max_by_key(|entry| (entry.yanked.is_none(), &entry.version));
-                newest.map(ReleaseId::from).ok_or_else(|| {
-                    Error::new(format!(
-                        "registry `{}` has no `{name}` that matches {requirement}",
-                        connection.name
-                    ))
-                })?
-            }
-        };
-        Ok(Self {
-            lock: lock.filter(|_| locked.is_some()),
-            ..Self::of_source(&sources, sources.release(name, &id)?, depth)?
-        })
+        let project = Project::find()?;
+        let sources = Sources::new(shell, &project, offline)?;
+        let (release, lock) = sources.find(&project, spec)?;
+        Ok(Self { lock, ..Self::of_source(&sources, release, depth)? })
     }
 
     /// Fetches the release's metadata, and none of its code.

@@ -2,6 +2,7 @@
 
 pub(crate) mod archive;
 pub(crate) mod blocking;
+pub(crate) mod compile;
 pub(crate) mod devices;
 pub(crate) mod explain;
 pub(crate) mod export;
@@ -11,8 +12,12 @@ pub(crate) mod keys;
 pub(crate) mod listing;
 pub(crate) mod lock;
 pub(crate) mod pack;
+pub(crate) mod probe;
 pub(crate) mod project;
 pub(crate) mod publish;
 pub(crate) mod sources;
 pub(crate) mod spec;
 pub(crate) mod store;
+pub(crate) mod test;
+pub(crate) mod variants;
+pub(crate) mod worker;

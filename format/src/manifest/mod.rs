@@ -9,9 +9,11 @@ use serde::{Deserialize, Deserializer, de};
 use crate::typed::{self, TomlError};
 use crate::{ModuleName, PackageName};
 
+mod launch;
 mod package;
 mod project;
 
+pub use launch::{KernelEntry, TestEntry};
 pub use package::{FileEntry, Module, Package};
 pub use project::{Dependency, Enforcement, Policy, ProfileEntry, Registry};
 
@@ -25,6 +27,7 @@ pub struct Manifest {
     pub modules: BTreeMap<ModuleName, Module>,
     #[serde(deserialize_with = "distinct_keys")]
     pub dependencies: BTreeMap<PackageName, Dependency>,
+    pub tests: Vec<TestEntry>,
     pub registries: BTreeMap<String, Registry>,
     pub profiles: BTreeMap<String, ProfileEntry>,
     pub policy: Policy,

@@ -1,8 +1,11 @@
 //! The author's half of the manifest.
 
+use std::collections::BTreeMap;
+
 use semver::Version;
 use serde::{Deserialize, Deserializer, de};
 
+use super::KernelEntry;
 use crate::typed::TextOr;
 use crate::{Declared, DriverRange, PackageName, Target};
 
@@ -52,9 +55,20 @@ pub struct Module {
     shared_bytes: Option<u32>,
     avoid_drivers: Vec<DriverRange>,
     subgroup_size: Option<SubgroupSize>,
+    kernels: BTreeMap<String, KernelEntry>,
 }
 
 impl Module {
+    /// The kernels that the variants in `file` must have, with their launch facts.
+    pub fn kernels(&self, file: &FileEntry) -> BTreeMap<String, KernelEntry> {
+        let mut kernels = self.kernels.clone();
+        for (name, own) in &file.kernels {
+            let base = kernels.remove(name).unwrap_or_default();
+            kernels.insert(name.clone(), own.clone().over(base));
+        }
+        kernels
+    }
+
     /// What the manifest declares for the variants in `file`. Its own keys override the module's.
     pub fn declared(&self, file: &FileEntry) -> Declared {
         let mut avoid_drivers = file.avoid_drivers.as_ref().unwrap_or(&self.avoid_drivers).clone();
@@ -95,6 +109,8 @@ pub struct FileEntry {
     subgroup_size: Option<SubgroupSize>,
     #[serde(default)]
     priority: i32,
+    #[serde(default)]
+    kernels: BTreeMap<String, KernelEntry>,
 }
 
 fn file_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<FileEntry>, D::Error> {

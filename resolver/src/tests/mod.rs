@@ -109,6 +109,7 @@ pub(crate) fn release(groups: &[&str]) -> Release {
         dependencies: Default::default(),
         supports: Vec::new(),
         directory,
+        tests: None,
         groups: groups.iter().map(group).collect(),
         blobs,
     }

@@ -12,8 +12,10 @@ use kpm_format::{Code, Profile};
 use serde::{Deserialize, Serialize};
 
 mod cpu;
+mod cuda;
 mod library;
 mod opencl;
+mod stream_api;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalDevice {
@@ -41,6 +43,8 @@ pub enum DeviceClass {
 }
 
 impl DeviceClass {
+    pub(crate) const ALL: [Self; 4] = [Self::Discrete, Self::Integrated, Self::Cpu, Self::Software];
+
     pub fn is_gpu(self) -> bool {
         self < Self::Cpu
     }
@@ -127,6 +131,7 @@ pub enum Value<'a> {
 pub fn driver(api: Api) -> Option<&'static dyn Driver> {
     match api {
         Api::OpenCl => Some(&opencl::OpenCl),
+        Api::Cuda => Some(&cuda::Cuda),
         Api::Cpu => Some(&cpu::Cpu),
         _ => None,
     }
@@ -136,4 +141,10 @@ pub fn probe(api: Api) -> Result<Vec<LocalDevice>, NoDevice> {
     driver(api)
         .ok_or_else(|| NoDevice::Absent(format!("kpm does not detect {api} devices")))?
         .probe()
+}
+
+/// The usual groups of 8, 4, 4, 4 and 12 digits.
+fn format_uuid(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

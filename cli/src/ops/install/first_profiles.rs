@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use kpm_format::api::Api;
 use kpm_format::{ErrorKind, Profile, ProfileSpec};
+use kpm_runtime::internal::{DeviceClass, LocalDevice};
+use kpm_signing::VerifiedRelease;
 
 use crate::error::Result;
 use crate::ops::devices::{self, Requested};
@@ -18,9 +19,10 @@ pub(super) fn record(
     locker: &Locker,
     project: &mut Project,
     requested: &[Requested],
+    software: bool,
 ) -> Result<Vec<Requested>> {
     let mut profiles = if requested.is_empty() {
-        covered_here(shell, locker, project)?
+        covered_here(shell, locker, project, software)?
     } else {
         let (releases, _) = locker
             .solve(project, &by_spelling(requested.iter().map(|request| request.spec.clone())))?;
@@ -44,7 +46,12 @@ fn by_spelling(specs: impl IntoIterator<Item = ProfileSpec>) -> BTreeMap<String,
     specs.into_iter().map(|spec| (spec.to_string(), spec)).collect()
 }
 
-fn covered_here(shell: &Shell, locker: &Locker, project: &Project) -> Result<Vec<Profile>> {
+fn covered_here(
+    shell: &Shell,
+    locker: &Locker,
+    project: &Project,
+    software: bool,
+) -> Result<Vec<Profile>> {
     let (newest, _) = locker.solve(project, &BTreeMap::new())?;
     let local = devices::local(shell, &devices::apis_of(newest.values().map(|release| &**release)));
     for (name, release) in &newest {
@@ -66,21 +73,21 @@ fn covered_here(shell: &Shell, locker: &Locker, project: &Project) -> Result<Vec
                 kpm_resolver::plan(release, profile, project.manifest.policy.into()).is_ok()
             })
     };
-    let (mut covered, uncovered): (Vec<_>, Vec<_>) = local
-        .into_iter()
-        .map(|device| device.profile)
-        .partition(|profile| covers(&newest, profile));
+    let (mut covered, uncovered): (Vec<_>, Vec<_>) =
+        local.into_iter().partition(|device| covers(&newest, &device.profile));
 
     // An older version is worth having for the only GPU, but not for a second one.
     let mut first_failure = None;
-    for profile in uncovered {
-        if covered.iter().any(|profile| profile.api() != Api::Cpu) {
+    for device in uncovered {
+        if covered.iter().any(|covered| covered.class.is_gpu() || !device.class.is_gpu()) {
             break;
         }
-        let with_it =
-            by_spelling(covered.iter().chain([&profile]).cloned().map(ProfileSpec::Complete));
-        match locker.solve(project, &with_it) {
-            Ok((older, _)) if covers(&older, &profile) => covered.push(profile),
+        let with_it = covered
+            .iter()
+            .chain([&device])
+            .map(|device| ProfileSpec::Complete(device.profile.clone()));
+        match locker.solve(project, &by_spelling(with_it)) {
+            Ok((older, _)) if covers(&older, &device.profile) => covered.push(device),
             Ok(_) => {}
             Err(error) if error.kind == ErrorKind::NothingFits => {
                 first_failure = first_failure.or(Some(error))
@@ -88,8 +95,24 @@ fn covered_here(shell: &Shell, locker: &Locker, project: &Project) -> Result<Vec
             Err(error) => return Err(error),
         }
     }
+    // A software device stays where some package has code for nothing else in this machine.
+    let is_used = |device: &LocalDevice| {
+        let gpu_for = |release: &VerifiedRelease| {
+            covered
+                .iter()
+                .any(|other| other.class.is_gpu() && release.apis().contains(&other.profile.api()))
+        };
+        let needed = newest
+            .values()
+            .any(|release| release.apis().contains(&device.profile.api()) && !gpu_for(release));
+        software || needed || device.class != DeviceClass::Software
+    };
     match first_failure {
         Some(error) if covered.is_empty() => Err(error),
-        _ => Ok(covered.iter().map(Profile::for_lockfile).collect()),
+        _ => Ok(covered
+            .iter()
+            .filter(|device| is_used(device))
+            .map(|device| device.profile.for_lockfile())
+            .collect()),
     }
 }

@@ -9,6 +9,7 @@ use semver::VersionReq;
 
 use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
+use crate::ops::compile::Compiler;
 use crate::ops::devices::Requested;
 use crate::ops::lock::{Locker, Resolution};
 use crate::ops::project::Project;
@@ -26,12 +27,16 @@ pub(crate) struct Options {
     pub(crate) profiles: Vec<String>,
     pub(crate) locked: bool,
     pub(crate) offline: bool,
+    /// Use software devices even beside a covered GPU.
+    pub(crate) software: bool,
+    pub(crate) compile: bool,
 }
 
 pub(crate) struct Installed {
     pub(crate) resolution: Resolution,
     pub(crate) wants: Vec<Want>,
     pub(crate) fetched_bytes: u64,
+    pub(crate) compiled: usize,
 }
 
 pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) -> Result<Installed> {
@@ -55,7 +60,8 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
         })?
     } else {
         if project.manifest.profiles.is_empty() && !project.manifest.dependencies.is_empty() {
-            requested = first_profiles::record(shell, &locker, &mut project, &requested)?;
+            requested =
+                first_profiles::record(shell, &locker, &mut project, &requested, options.software)?;
         }
         locker.lock(&project)?
     };
@@ -67,13 +73,23 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
     }
     warn_of_yanks(&sources, &resolution.lock);
 
-    let wants =
-        wants::decide(shell, project.manifest.policy, &resolution, &requested, options.locked)?;
+    let wants = wants::decide(shell, project.manifest.policy, &resolution, &requested, options)?;
     let fetched_bytes = sources.fetch(wants::blobs(&resolution, &wants))?;
+    let mut compiler = Compiler::new(shell, &sources.store.store);
+    for want in wants.iter().filter(|_| options.compile) {
+        if let Some(device) = want.local {
+            compiler.prepare(
+                &resolution.releases[&want.package],
+                &want.assignment.tables,
+                &|blob| sources.plain(blob),
+                device,
+            )?;
+        }
+    }
     if !options.locked {
         project.save(Some(&resolution.lock))?;
     }
-    Ok(Installed { resolution, wants, fetched_bytes })
+    Ok(Installed { resolution, wants, fetched_bytes, compiled: compiler.compiled })
 }
 
 /// Returns the packages that were named without a version, whose requirement follows the solution.

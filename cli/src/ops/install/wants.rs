@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use kpm_format::blob::Blob;
 use kpm_format::manifest::Policy;
 use kpm_format::release::TableId;
-use kpm_format::{Diagnostic, ErrorKind, PackageName, Profile, text};
+use kpm_format::{PackageName, Profile, text};
 use kpm_resolver::Assignment;
+use kpm_runtime::internal::LocalDevice;
 use kpm_signing::VerifiedRelease;
 
+use super::Options;
 use crate::error::{Error, Result};
 use crate::ops::devices::{self, Device, Requested};
 use crate::ops::lock::{Resolution, groups_of};
@@ -19,6 +21,8 @@ pub(crate) struct Want {
     pub(crate) package: PackageName,
     pub(crate) profile: Profile,
     pub(crate) assignment: Assignment,
+    /// The device, if it is in this machine.
+    pub(crate) local: Option<&'static LocalDevice>,
 }
 
 struct Decider<'a> {
@@ -32,11 +36,11 @@ pub(super) fn decide(
     policy: Policy,
     resolution: &Resolution,
     requested: &[Requested],
-    locked: bool,
+    options: &Options,
 ) -> Result<Vec<Want>> {
     let decider = Decider { shell, policy, resolution };
     let wants = if requested.is_empty() {
-        decider.for_this_machine(locked)?
+        decider.for_this_machine(options)?
     } else {
         decider.for_stand_ins(requested)?
     };
@@ -80,7 +84,12 @@ impl Decider<'_> {
             device.named.as_deref(),
             self.policy,
         )?;
-        Ok(Want { package: release.name.clone(), profile: device.profile.clone(), assignment })
+        Ok(Want {
+            package: release.name.clone(),
+            profile: device.profile.clone(),
+            assignment,
+            local: device.local,
+        })
     }
 
     fn with_code(&self) -> impl Iterator<Item = &VerifiedRelease> {
@@ -95,7 +104,7 @@ impl Decider<'_> {
                 .as_ref()
                 .and_then(|name| self.resolution.lock.profiles.get(name))
             {
-                Some(profile) => Device { profile: profile.clone(), named: request.named.clone() },
+                Some(profile) => Device::stand_in(profile, request.named.as_ref()),
                 None => request.complete(self.shell, &groups_of(&self.resolution.releases)),
             };
             let (serving, others): (Vec<_>, Vec<_>) = self
@@ -109,34 +118,30 @@ impl Decider<'_> {
         Ok(wants)
     }
 
-    fn for_this_machine(&self, locked: bool) -> Result<Vec<Want>> {
+    fn for_this_machine(&self, options: &Options) -> Result<Vec<Want>> {
         let local = devices::local(
             self.shell,
             &devices::apis_of(self.with_code().map(|release| &**release)),
         );
         let mut wants = Vec::new();
         for release in self.with_code() {
-            let (mut here, mut refusals) = (Vec::new(), Vec::new());
-            for device in
-                local.iter().filter(|device| release.apis().contains(&device.profile.api()))
-            {
-                match self.assign(release, device) {
-                    Ok(want) => here.push(want),
-                    Err(error) if error.kind() == ErrorKind::NothingFits => {
-                        refusals.push(Error::from(error))
-                    }
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            if here.is_empty() && !refusals.is_empty() && !locked {
+            let served =
+                local.iter().filter(|device| release.apis().contains(&device.profile.api()));
+            let attempts = served.map(|device| {
+                (*device, self.assign(release, &Device::from(*device)).map_err(Error::from))
+            });
+            let (here, mut refusals) = devices::sift(attempts, options.software)?;
+            if here.is_empty() && !refusals.is_empty() && !options.locked {
                 return Err(refusals.swap_remove(0));
             }
             refusals.iter().for_each(|refusal| self.shell.warn(refusal));
+            let here: Vec<_> = here.into_iter().map(|(_, want)| want).collect();
+            let is_here = |pin: &Want| {
+                here.iter().any(|want| want.assignment.pinned_by == pin.assignment.pinned_by)
+            };
             // A machine that is none of the project's is likely building an image for them.
-            if locked || here.iter().all(|want| want.assignment.pinned_by.is_none()) {
-                let pins = self.every_pin(release)?;
-                here.retain(|want| want.assignment.pinned_by.is_none());
-                wants.extend(pins);
+            if options.locked || here.iter().all(|want| want.assignment.pinned_by.is_none()) {
+                wants.extend(self.every_pin(release)?.into_iter().filter(|pin| !is_here(pin)));
             }
             wants.extend(here);
         }
@@ -150,16 +155,13 @@ impl Decider<'_> {
             .iter()
             .filter(|(name, _)| lock.packages[&release.name].pins.contains_key(*name));
         pinned
-            .map(|(name, profile)| {
-                Ok(self.assign(
-                    release,
-                    &Device { profile: profile.clone(), named: Some(name.clone()) },
-                )?)
-            })
+            .map(
+                |(name, profile)| Ok(self.assign(release, &Device::stand_in(profile, Some(name)))?),
+            )
             .collect()
     }
 
-    fn announce(&self, Want { package, profile, assignment }: &Want) {
+    fn announce(&self, Want { package, profile, assignment, .. }: &Want) {
         if assignment.pinned_by.is_none() {
             self.shell.warn(format!(
                 "`{profile}` matches none of the project's profiles, so its code from `{package}` is not pinned\n\

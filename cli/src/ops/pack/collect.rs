@@ -207,9 +207,14 @@ fn read_module(
         for (position, entry) in
             binary::entries(&file).context(|| unreadable(path))?.iter().enumerate()
         {
-            let (code, variant) =
+            let (code, mut variant) =
                 read_variant(path, position, entry, file_entry).context(|| unreadable(path))?;
-            let requirement = Requirement { code, declared: declared.declared(file_entry) };
+            let kernels = &mut variant.details.kernels;
+            super::declared::apply(&declared.kernels(file_entry), &code, kernels)
+                .context(|| unreadable(path))?;
+            let mut requirement = Requirement { code, declared: declared.declared(file_entry) };
+            let shared_bytes = &mut requirement.declared.shared_bytes;
+            *shared_bytes = shared_bytes.or(super::declared::shared_bytes(kernels));
             match variants.get(&requirement) {
                 Some(first) if first.digest != variant.digest => {
                     let (first, second) = (first.path.display(), path.display());

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use indicatif::ProgressBar;
 use kpm_format::blob::{Blob, Class};
+use kpm_format::known_answer::KnownAnswers;
 use kpm_format::release::{BlobIndex, Group, TableRef};
 use kpm_format::table::{Details, Directory, Location, Table};
 use kpm_format::{Digest, Requirement};
@@ -19,6 +20,7 @@ const FRAME_BYTES: u64 = 16 << 20;
 
 pub(super) struct Layers {
     pub(super) directory: BlobIndex,
+    pub(super) tests: Option<BlobIndex>,
     pub(super) groups: Vec<Group>,
     pub(super) blobs: Vec<Blob>,
 }
@@ -40,6 +42,7 @@ struct SealedTable {
 pub(super) fn build(
     shell: &Shell,
     modules: &[Module],
+    tests: &KnownAnswers,
     level: i32,
     spool: &Spool,
 ) -> Result<Layers> {
@@ -69,12 +72,16 @@ pub(super) fn build(
     let directory = list.add(
         spool.keep(Blob::seal_document(Class::Meta, &Directory { groups: names.collect() })?)?,
     );
+    let tests = match tests.tests.is_empty() {
+        true => None,
+        false => Some(list.add(spool.keep(Blob::seal_document(Class::Meta, tests)?)?)),
+    };
     let groups = members.iter().zip(sealed).map(|(((_, optional), modules), tables)| Group {
         modules: modules.len(),
         optional: *optional,
         tables: tables.into_iter().map(|table| list.add_table(table)).collect(),
     });
-    Ok(Layers { directory, groups: groups.collect(), blobs: list.blobs })
+    Ok(Layers { directory, tests, groups: groups.collect(), blobs: list.blobs })
 }
 
 /// Fills frames in the order of module names. Equal variants are stored once.

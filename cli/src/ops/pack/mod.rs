@@ -13,11 +13,12 @@ use kpm_signing::{Authority, Envelope, VerifiedRelease};
 use semver::VersionReq;
 
 use crate::error::{Error, Result};
-use crate::ops::keys::Signer;
+use crate::ops::keys::{self, Signer};
 use crate::ops::project::Project;
 use crate::shell::Shell;
 
 mod collect;
+mod declared;
 mod layers;
 mod spool;
 
@@ -49,17 +50,35 @@ pub(crate) fn pack(
     level: i32,
     output: &Path,
 ) -> Result<Packed> {
+    write(shell, project, signer, published_dependencies(&project.manifest)?, level, output)
+}
+
+/// Packs into `folder` quickly, under a key that is thrown away, for use on this machine alone.
+pub(crate) fn draft(shell: &Shell, project: &Project, folder: &Path) -> Result<PathBuf> {
+    let output = folder.join("draft.kpkg");
+    write(shell, project, &Signer::of_key(keys::generate()?)?, BTreeMap::new(), 1, &output)
+        .map(|_| output)
+}
+
+fn write(
+    shell: &Shell,
+    project: &Project,
+    signer: &Signer,
+    dependencies: BTreeMap<PackageName, VersionReq>,
+    level: i32,
+    output: &Path,
+) -> Result<Packed> {
     let package = project.package()?;
-    let dependencies = published_dependencies(&project.manifest)?;
     let modules = collect::modules(shell, project)?;
     if modules.is_empty() && dependencies.is_empty() {
         return Err(Error::new(format!("`{}` has nothing to pack", package.name))
             .with_hint("add a module to kpm.toml: [modules.NAME] with files = [\"PATH\"]"));
     }
 
+    let tests = declared::tests(&project.manifest, &modules)?;
     let staged = Staged::new(output)?;
     let spool = spool::Spool::beside(output)?;
-    let layers = layers::build(shell, &modules, level, &spool)?;
+    let layers = layers::build(shell, &modules, &tests, level, &spool)?;
     let release = Release {
         name: package.name.clone(),
         version: package.version.clone(),
@@ -69,6 +88,7 @@ pub(crate) fn pack(
         dependencies,
         supports: package.supports.iter().map(ToString::to_string).collect(),
         directory: layers.directory,
+        tests: layers.tests,
         groups: layers.groups,
         blobs: layers.blobs,
     };

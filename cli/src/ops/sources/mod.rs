@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use kpm_format::lockfile::LockedPackage;
+use kpm_format::lockfile::{LockedPackage, Lockfile};
 use kpm_format::manifest::{Dependency, Registry};
 use kpm_format::{Digest, ErrorKind, Namespace, PackageName, text};
 use kpm_registry::RegistryError;
@@ -17,6 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::project::Project;
+use crate::ops::spec::PackageSpec;
 use crate::ops::store::StoreWriter;
 use crate::shell::Shell;
 
@@ -34,7 +35,7 @@ pub(crate) struct Sources<'a> {
     archive_paths: BTreeMap<PackageName, (String, Option<Digest>)>,
     connections: RefCell<BTreeMap<String, Rc<Connection>>>,
     archives: RefCell<BTreeMap<PackageName, Arc<OpenArchive>>>,
-    publishers: RefCell<BTreeMap<(Option<Digest>, Digest), Rc<Publisher>>>,
+    publishers: RefCell<BTreeMap<(Digest, Digest), Rc<Publisher>>>,
     releases: RefCell<BTreeMap<(PackageName, Digest), VerifiedRelease>>,
 }
 
@@ -173,6 +174,38 @@ impl<'a> Sources<'a> {
         cached(&self.archives, name, open).map(Origin::Archive)
     }
 
+    /// The locked release, with its lockfile, if that suits `spec`. Otherwise the newest that does.
+    pub(crate) fn find(
+        &self,
+        project: &Project,
+        spec: &PackageSpec,
+    ) -> Result<(VerifiedRelease, Option<Lockfile>)> {
+        let (name, requirement) = (&spec.name, spec.requirement.clone().unwrap_or_default());
+        if let Some(lock) = project.read_lock()?
+            && let Some(locked) = lock.packages.get(name)
+            && (spec.requirement.is_none() || requirement.matches(&locked.version))
+        {
+            return Ok((self.release(name, &locked.into())?, Some(lock)));
+        }
+        let id = match self.origin(name)? {
+            Origin::Archive(archive) => ReleaseId::from(&archive.release),
+            Origin::Registry(connection) => {
+                let index = connection.package(name)?;
+                let matching =
+                    index.versions.iter().filter(|entry| requirement.matches(&entry.version));
+                let newest = matching.max_by_key(|entry| (entry.yanked.is_none(), &entry.version));
+                let none = || {
+                    Error::new(format!(
+                        "registry `{}` has no `{name}` that matches {requirement}",
+                        connection.name
+                    ))
+                };
+                newest.map(ReleaseId::from).ok_or_else(none)?
+            }
+        };
+        Ok((self.release(name, &id)?, None))
+    }
+
     /// Verifies a release against the newest revocations, and keeps it in the store.
     pub(crate) fn release(&self, name: &PackageName, id: &ReleaseId) -> Result<VerifiedRelease> {
         let verify = || {
@@ -249,7 +282,7 @@ impl<'a> Sources<'a> {
                     .unwrap_or_else(|| RegistryError::UnknownPublisher(id).into())),
             },
         };
-        cached(&self.publishers, &(Some(roots.id()), id), || refresh().map(Rc::new))
+        cached(&self.publishers, &(roots.id(), id), || refresh().map(Rc::new))
     }
 
     /// The offered keysets if they continue the remembered ones, and otherwise those.

@@ -1,0 +1,171 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use kpm_format::api::Api;
+use kpm_format::{ErrorKind, Profile, text};
+use kpm_registry::durable;
+use kpm_runtime::internal::{DeviceClass, LocalDevice, NoDevice, driver};
+use serde::Serialize;
+
+use super::shared::parse_api;
+use crate::error::{Error, Result};
+use crate::ops::{devices, probe};
+use crate::shell::{Shell, columns};
+
+/// Show this machine's devices, or save one's profile for use elsewhere
+#[derive(clap::Args)]
+#[command(after_help = "Example: kpm device cuda:1 --save profiles/render.toml")]
+pub(crate) struct Args {
+    /// One device: `cuda:1`, a UUID or a PCI address
+    device: Option<String>,
+    /// Ask only this API's driver
+    #[arg(long = "api", value_name = "API", value_parser = parse_api, value_delimiter = ',', conflicts_with = "device")]
+    apis: Vec<Api>,
+    /// Write the preferred device's profile to a file, for `--profile FILE`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    devices: Vec<DeviceJson>,
+    /// The APIs that gave no device.
+    unavailable: Vec<Unavailable>,
+}
+
+#[derive(Serialize)]
+struct DeviceJson {
+    id: String,
+    api: Api,
+    name: &'static str,
+    profile: String,
+    class: DeviceClass,
+    uuid: Option<&'static str>,
+    pci: Option<&'static str>,
+    warnings: &'static [String],
+    /// All that a saved profile holds.
+    details: &'static Profile,
+}
+
+#[derive(Serialize)]
+struct Unavailable {
+    api: Api,
+    /// Whether there may be a device that could not be asked.
+    failed: bool,
+    reason: String,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let unknown = |text: &str| {
+            Error::usage(format!("`{text}` does not name a device"))
+                .with_hint("give `cuda:1` or the like, a UUID or a PCI address")
+        };
+        let only = self
+            .device
+            .as_deref()
+            .map(|text| probe::select(text).unwrap_or_else(|| Err(unknown(text))))
+            .transpose()?;
+        let apis: BTreeSet<_> = match only {
+            Some(device) => [device.profile.api()].into(),
+            None if self.apis.is_empty() => {
+                Api::ALL.into_iter().filter(|api| driver(*api).is_some()).collect()
+            }
+            None => self.apis.iter().copied().collect(),
+        };
+        let (mut report, mut shown) = (Report::default(), Vec::new());
+        for (api, probed) in probe::under(&apis) {
+            for (position, device) in probed
+                .iter()
+                .flatten()
+                .enumerate()
+                .filter(|(_, device)| only.is_none_or(|only| std::ptr::eq(only, *device)))
+            {
+                report.devices.push(DeviceJson::new(device, position));
+                shown.push(device);
+            }
+            if let Err(why) = probed {
+                report.unavailable.push(Unavailable {
+                    api,
+                    failed: matches!(why, NoDevice::Failed(_)),
+                    reason: why.to_string(),
+                });
+            }
+        }
+        shell.report(&report, || describe(&report))?;
+        if let Some(path) = self.save {
+            let none = || {
+                Error::new(format!("there is no {} device to save", text::join(&apis)))
+                    .with_kind(ErrorKind::NothingFits)
+            };
+            let device = devices::preferred(shown)?.ok_or_else(none)?;
+            durable::write(
+                &path,
+                format!(
+                    "# {}\n{}",
+                    device.name.replace(char::is_control, " "),
+                    device.profile.to_saved()
+                )
+                .as_bytes(),
+            )?;
+            shell.status(
+                "Saved",
+                format!(
+                    "the profile of {} ({}) to {}",
+                    device.name,
+                    device.profile,
+                    path.display()
+                ),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl DeviceJson {
+    fn new(device: &'static LocalDevice, position: usize) -> Self {
+        let LocalDevice { name, profile, class, uuid, pci, warnings, .. } = device;
+        let (api, uuid, pci) = (profile.api(), uuid.as_deref(), pci.as_deref());
+        Self {
+            id: format!("{}:{position}", api.as_str()),
+            api,
+            name,
+            profile: profile.to_string(),
+            class: *class,
+            uuid,
+            pci,
+            warnings,
+            details: profile,
+        }
+    }
+}
+
+fn describe(report: &Report) -> String {
+    let row = |device: &DeviceJson| {
+        let class = match device.class {
+            DeviceClass::Integrated => Some("integrated".to_owned()),
+            DeviceClass::Software => Some("software".to_owned()),
+            DeviceClass::Discrete | DeviceClass::Cpu => None,
+        };
+        let facts = class
+            .into_iter()
+            .chain(device.details.driver_build().map(|build| format!("driver {build}")))
+            .chain(device.pci.map(str::to_owned));
+        [device.id.clone(), device.profile.clone(), device.name.to_owned(), text::join(facts)]
+    };
+    let warnings = report.devices.iter().flat_map(|device| {
+        device.warnings.iter().map(|warning| format!("{}: {warning}\n", device.id))
+    });
+    let unavailable = report.unavailable.iter().map(|Unavailable { api, failed, reason }| {
+        format!(
+            "{api}: {}{}\n",
+            if *failed { "" } else { "no device: " },
+            reason.replace('\n', "\n  ")
+        )
+    });
+    format!(
+        "{}\n{}",
+        columns(&report.devices.iter().map(row).collect::<Vec<_>>()),
+        warnings.chain(unavailable).collect::<String>()
+    )
+}

@@ -1,0 +1,176 @@
+//! Compiling IR for a local device once, and keeping the result in the store.
+
+use kpm_format::release::{Release, TableId};
+use kpm_format::{Code, Digest, Profile, text};
+use kpm_registry::durable;
+use kpm_runtime::internal::{CompileKey, Compiled, LocalDevice, Store, driver};
+
+use crate::error::{Error, Result};
+use crate::ops::variants::{Plain, TableReader};
+use crate::ops::worker::{Job, Worker};
+use crate::shell::Shell;
+
+pub(crate) struct Compiler<'a> {
+    shell: &'a Shell,
+    store: &'a Store,
+    worker: Worker,
+    /// How many variants were compiled, as opposed to found in the cache.
+    pub(crate) compiled: usize,
+    /// The last change of driver or compiler that was announced.
+    announced: Option<String>,
+}
+
+/// What turns one kind of IR into a binary.
+enum Tool {
+    Driver,
+}
+
+impl Tool {
+    /// `None` for code that is loaded as it is.
+    fn for_code(code: &Code) -> Result<Option<Self>> {
+        // SEAM: bitcode goes to clang here.
+        Ok(code
+            .api()
+            .and_then(driver)
+            .is_some_and(|driver| driver.compiles(code))
+            .then_some(Self::Driver))
+    }
+
+    /// The driver's build is in the profile already.
+    fn identity(&self) -> &str {
+        match self {
+            Self::Driver => "driver",
+        }
+    }
+}
+
+impl<'a> Compiler<'a> {
+    pub(crate) fn new(shell: &'a Shell, store: &'a Store) -> Self {
+        Self { shell, store, worker: Worker::default(), compiled: 0, announced: None }
+    }
+
+    /// Compiles whatever IR in these tables the cache lacks for the device.
+    pub(crate) fn prepare(
+        &mut self,
+        release: &Release,
+        tables: &[TableId],
+        plain: Plain,
+        device: &LocalDevice,
+    ) -> Result<()> {
+        for &id in tables {
+            let code = &release.table(id).requirement.code;
+            let Some(tool) = Tool::for_code(code)? else { continue };
+            let mut reader = TableReader::new(release, id, plain);
+            let (modules, before) = (reader.table()?.modules, self.compiled);
+            let bar = self
+                .shell
+                .progress("Compiling", modules.values().map(|location| location.length).sum());
+            for (module, location) in &modules {
+                if self.cached(&tool, location.digest, &device.profile).is_none()
+                    && let Err(error) = self.compile(&tool, device, code, reader.bytes(location)?)
+                {
+                    let error = error.context(format!(
+                        "cannot compile module `{module}` of `{}` for {}",
+                        release.name, device.name
+                    ));
+                    if !release.groups[id.group].optional {
+                        return Err(error);
+                    }
+                    self.shell.warn(error);
+                }
+                bar.inc(location.length);
+            }
+            if self.compiled > before {
+                self.shell.status(
+                    "Compiled",
+                    format!(
+                        "{} of {} from {code}, for {}",
+                        text::count(self.compiled - before, "module"),
+                        release.name,
+                        device.name
+                    ),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The binary that the device will run in place of this IR. `None` for code that needs none.
+    pub(crate) fn binary_of(
+        &mut self,
+        device: &LocalDevice,
+        code: &Code,
+        bytes: &[u8],
+    ) -> Result<Option<Compiled>> {
+        let Some(tool) = Tool::for_code(code)? else { return Ok(None) };
+        self.cached(&tool, Digest::of(bytes), &device.profile)
+            .map_or_else(|| self.compile(&tool, device, code, bytes), Ok)
+            .map(Some)
+    }
+
+    fn cached(&self, tool: &Tool, ir: Digest, profile: &Profile) -> Option<Compiled> {
+        Compiled::find(self.store, ir, profile)
+            .filter(|found| found.key.compiler == tool.identity())
+    }
+
+    fn compile(
+        &mut self,
+        tool: &Tool,
+        device: &LocalDevice,
+        code: &Code,
+        ir: &[u8],
+    ) -> Result<Compiled> {
+        let (digest, profile) = (Digest::of(ir), &device.profile);
+        self.announce_change(tool, digest, profile);
+        let (code, bytes) = match tool {
+            Tool::Driver => self
+                .worker
+                .ask(&Job::Compile { device: device.clone(), code: code.clone() }, ir)
+                .map_err(Error::new)?,
+        };
+        let compiled = Compiled {
+            key: CompileKey {
+                ir: digest,
+                profile: profile.clone(),
+                compiler: tool.identity().into(),
+                code,
+            },
+            bytes,
+        };
+        durable::write(&Compiled::path(self.store, digest, profile), &compiled.to_stored())?;
+        self.compiled += 1;
+        Ok(compiled)
+    }
+
+    /// Says so if this IR was compiled for such a device before, since the code may now differ.
+    fn announce_change(&mut self, tool: &Tool, ir: Digest, profile: &Profile) {
+        let entries = std::fs::read_dir(self.store.compiled_folder().join(ir.hex()))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let earlier = entries.filter_map(|entry| {
+            Some((entry.metadata().ok()?.modified().ok()?, Compiled::read(&entry.path())?.key))
+        });
+        let alike = earlier.filter(|(_, key)| {
+            key.profile.api() == profile.api()
+                && key.profile.architecture() == profile.architecture()
+        });
+        let Some((_, before)) = alike.max_by_key(|(time, _)| *time) else { return };
+        let change = if before.profile == *profile {
+            format!(
+                "the compiler has changed, so IR is compiled again\nbefore: {}\nnow:    {}",
+                before.compiler,
+                tool.identity()
+            )
+        } else {
+            format!(
+                "the driver has changed, so IR is compiled again\nbefore: {}\nnow:    {}",
+                before.profile.with_driver_build(),
+                profile.with_driver_build()
+            )
+        };
+        if self.announced.as_ref() != Some(&change) {
+            self.shell.warn(self.announced.insert(change));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Running a release's known-answer tests on this machine's devices.
+
+use kpm_format::document::Document;
+use kpm_format::kernel::Kernel;
+use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
+use kpm_format::release::{Release, TableId};
+use kpm_format::{Code, ModuleName};
+use kpm_runtime::internal::{LocalDevice, Store};
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::ops::compile::Compiler;
+use crate::ops::variants::{Plain, TableReader};
+use crate::ops::worker::{Job, Worker};
+use crate::shell::Shell;
+
+#[derive(Serialize)]
+pub(crate) struct Outcome {
+    pub(crate) device: String,
+    pub(crate) api: &'static str,
+    pub(crate) profile: String,
+    pub(crate) module: ModuleName,
+    /// `None` for a module with no test, which is only loaded.
+    pub(crate) test: Option<String>,
+    pub(crate) kind: String,
+    pub(crate) target: String,
+    pub(crate) ir: bool,
+    pub(crate) passed: bool,
+    pub(crate) problem: Option<String>,
+    #[serde(skip)]
+    pub(crate) code: String,
+}
+
+/// Runs every test of every module in these tables, on one device.
+pub(crate) fn run(
+    shell: &Shell,
+    release: &Release,
+    tables: &[TableId],
+    plain: Plain,
+    device: &LocalDevice,
+) -> Result<Vec<Outcome>> {
+    let tests = release.tests.map(|index| {
+        Ok::<_, crate::error::Error>(KnownAnswers::from_json(&plain(&release.blobs[index])?)?)
+    });
+    let (tests, store) = (tests.transpose()?.unwrap_or_default().tests, Store::locate()?);
+    let (mut compiler, mut worker, mut outcomes) =
+        (Compiler::new(shell, &store), Worker::default(), Vec::new());
+    for &id in tables {
+        let code = &release.table(id).requirement.code;
+        if code.is_file() {
+            continue;
+        }
+        let mut reader = TableReader::new(release, id, plain);
+        let (modules, details) = (reader.table()?.modules, reader.details()?);
+        let bar = shell.progress("Testing", modules.values().map(|location| location.length).sum());
+        for (module, location) in modules {
+            let bytes = reader.bytes(&location)?;
+            // What is tested is what an application gets after an install.
+            let compiled = compiler.binary_of(device, code, bytes);
+            let kernels = details.modules.get(&module).map_or(&[][..], |details| &details.kernels);
+            let own: Vec<_> = tests.iter().filter(|test| test.module == module).map(Some).collect();
+            for test in if own.is_empty() { vec![None] } else { own } {
+                let problem = match &compiled {
+                    Ok(Some(binary)) => {
+                        attempt(&mut worker, device, &binary.key.code, &binary.bytes, kernels, test)
+                    }
+                    Ok(None) => attempt(&mut worker, device, code, bytes, kernels, test),
+                    Err(error) => Some(
+                        error
+                            .hint
+                            .iter()
+                            .fold(error.to_string(), |text, hint| format!("{text}\n{hint}")),
+                    ),
+                };
+                outcomes.push(Outcome {
+                    device: device.name.clone(),
+                    api: device.profile.api().as_str(),
+                    profile: device.profile.to_string(),
+                    module: module.clone(),
+                    test: test.map(|test| test.name.clone()),
+                    kind: code.kind().into(),
+                    target: code.target_name(),
+                    ir: code.is_ir(),
+                    passed: problem.is_none(),
+                    problem,
+                    code: code.to_string(),
+                });
+            }
+            bar.inc(location.length);
+        }
+    }
+    Ok(outcomes)
+}
+
+/// What went wrong, if anything did.
+fn attempt(
+    worker: &mut Worker,
+    device: &LocalDevice,
+    code: &Code,
+    bytes: &[u8],
+    kernels: &[Kernel],
+    test: Option<&KnownAnswer>,
+) -> Option<String> {
+    let with_kernel = |test: &KnownAnswer| {
+        let kernel = kernels
+            .iter()
+            .find(|kernel| kernel.name == test.kernel)
+            .ok_or_else(|| format!("there is no kernel `{}`", test.kernel));
+        kernel.map(|kernel| Box::new((kernel.clone(), test.clone())))
+    };
+    let job = test.map(with_kernel).transpose().map(|test| Job::Run {
+        device: device.clone(),
+        code: code.clone(),
+        test,
+    });
+    match job.and_then(|job| worker.ask::<Option<String>>(&job, bytes)) {
+        // A driver that gets the numbers wrong has often printed why.
+        Ok((wrong, _)) => {
+            wrong.map(|wrong| format!("{wrong}\n{}", worker.restart()).trim_end().into())
+        }
+        Err(problem) => Some(problem),
+    }
+}

@@ -1,0 +1,273 @@
+//! Known-answer tests. They are data, so running one runs nothing of the package but its kernel.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::ModuleName;
+use crate::document::{Document, is_default};
+use crate::kernel::Kernel;
+use crate::launch::{Argument, Number, Passing, Scalar};
+use crate::limits::Limit;
+use crate::text;
+
+const ELEMENTS: Limit = Limit::new("elements in a test's buffer", 1 << 25);
+const MOST_SHOWN: usize = 3;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KnownAnswers {
+    pub tests: Vec<KnownAnswer>,
+}
+
+impl Document for KnownAnswers {
+    const NAME: &'static str = "list of tests";
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KnownAnswer {
+    pub name: String,
+    pub module: ModuleName,
+    pub kernel: String,
+    pub grid: [u32; 3],
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub block: Option<[u32; 3]>,
+    pub arguments: BTreeMap<String, Data>,
+    pub expect: BTreeMap<String, Data>,
+    /// A float is right within `tolerance * max(1, |expected|)`. Integers must be equal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerance: f64,
+}
+
+/// `length` numbers, which go through `repeat` again and again.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Data {
+    repeat: Vec<Number>,
+    length: u64,
+}
+
+impl Data {
+    fn numbers(&self) -> impl Iterator<Item = Number> {
+        self.repeat.iter().copied().cycle().take(self.length as usize)
+    }
+
+    fn encode(&self, argument: &Argument) -> Result<Vec<u8>, String> {
+        if argument.passing == Passing::Value && self.length != 1 {
+            return Err(format!("`{argument}` takes one number, not {}", self.length));
+        }
+        let element = |number: &Number| {
+            argument
+                .element
+                .encode(*number)
+                .ok_or_else(|| format!("`{argument}` cannot hold {number}"))
+        };
+        let pattern = self.repeat.iter().map(element).collect::<Result<Vec<_>, _>>()?.concat();
+        Ok(pattern
+            .into_iter()
+            .cycle()
+            .take(self.length as usize * argument.element.size())
+            .collect())
+    }
+}
+
+impl KnownAnswer {
+    /// Each of the kernel's arguments with its starting bytes, or why the test does not suit it.
+    pub fn inputs<'a>(&self, kernel: &'a Kernel) -> Result<Vec<(&'a Argument, Vec<u8>)>, String> {
+        let declared = kernel
+            .launch
+            .arguments
+            .as_ref()
+            .ok_or_else(|| format!("kernel `{}` declares no `arguments`", kernel.name))?;
+        let find = |name: &String| {
+            let argument = declared.iter().find(|argument| argument.name == *name);
+            argument.ok_or_else(|| {
+                format!("`{name}` is not among the arguments, which are {}", text::join(declared))
+            })
+        };
+        self.arguments.keys().try_for_each(|name| find(name).map(drop))?;
+        for (name, expected) in &self.expect {
+            let argument = find(name)?;
+            if argument.passing != Passing::Output {
+                return Err(format!(
+                    "it expects a result in `{argument}`, which the kernel cannot write"
+                ));
+            }
+            if self.arguments.get(name).is_some_and(|given| given.length != expected.length) {
+                return Err(format!(
+                    "`{name}` has {} elements under `arguments` and {} under `expect`",
+                    self.arguments[name].length, expected.length
+                ));
+            }
+            expected.encode(argument)?;
+        }
+        let input = |argument: &'a Argument| match (
+            self.arguments.get(&argument.name),
+            self.expect.get(&argument.name),
+        ) {
+            (Some(given), _) => Ok((argument, given.encode(argument)?)),
+            (None, Some(expected)) => {
+                Ok((argument, vec![0; expected.length as usize * argument.element.size()]))
+            }
+            (None, None) => Err(format!("it gives no value for `{argument}`")),
+        };
+        declared.iter().map(input).collect()
+    }
+
+    /// What is wrong with a buffer after the launch, if anything is.
+    pub fn judge(&self, argument: &Argument, actual: &[u8]) -> Option<String> {
+        let (name, element) = (&argument.name, argument.element);
+        let expected = self.expect.get(name)?;
+        let pairs = actual
+            .chunks(element.size())
+            .map(|bytes| element.decode(bytes))
+            .zip(expected.numbers());
+        let mut wrong = pairs
+            .enumerate()
+            .filter(|(_, (actual, expected))| !self.agrees(element, *actual, *expected));
+        let first: Vec<_> = wrong
+            .by_ref()
+            .take(MOST_SHOWN)
+            .map(|(index, (actual, expected))| {
+                format!("{name}[{index}] is {actual}, not {expected}")
+            })
+            .collect();
+        let count = first.len() + wrong.count();
+        (count > 0).then(|| {
+            format!(
+                "{count} of the {} numbers in `{name}` are wrong: {}",
+                expected.length,
+                first.join("; ")
+            )
+        })
+    }
+
+    fn agrees(&self, element: Scalar, actual: Number, expected: Number) -> bool {
+        // 0.1 means the nearest number that the type has.
+        let expected = element.encode(expected).map_or(expected, |bytes| element.decode(&bytes));
+        match (actual, expected) {
+            (Number::Float(actual), Number::Float(expected)) if expected.is_finite() => {
+                (actual - expected).abs() <= self.tolerance * expected.abs().max(1.0)
+            }
+            (Number::Float(actual), Number::Float(expected)) if expected.is_nan() => {
+                actual.is_nan()
+            }
+            _ => actual == expected,
+        }
+    }
+}
+
+/// Stored as text, which JSON's numbers could not always hold exactly.
+impl Serialize for Number {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Integer(integer) => serializer.collect_str(integer),
+            Self::Float(float) => serializer.collect_str(&format_args!("{float:?}")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Data::deserialize(deserializer)? {
+            Data { repeat, length: 1 } if repeat.len() == 1 => Ok(repeat[0]),
+            _ => Err(de::Error::custom("expected one number; write a matrix as a flat list")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Data {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let data = deserializer.deserialize_any(DataVisitor)?;
+        ELEMENTS.check(data.length).map_err(de::Error::custom)?;
+        if data.repeat.is_empty() || data.length == 0 {
+            return Err(de::Error::custom("a buffer needs at least one number"));
+        }
+        Ok(data)
+    }
+}
+
+struct DataVisitor;
+
+impl From<Vec<Number>> for Data {
+    fn from(repeat: Vec<Number>) -> Self {
+        Self { length: repeat.len() as u64, repeat }
+    }
+}
+
+impl<'de> de::Visitor<'de> for DataVisitor {
+    type Value = Data;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number, a list of numbers, or { repeat = [...], length = N }")
+    }
+
+    fn visit_i64<E: de::Error>(self, integer: i64) -> Result<Data, E> {
+        Ok(vec![Number::Integer(integer.into())].into())
+    }
+
+    fn visit_u64<E: de::Error>(self, integer: u64) -> Result<Data, E> {
+        Ok(vec![Number::Integer(integer.into())].into())
+    }
+
+    fn visit_f64<E: de::Error>(self, float: f64) -> Result<Data, E> {
+        Ok(vec![Number::Float(float)].into())
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Data, E> {
+        let number = text.parse().map(Number::Integer).or_else(|_| text.parse().map(Number::Float));
+        Ok(vec![number.map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))?].into())
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Data, A::Error> {
+        Vec::<Number>::deserialize(de::value::SeqAccessDeserializer::new(list)).map(Data::from)
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Data, A::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Repeated {
+            repeat: Data,
+            length: u64,
+        }
+        let Repeated { repeat, length } = Repeated::deserialize(MapAccessDeserializer::new(map))?;
+        Ok(Data { repeat: repeat.numbers().collect(), length })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn test_expecting(y: &str, tolerance: f64) -> KnownAnswer {
+        let text = format!(
+            "name = 't'\nmodule = 'm'\nkernel = 'k'\ngrid = [1, 1, 1]\narguments = {{}}\nexpect.y = {y}\ntolerance = {tolerance:?}"
+        );
+        let tests = KnownAnswers { tests: vec![toml::from_str(&text).unwrap()] };
+        KnownAnswers::from_json(&tests.to_json()).unwrap().tests.remove(0)
+    }
+
+    fn judge(test: &KnownAnswer, actual: &[f32]) -> Option<String> {
+        test.judge(
+            &"y: *f32".parse().unwrap(),
+            &actual.iter().flat_map(|float| float.to_le_bytes()).collect::<Vec<_>>(),
+        )
+    }
+
+    #[test]
+    fn wrong_numbers_are_counted_and_shown() {
+        let test = test_expecting("{ repeat = [0.1, 200], length = 4 }", 1e-3);
+        assert_eq!(judge(&test, &[0.1, 200.1, 0.1009, 200.0]), None);
+        assert_eq!(
+            judge(&test, &[0.1, 201.0, f32::NAN, 200.0]).unwrap(),
+            "2 of the 4 numbers in `y` are wrong: y[1] is 201.0, not 200; y[2] is NaN, not 0.1"
+        );
+    }
+
+    #[test]
+    fn infinities_and_nan_match_only_themselves() {
+        let test = test_expecting("[nan, inf]", 0.5);
+        assert_eq!(judge(&test, &[f32::NAN, f32::INFINITY]), None);
+        assert!(judge(&test, &[0.0, f32::MAX]).unwrap().starts_with("2 of"));
+    }
+}

@@ -1,0 +1,92 @@
+//! Launch facts and known-answer tests, as the manifest spells them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::ModuleName;
+use crate::known_answer::{Data, KnownAnswer};
+use crate::launch::{Argument, LaunchFacts};
+
+/// One to three sizes. Those left out are 1.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Vec<u32>")]
+struct Dimensions([u32; 3]);
+
+impl TryFrom<Vec<u32>> for Dimensions {
+    type Error = &'static str;
+
+    fn try_from(sizes: Vec<u32>) -> Result<Self, Self::Error> {
+        if !(1..=3).contains(&sizes.len()) || sizes.contains(&0) {
+            return Err("give one to three sizes above zero, such as [256] or [16, 16]");
+        }
+        Ok(Self(std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1))))
+    }
+}
+
+/// An entry under `kernels`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KernelEntry {
+    /// Its entry point, where that is not its name.
+    pub symbol: Option<String>,
+    arguments: Option<Vec<Argument>>,
+    hidden_arguments: Option<Vec<Argument>>,
+    block: Option<Dimensions>,
+    dynamic_shared_bytes: Option<u32>,
+}
+
+impl KernelEntry {
+    /// These keys, and `base`'s for those that are left out.
+    pub(super) fn over(self, base: Self) -> Self {
+        Self {
+            symbol: self.symbol.or(base.symbol),
+            arguments: self.arguments.or(base.arguments),
+            hidden_arguments: self.hidden_arguments.or(base.hidden_arguments),
+            block: self.block.or(base.block),
+            dynamic_shared_bytes: self.dynamic_shared_bytes.or(base.dynamic_shared_bytes),
+        }
+    }
+
+    pub fn facts(&self) -> LaunchFacts {
+        LaunchFacts {
+            arguments: self.arguments.clone(),
+            hidden_arguments: self.hidden_arguments.clone().unwrap_or_default(),
+            block: self.block.map(|block| block.0),
+            dynamic_shared_bytes: self.dynamic_shared_bytes.unwrap_or(0),
+        }
+    }
+}
+
+/// An entry under `[[tests]]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TestEntry {
+    name: Option<String>,
+    module: ModuleName,
+    /// The module's name, unless given.
+    kernel: Option<String>,
+    grid: Option<Dimensions>,
+    block: Option<Dimensions>,
+    #[serde(default)]
+    arguments: BTreeMap<String, Data>,
+    expect: BTreeMap<String, Data>,
+    #[serde(default)]
+    tolerance: f64,
+}
+
+impl From<TestEntry> for KnownAnswer {
+    fn from(entry: TestEntry) -> Self {
+        let kernel = entry.kernel.unwrap_or_else(|| entry.module.to_string());
+        Self {
+            name: entry.name.unwrap_or_else(|| kernel.clone()),
+            module: entry.module,
+            kernel,
+            grid: entry.grid.map_or([1; 3], |grid| grid.0),
+            block: entry.block.map(|block| block.0),
+            arguments: entry.arguments,
+            expect: entry.expect,
+            tolerance: entry.tolerance,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Launching under APIs shaped like CUDA's: linear device memory, and a list of pointers to values.
+
+#![expect(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr;
+
+use super::{Call, DriverError, Value};
+
+pub(super) type Stream = *mut c_void;
+
+/// The caller has made the device current.
+pub(super) trait StreamApi {
+    fn allocate(&self, bytes: usize) -> Result<u64, DriverError>;
+
+    /// # Safety
+    /// `address` came from [`Self::allocate`], and is not used again.
+    unsafe fn free(&self, address: u64);
+
+    /// # Safety
+    /// `address` is an allocation of at least `host.len()` bytes.
+    unsafe fn upload(&self, address: u64, host: &[u8]) -> Result<(), DriverError>;
+
+    /// # Safety
+    /// `address` is an allocation of at least `host.len()` bytes.
+    unsafe fn download(&self, host: &mut [u8], address: u64) -> Result<(), DriverError>;
+
+    /// # Safety
+    /// `stream` is null or a live stream.
+    unsafe fn synchronize(&self, stream: Stream) -> Result<(), DriverError>;
+}
+
+struct Allocations<'a, A: StreamApi>(&'a A, Vec<u64>);
+
+impl<A: StreamApi> Allocations<'_, A> {
+    fn copy_of(&mut self, host: &[u8]) -> Result<u64, DriverError> {
+        // Drivers refuse to allocate nothing.
+        let address = self.0.allocate(host.len().max(1))?;
+        self.1.push(address);
+        // SAFETY: it was just allocated with this size.
+        unsafe { self.0.upload(address, host) }.map(|()| address)
+    }
+}
+
+impl<A: StreamApi> Drop for Allocations<'_, A> {
+    fn drop(&mut self) {
+        // SAFETY: each address came from `allocate`, and this is its last use.
+        self.1.iter().for_each(|address| unsafe { self.0.free(*address) });
+    }
+}
+
+/// Copies host buffers in, has `start` queue the kernel with its parameters, and copies results out.
+///
+/// # Safety
+/// The call's stream, if it has one, is live.
+pub(super) unsafe fn launch<A: StreamApi>(
+    api: &A,
+    mut call: Call<'_, '_>,
+    start: impl FnOnce(&Call<'_, '_>, Stream, *mut *mut c_void) -> Result<(), DriverError>,
+) -> Result<(), DriverError> {
+    let mut allocations = Allocations(api, Vec::new());
+    let word = |value: &Value| match value {
+        Value::Scalar(_, bytes) => Ok(u64::from_ne_bytes(*bytes)),
+        Value::Pointer(address) => Ok(*address),
+        Value::Input(host) => allocations.copy_of(host),
+        Value::Output(host) => allocations.copy_of(host),
+    };
+    let mut words: Vec<u64> = call.arguments.iter().map(word).collect::<Result<_, _>>()?;
+    let mut parameters: Vec<*mut c_void> =
+        words.iter_mut().map(|word| ptr::from_mut(word).cast()).collect();
+    let (stream, has_copies) = (call.stream.unwrap_or(ptr::null_mut()), !allocations.1.is_empty());
+    if has_copies && !stream.is_null() {
+        // SAFETY: null is the default stream, where the uploads may still be under way.
+        unsafe { api.synchronize(ptr::null_mut()) }?;
+    }
+    start(&call, stream, parameters.as_mut_ptr())?;
+    if has_copies || call.stream.is_none() {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { api.synchronize(stream) }?;
+    }
+    for (value, address) in call.arguments.iter_mut().zip(words) {
+        if let Value::Output(host) = value {
+            // SAFETY: `copy_of` allocated it with this size.
+            unsafe { api.download(host, address) }?;
+        }
+    }
+    Ok(())
+}
