@@ -222,6 +222,7 @@ impl FromStr for ProfileSpec {
                 Self::Complete(Profile::cuda(cuda.sm, runtime))
             }
             (Target::Hsaco(arch), _) if arch.is_generic() => return Err(not_a_device()),
+            (Target::Bitcode(_), _) => return Err(not_a_device()),
             (Target::Hsaco(arch), None) => Self::Hip(arch),
             (Target::Hsaco(arch), Some(runtime)) => {
                 Self::Complete(Profile::hip(arch, runtime.parse()?))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use crate::api::Api;
+use crate::api::bitcode::Bitcode;
 use crate::api::cpu::SharedObject;
 use crate::api::cuda::{Cubin, LtoIr, Ptx};
 use crate::api::d3d12::Dxil;
@@ -43,6 +44,7 @@ pub enum Code {
     Dxil(Dxil),
     Metallib(Metallib),
     Cpu(SharedObject),
+    Bitcode(Bitcode),
     Opaque(Opaque),
     /// A data file. Every device gets it, and it never counts toward coverage.
     File(NoFacts),
@@ -111,6 +113,7 @@ impl Code {
             Self::Dxil(_) => "dxil",
             Self::Metallib(_) => "metallib",
             Self::Cpu(_) => "cpu",
+            Self::Bitcode(_) => "bitcode",
             Self::Opaque(_) => "opaque",
             Self::File(_) => "file",
             Self::Unknown(unknown) => &unknown.kind,
@@ -138,6 +141,7 @@ impl Code {
             Self::Dxil(_) => Some(Target::D3d12),
             Self::Metallib(library) => Some(Target::Metal(library.target)),
             Self::Cpu(object) => Some(Target::Cpu(object.target.clone())),
+            Self::Bitcode(bitcode) => Some(Target::Bitcode(bitcode.target)),
             Self::LtoIr(_) | Self::Opaque(_) | Self::File(_) | Self::Unknown(_) => None,
         }
     }
@@ -194,6 +198,7 @@ impl Code {
             Self::Dxil(_) => "dxil",
             Self::Metallib(_) => "metallib",
             Self::Cpu(_) => "so",
+            Self::Bitcode(_) => "bc",
             Self::Opaque(_) | Self::File(_) | Self::Unknown(_) => "bin",
         }
     }
@@ -216,6 +221,10 @@ impl fmt::Display for Code {
             Self::Metallib(library) => library.to_string(),
             Self::Cpu(SharedObject { libc: Some(libc), .. }) => format!("CPU {target} ({libc})"),
             Self::Cpu(_) => format!("CPU {target}"),
+            Self::Bitcode(Bitcode { llvm, object_version: Some(version), .. }) => {
+                format!("bitcode {target} (LLVM {llvm}, v{version})")
+            }
+            Self::Bitcode(bitcode) => format!("bitcode {target} (LLVM {})", bitcode.llvm),
             Self::Opaque(_) => format!("opaque {target}"),
             Self::File(_) => "data file".into(),
             Self::Unknown(unknown) => format!("{} (from a newer kpm)", unknown.kind),

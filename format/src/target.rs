@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::api::Api;
+use crate::api::bitcode::BitcodeTarget;
 use crate::api::cpu::CpuTarget;
 use crate::api::cuda::CudaTarget;
 use crate::api::hip::AmdTarget;
@@ -32,6 +33,8 @@ pub enum Target {
     Metal(Platform),
     /// `x86-64-v3`
     Cpu(CpuTarget),
+    /// `llvm-amdgcn`
+    Bitcode(BitcodeTarget),
 }
 
 /// Products by the names people know them by. AMD's have their features at the factory setting.
@@ -72,6 +75,7 @@ impl Target {
             Self::D3d12 => Api::D3d12,
             Self::Metal(_) => Api::Metal,
             Self::Cpu(_) => Api::Cpu,
+            Self::Bitcode(target) => target.api(),
         }
     }
 }
@@ -104,6 +108,8 @@ impl FromStr for Target {
             text.parse().map(Self::Hsaco)
         } else if starts(&["x86", "amd64", "aarch64", "arm"]) {
             text.parse().map(Self::Cpu)
+        } else if starts(&["llvm"]) {
+            text.parse().map(Self::Bitcode)
         } else {
             let products = PRODUCTS.iter().flat_map(|(_, names)| names.iter().copied());
             let problem =
@@ -129,6 +135,7 @@ impl fmt::Display for Target {
             Self::D3d12 => f.write_str("d3d12"),
             Self::Metal(platform) => platform.fmt(f),
             Self::Cpu(target) => target.fmt(f),
+            Self::Bitcode(target) => target.fmt(f),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use kpm_format::manifest::Policy;
-use kpm_format::{Profile, Requirement};
+use kpm_format::{Code, Profile, Requirement};
 
 use crate::rules::{self, Fit, Form};
 use crate::{Outranked, Rejection, check};
@@ -113,13 +113,14 @@ pub fn why_outranked(loser: &Requirement, winner: &Requirement, profile: &Profil
 /// Why the chosen variant belongs on the device, as one clause.
 pub fn why_chosen(chosen: &Requirement, profile: &Profile) -> String {
     let code = &chosen.code;
+    let compiler = if matches!(code, Code::Bitcode(_)) { "clang" } else { "the driver" };
     if code.is_file() {
         "every device gets the data files".into()
     } else if !code.is_fallback() {
         rules::of(profile).why_it_fits(code)
     } else if chosen.declared.priority > 0 {
-        "the package gives this IR priority, so the driver compiles it".into()
+        format!("the package gives this IR priority, so {compiler} compiles it")
     } else {
-        "no binary fits, so the driver compiles this IR".into()
+        format!("no binary fits, so {compiler} compiles this IR")
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod archive;
 pub(crate) mod blocking;
 pub(crate) mod compile;
+pub(crate) mod clang;
 pub(crate) mod devices;
 pub(crate) mod explain;
 pub(crate) mod export;

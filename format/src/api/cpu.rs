@@ -28,6 +28,11 @@ pub const AARCH64_FEATURES: &[&str] =
 const FEATURE_ALIASES: &[(&str, &str)] =
     &[("lse", "atomics"), ("fp16", "asimdhp"), ("dotprod", "asimddp")];
 
+/// A feature as `-march` spells it.
+pub fn compilers_name(feature: &str) -> &str {
+    FEATURE_ALIASES.iter().find(|(_, linux)| *linux == feature).map_or(feature, |alias| alias.0)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Machine {
     /// With its level, 1 to 4. Each level includes those below it.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ParseError, text};
 
+pub mod bitcode;
 pub mod cpu;
 pub mod cuda;
 pub mod d3d12;

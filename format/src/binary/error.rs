@@ -18,6 +18,12 @@ pub enum BinaryError {
     #[error("damaged {format} at byte {offset}: {problem}")]
     Damaged { format: &'static str, offset: usize, problem: String },
 
+    #[error(
+        "the bitcode is tied to one processor by {attribute}, \
+         so clang would silently build wrong or slow code for any other"
+    )]
+    TargetInBitcode { attribute: String, llvm: u16 },
+
     #[error("the container holds no device code")]
     EmptyContainer,
 
@@ -55,6 +61,14 @@ impl Diagnostic for BinaryError {
             }
             Self::Unsupported { hint, .. } => hint,
             Self::Damaged { .. } => "the file may be cut short or altered; build or copy it again",
+            Self::TargetInBitcode { llvm, .. } => {
+                return Some(format!(
+                    "if it uses no built-in or wavefront size of that processor, strip it:\n\
+                     llvm-dis-{llvm} IN.bc -o - \
+                     | sed -E 's/\"(target-cpu|target-features|tune-cpu)\"=\"[^\"]*\"//g' \
+                     | llvm-as-{llvm} -o OUT.bc"
+                ));
+            }
             Self::EmptyContainer => "build it with at least one GPU target",
             Self::Contradiction { .. } => "correct the `target`, or build the file for it",
             Self::Mislabelled { .. } => "build the container again, with the entry's real target",

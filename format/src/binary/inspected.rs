@@ -48,6 +48,7 @@ impl Inspected {
             (code, Target::OpenCl(_) | Target::Vulkan | Target::D3d12 | Target::Metal(_)) => {
                 code.target().as_ref() == Some(target)
             }
+            (Code::Bitcode(bitcode), Target::Bitcode(declared)) => bitcode.target == *declared,
             (Code::Cpu(SharedObject { target: actual, .. }), Target::Cpu(declared))
                 if includes(declared.machine, actual.machine) =>
             {

@@ -4,6 +4,7 @@
 //! says comes from the variant's own bytes: a container's label, like an author's declaration, is
 //! only checked against them. Readers borrow their input, check every bound and do no I/O.
 
+mod bitcode;
 mod bundle;
 mod codec;
 mod container;

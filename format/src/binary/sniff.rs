@@ -4,7 +4,7 @@ use super::container::ContainerFormat;
 use super::error::{BinaryError, Result};
 use super::inspected::Inspected;
 use super::region::Region;
-use super::{cpu, cubin, dxil, hsaco, ltoir, metallib, ptx, spirv, zebin};
+use super::{bitcode, cpu, cubin, dxil, hsaco, ltoir, metallib, ptx, spirv, zebin};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 
@@ -19,13 +19,13 @@ pub(super) enum Format {
     Zebin,
     Dxil,
     Metallib,
+    Bitcode,
     Cpu,
 }
 
 /// Files that people may take for kernels: how each starts, its name, and what to do instead.
 const MISTAKES: &[(&[u8], &str, &str)] = &[
-    (b"BC\xc0\xde", "LLVM bitcode", "compile it for a target first"),
-    (b"\xde\xc0\x17\x0b", "LLVM bitcode", "compile it for a target first"),
+    (b"\xde\xc0\x17\x0b", "LLVM bitcode for an Apple system", CPU_PLATFORMS),
     (b"!<arch>\n", "a static library as one kernel file", IMPORT),
     (b"PK\x03\x04", "a wheel or zip archive as one kernel file", IMPORT),
     (b"MZ\x90\0", "a Windows library or program", CPU_PLATFORMS),
@@ -48,6 +48,8 @@ impl Format {
             Ok(Self::Dxil)
         } else if file.starts_with(metallib::MAGIC) {
             Ok(Self::Metallib)
+        } else if file.starts_with(bitcode::MAGIC) {
+            Ok(Self::Bitcode)
         } else if file.starts_with(ltoir::MAGIC) {
             Ok(Self::LtoIr)
         } else if let Some((_, what, hint)) = MISTAKES.iter().find(|m| file.starts_with(m.0)) {
@@ -91,6 +93,7 @@ impl Format {
             Self::Zebin => zebin::read(bytes),
             Self::Dxil => dxil::read(bytes),
             Self::Metallib => metallib::read(bytes),
+            Self::Bitcode => bitcode::read(bytes),
             Self::Cpu => cpu::read(bytes),
         }
     }
@@ -98,5 +101,7 @@ impl Format {
 
 /// Whether `file` starts as one variant of GPU code does, and not as a container or a host file.
 pub fn is_device_code(file: &[u8]) -> bool {
-    ContainerFormat::of(file).is_none() && Format::of(file).is_ok_and(|f| f != Format::Cpu)
+    // The bitcode that libraries carry is other libraries, for their compilers to link.
+    let is_for_a_gpu = |format| !matches!(format, Format::Cpu | Format::Bitcode);
+    ContainerFormat::of(file).is_none() && Format::of(file).is_ok_and(is_for_a_gpu)
 }

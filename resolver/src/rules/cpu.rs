@@ -1,7 +1,8 @@
-//! CPUs: shared objects.
+//! CPUs: shared objects and LLVM bitcode.
 
 use std::collections::BTreeSet;
 
+use kpm_format::api::bitcode::Bitcode;
 use kpm_format::api::cpu::{CpuProfile, CpuTarget, Libc, Machine, Os, SharedObject};
 use kpm_format::{Code, MajorMinor, Profile, text};
 
@@ -75,15 +76,20 @@ fn glibc_floor(code: &Code) -> Option<MajorMinor> {
     }
 }
 
+fn check_platform(family: &'static str, os: Os, device: &CpuProfile) -> Result<(), CpuRejection> {
+    if family != device.arch.machine.family() {
+        let device = device.arch.machine.family();
+        return Err(CpuRejection::OtherMachine { code: family, device });
+    }
+    if os != device.os {
+        return Err(CpuRejection::OtherOs { code: os, device: device.os });
+    }
+    Ok(())
+}
+
 fn check_object(object: &SharedObject, device: &CpuProfile) -> Result<(), CpuRejection> {
     let (built_for, machine) = (object.target.machine, device.arch.machine);
-    if built_for.family() != machine.family() {
-        let (code, device) = (built_for.family(), machine.family());
-        return Err(CpuRejection::OtherMachine { code, device });
-    }
-    if object.os != device.os {
-        return Err(CpuRejection::OtherOs { code: object.os, device: device.os });
-    }
+    check_platform(built_for.family(), object.os, device)?;
     if level(built_for) > level(machine) {
         return Err(CpuRejection::LevelTooHigh { device: machine });
     }
@@ -107,12 +113,19 @@ impl Rules for CpuProfile {
     fn check(&self, code: &Code) -> Result<(), Rejection> {
         match code {
             Code::Cpu(object) => Ok(check_object(object, self)?),
+            Code::Bitcode(Bitcode { target, .. }) => {
+                Ok(check_platform(target.family(), Os::Linux, self)?)
+            }
             _ => Err(Rejection::NotLoadable),
         }
     }
 
     fn fit(&self, code: &Code) -> Fit {
-        let Code::Cpu(object) = code else { return Fit::default() };
+        let object = match code {
+            Code::Cpu(object) => object,
+            Code::Bitcode(bitcode) => return Fit::of_bitcode(bitcode),
+            _ => return Fit::default(),
+        };
         let floor = glibc_floor(code).unwrap_or(v(0, 0));
         Fit {
             form: Form::Binary,

@@ -1,4 +1,4 @@
-//! AMD GPUs: code objects and `amdgcnspirv`.
+//! AMD GPUs: code objects, `amdgcnspirv` and LLVM bitcode.
 
 use std::collections::BTreeSet;
 
@@ -139,11 +139,15 @@ fn check_object(object: &Hsaco, device: &HipProfile) -> Result<(), Rejection> {
     check_processor(object, &device.arch)?;
     check_features(&object.target, &device.arch)?;
     let runtime = device.runtime;
-    let &(version, needs) =
-        OBJECT_VERSIONS.iter().find(|row| row.0 == object.version).ok_or(Rejection::Unknown)?;
     if object.target.is_generic() && runtime < FIRST_GENERIC_TARGETS {
         return Err(HipRejection::GenericTooNew { runtime }.into());
     }
+    check_object_version(object.version, runtime)
+}
+
+fn check_object_version(version: u8, runtime: MajorMinor) -> Result<(), Rejection> {
+    let &(_, needs) =
+        OBJECT_VERSIONS.iter().find(|row| row.0 == version).ok_or(Rejection::Unknown)?;
     if runtime < needs {
         return Err(HipRejection::ObjectTooNew { version, needs, runtime }.into());
     }
@@ -173,6 +177,8 @@ impl Rules for HipProfile {
             Code::Hsaco(object) => check_object(object, self),
             Code::AmdgcnSpirv(_) if self.runtime >= FIRST_SPIRV => Ok(()),
             Code::AmdgcnSpirv(_) => Err(HipRejection::SpirvTooNew { runtime: self.runtime }.into()),
+            Code::Bitcode(bitcode) => (bitcode.object_version)
+                .map_or(Ok(()), |version| check_object_version(version, self.runtime)),
             _ => Err(Rejection::NotLoadable),
         }
     }
@@ -189,6 +195,7 @@ impl Rules for HipProfile {
                 let version = [0, spirv.version.major, spirv.version.minor].map(i32::from);
                 Fit { form: Form::Ir, version, ..Fit::default() }
             }
+            Code::Bitcode(bitcode) => Fit::of_bitcode(bitcode),
             _ => Fit::default(),
         }
     }

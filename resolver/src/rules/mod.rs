@@ -10,6 +10,7 @@ pub(crate) mod vulkan;
 
 use std::collections::BTreeSet;
 
+use kpm_format::api::bitcode::Bitcode;
 use kpm_format::{Code, Declared, DriverVersion, MajorMinor, Profile, Requirement};
 
 use crate::Rejection;
@@ -61,6 +62,14 @@ pub(crate) struct Fit {
     pub(crate) target: u16,
     pub(crate) specificity: usize,
     pub(crate) version: [i32; 3],
+}
+
+impl Fit {
+    /// Below any IR that a driver takes, since it needs a clang. More clangs read an older LLVM's.
+    fn of_bitcode(bitcode: &Bitcode) -> Self {
+        let version = [-1, -i32::from(bitcode.llvm), bitcode.object_version.unwrap_or(0).into()];
+        Self { form: Form::Ir, version, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

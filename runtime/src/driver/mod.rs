@@ -137,6 +137,14 @@ pub fn driver(api: Api) -> Option<&'static dyn Driver> {
     }
 }
 
+/// Where ROCm is, if it is installed.
+pub fn rocm_folder() -> std::path::PathBuf {
+    std::env::var_os("ROCM_PATH")
+        .filter(|path| !path.is_empty())
+        .unwrap_or("/opt/rocm".into())
+        .into()
+}
+
 pub fn probe(api: Api) -> Result<Vec<LocalDevice>, NoDevice> {
     driver(api)
         .ok_or_else(|| NoDevice::Absent(format!("kpm does not detect {api} devices")))?

@@ -34,11 +34,16 @@ fn expected(name: &str) -> String {
         (_, ["musl", level, "so"]) => format!("CPU {level} (musl)"),
         (_, ["aarch64", .., "so"]) => "CPU aarch64".into(),
         (_, [.., "so"]) => "CPU x86-64".into(),
-        (_, [.., "bc"]) => "kpm cannot use LLVM bitcode".into(),
         ("intel", [gpu, "zebin"]) => format!("zebin {gpu}"),
         ("opencl", ["clang22", "spv"]) => "SPIR-V spirv64 (v1.4)".into(),
         ("opencl", _) => "SPIR-V spirv64 (v1.0)".into(),
         ("vulkan", _) => "Vulkan SPIR-V 1.3".into(),
+        (_, ["neutral", _, "bc"]) => "bitcode llvm-amdgcn (LLVM 19, v5)".into(),
+        (_, ["x86_64", "neutral", _, "bc"]) => "bitcode llvm-x86-64 (LLVM 19)".into(),
+        (_, [processor, "bc"]) => {
+            let attribute = format!("\"target-cpu\"=\"{processor}\"");
+            BinaryError::TargetInBitcode { attribute, llvm: 19 }.to_string()
+        }
         _ => panic!("say here what {name} holds"),
     }
 }
@@ -111,6 +116,9 @@ fn every_format_agrees_on_one_sources_launch_facts() {
     let mut checked = 0;
     for name in fixture_names().iter().filter(|n| n.contains("/kernels.") && !n.contains("cpu/")) {
         for (_, inspected) in read_all(&fixture(name)).unwrap_or_default() {
+            if matches!(inspected.code, crate::Code::Bitcode(_)) {
+                continue;
+            }
             let [_, _, reduce, saxpy] = &inspected.kernels[..] else { continue };
             assert_eq!(layout(saxpy), [(0, 4), (4, 4), (8, 8), (16, 8)], "{name}");
             assert_eq!(layout(reduce), [(0, 4), (8, 8), (16, 8)], "{name}");
@@ -132,6 +140,16 @@ fn triton_kernels_have_a_required_block_and_two_extra_parameters() {
         assert_eq!(matmul.required_block, Some([128, 1, 1]));
         assert_eq!(layout(&matmul), [(0, 8), (8, 8), (16, 8), (24, 4), (32, 8), (40, 8)]);
     }
+}
+
+#[test]
+fn bitcode_names_its_kernels_and_not_what_they_call() {
+    let names = |name| crate::text::join(inspect(&fixture(name)).kernels.iter().map(|k| &k.name));
+    assert_eq!(
+        names("amd/llvm19/kernels.neutral.llvm19.bc"),
+        "matmul, matmul_rb, reduce_sum, saxpy"
+    );
+    assert_eq!(names("cpu/kernels.x86_64.neutral.llvm19.bc"), "matmul, reduce_sum, saxpy");
 }
 
 #[test]

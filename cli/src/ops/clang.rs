@@ -1,0 +1,195 @@
+//! Compiling LLVM bitcode for one device, with the clang on this machine.
+
+use std::cmp::Reverse;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use kpm_format::api::bitcode::Bitcode;
+use kpm_format::api::cpu::{CpuProfile, Libc, Machine};
+use kpm_format::api::hip::{HipProfile, Hsaco};
+use kpm_format::{Code, Profile, Target, binary, text};
+
+use crate::error::{Context, Error, Result};
+
+/// The clang that kpm is tested with, and so the one to suggest.
+const SUGGESTED_LLVM: u16 = 22;
+const LOG_LINES: usize = 12;
+
+pub(crate) struct Clang {
+    program: PathBuf,
+    identity: String,
+    major: u16,
+}
+
+impl Clang {
+    /// `$KPM_CLANG`, or else the first clang that reads what this LLVM wrote.
+    pub(crate) fn find(oldest_llvm: u16) -> Result<Self> {
+        let chosen = env::var_os("KPM_CLANG").filter(|program| !program.is_empty());
+        let candidates = chosen.as_ref().map_or_else(installed, |program| vec![program.into()]);
+        let mut evidence = Vec::new();
+        for program in candidates {
+            match Self::at(&program) {
+                Ok(clang) if clang.major >= oldest_llvm => return Ok(clang),
+                Ok(clang) => {
+                    evidence.push(format!("`{}` is clang {}", program.display(), clang.major))
+                }
+                Err(problem) => evidence.push(format!("`{}` {problem}", program.display())),
+            }
+        }
+        if chosen.is_some() {
+            evidence.push("$KPM_CLANG names it, so no other was tried".into());
+        } else if evidence.is_empty() {
+            evidence.push("there is no clang on PATH or in ROCm".into());
+        }
+        let version = oldest_llvm.max(SUGGESTED_LLVM);
+        let problem = format!("compiling this bitcode takes clang {oldest_llvm} or later");
+        Err(Error::new(evidence.join("\n")).context(problem).with_hint(format!(
+            "install it with `apt install clang-{version} lld-{version}`, or set KPM_CLANG to its path"
+        )))
+    }
+
+    fn at(program: &Path) -> Result<Self, String> {
+        // It will run in another folder.
+        let program = match program.components().count() {
+            1 => program.to_owned(),
+            _ => std::path::absolute(program).map_err(|error| format!("is no path: {error}"))?,
+        };
+        let output = command(&program).arg("--version").output();
+        let output = output.map_err(|error| format!("cannot be run: {error}"))?;
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let identity = printed.lines().next().unwrap_or_default().trim().to_owned();
+        let major = (identity.split_once("clang version "))
+            .and_then(|(_, version)| version.split('.').next()?.parse().ok())
+            .ok_or_else(|| {
+                format!("is not clang: its version is `{}`", text::excerpt(&identity))
+            })?;
+        Ok(Self { program, identity, major })
+    }
+
+    /// Its version line, such as `Debian clang version 22.1.8 (1~deb12u1)`.
+    pub(crate) fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// A binary that loads on `profile`. The same inputs and clang give the same bytes.
+    pub(crate) fn compile(
+        &self,
+        code: &Code,
+        bitcode: &[u8],
+        profile: &Profile,
+    ) -> Result<(Code, Vec<u8>)> {
+        let attempt = || format!("cannot compile {code} for {profile} with {}", self.identity);
+        loads(code, profile).context(attempt)?;
+        let (target, options) = match (code, profile) {
+            (Code::Bitcode(facts), Profile::Hip(gpu)) => amd_options(facts, gpu),
+            (Code::Bitcode(_), Profile::Cpu(cpu)) => cpu_options(cpu),
+            _ => return Err(Error::new("it is not LLVM bitcode").context(attempt())),
+        };
+        let bytes = self.run(bitcode, &options).context(attempt)?;
+        let compiled = read_back(&bytes, &target).context(attempt)?;
+        loads(&compiled, profile).context(attempt)?;
+        Ok((compiled, bytes))
+    }
+
+    /// The files have fixed, relative names, because a binary may record them.
+    fn run(&self, bitcode: &[u8], options: &[String]) -> Result<Vec<u8>> {
+        let folder = tempfile::Builder::new().prefix("kpm-clang-").tempdir().map_err(Error::new)?;
+        fs_err::write(folder.path().join("module.bc"), bitcode).map_err(Error::new)?;
+        let mut clang = command(&self.program);
+        // A distribution's configuration files add options of their own.
+        clang.args((self.major >= 16).then_some("--no-default-config"));
+        clang.args(["-O3", "-w"]).args(options).args(["module.bc", "-o", "module.out"]);
+        let output = clang.current_dir(&folder).output().map_err(Error::new)?;
+        if output.status.success() {
+            return fs_err::read(folder.path().join("module.out")).map_err(Error::new);
+        }
+        let log = String::from_utf8_lossy(&output.stderr);
+        let shown: Vec<_> = log.lines().take(LOG_LINES).collect();
+        let hint =
+            if log.contains("invalid linker name") || log.contains("\"ld.lld\" doesn't exist") {
+                format!("install its linker with `apt install lld-{}`", self.major)
+            } else {
+                "try a newer clang with KPM_CLANG, or ask the publisher for a binary".into()
+            };
+        Err(Error::new(format!("clang failed ({})\n{}", output.status, shown.join("\n")))
+            .with_hint(hint))
+    }
+}
+
+fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null()).env_remove("CCC_OVERRIDE_OPTIONS");
+    command
+}
+
+/// `clang` on the path, then each `clang-NN` from the newest, then ROCm's.
+fn installed() -> Vec<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
+    let mut found: Vec<_> = (folders.flat_map(fs_err::read_dir).flatten().flatten())
+        .filter_map(|entry| {
+            let name = entry.file_name();
+            let version = match name.to_str()?.trim_end_matches(".exe").strip_prefix("clang")? {
+                "" => u16::MAX,
+                suffix => suffix.strip_prefix('-')?.parse().ok()?,
+            };
+            Some((Reverse(version), entry.path()))
+        })
+        .collect();
+    found.sort_by_key(|(version, _)| *version);
+    found.dedup_by_key(|(version, _)| *version);
+    let rocm = kpm_runtime::internal::rocm_folder().join("llvm/bin/clang");
+    found.into_iter().map(|(_, program)| program).chain(rocm.exists().then_some(rocm)).collect()
+}
+
+fn amd_options(bitcode: &Bitcode, gpu: &HipProfile) -> (Target, Vec<String>) {
+    let v5 = Code::Hsaco(Hsaco { target: gpu.arch.clone(), version: 5, generic_version: 0 });
+    let version = bitcode
+        .object_version
+        .unwrap_or_else(|| if loads(&v5, &Profile::Hip(gpu.clone())).is_ok() { 5 } else { 4 });
+    let options = vec![
+        "--target=amdgcn-amd-amdhsa".into(),
+        "-nogpulib".into(),
+        format!("-mcpu={}", gpu.arch),
+        format!("-mcode-object-version={version}"),
+    ];
+    (Target::Hsaco(gpu.arch.clone()), options)
+}
+
+/// No C library is linked, so none need be installed. The process supplies what the code calls.
+fn cpu_options(cpu: &CpuProfile) -> (Target, Vec<String>) {
+    let mut options = ["-shared", "-fPIC", "-nostdlib", "-fuse-ld=lld"].map(String::from).to_vec();
+    let libc = if cpu.runtime == Libc::Musl { "musl" } else { "gnu" };
+    let features = cpu.arch.features.iter();
+    match cpu.arch.machine {
+        machine @ Machine::X86_64 { .. } => {
+            options.extend([format!("--target=x86_64-linux-{libc}"), format!("-march={machine}")]);
+            options.extend(features.map(|feature| format!("-m{feature}")));
+        }
+        Machine::Aarch64 => {
+            let features: String = features
+                .flat_map(|feature| ["+", kpm_format::api::cpu::compilers_name(feature)])
+                .collect();
+            options.push(format!("--target=aarch64-linux-{libc}"));
+            options.push(format!("-march=armv8-a{features}"));
+            // Otherwise atomics call helpers that only libgcc's static library has.
+            options.push("-mno-outline-atomics".into());
+        }
+    }
+    (Target::Cpu(cpu.arch.clone()), options)
+}
+
+fn read_back(bytes: &[u8], target: &Target) -> Result<Code> {
+    let [entry] = &binary::entries(bytes)?[..] else {
+        return Err(Error::new("clang wrote a container, and not one binary"));
+    };
+    let (_, mut inspected) = entry.read()?;
+    inspected.declare(target)?;
+    Ok(inspected.code)
+}
+
+fn loads(code: &Code, profile: &Profile) -> Result<()> {
+    let verdict = kpm_resolver::check(&code.clone().into(), profile);
+    verdict.map_err(|reason| Error::new(format!("{code}: {reason}")))
+}
