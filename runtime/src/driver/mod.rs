@@ -16,6 +16,7 @@ mod cuda;
 mod library;
 mod opencl;
 mod stream_api;
+mod vulkan;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalDevice {
@@ -132,6 +133,7 @@ pub fn driver(api: Api) -> Option<&'static dyn Driver> {
     match api {
         Api::OpenCl => Some(&opencl::OpenCl),
         Api::Cuda => Some(&cuda::Cuda),
+        Api::Vulkan => Some(&vulkan::Vulkan),
         Api::Cpu => Some(&cpu::Cpu),
         _ => None,
     }

@@ -34,6 +34,7 @@ impl Terminal {
             .env("PATH", std::env::var_os("PATH").unwrap_or_default())
             .env("CUDA_VISIBLE_DEVICES", "")
             .env("ROCR_VISIBLE_DEVICES", "")
+            .env("VK_ICD_FILENAMES", machine.join("no-vulkan-driver.json"))
             .cd("project")
     }
 

@@ -111,7 +111,8 @@ const GUARANTEES: &[(u16, &[&str])] = &[
     ]),
     (2, &[
         "VK_EXT_descriptor_indexing", "VK_EXT_scalar_block_layout", "VK_KHR_8bit_storage",
-        "VK_KHR_buffer_device_address", "VK_KHR_shader_atomic_int64", "VK_KHR_shader_float16_int8",
+        "VK_KHR_buffer_device_address", "VK_KHR_driver_properties",
+        "VK_KHR_shader_atomic_int64", "VK_KHR_shader_float16_int8",
         "VK_KHR_shader_float_controls", "VK_KHR_shader_subgroup_extended_types", "VK_KHR_spirv_1_4",
         "VK_KHR_uniform_buffer_standard_layout", "VK_KHR_vulkan_memory_model",
     ]),
