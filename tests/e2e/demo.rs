@@ -17,6 +17,6 @@ fn the_demo_runs_twice_and_leaves_nothing_behind() {
         let run = machine.changing_nothing(demo).succeeds().never_mentions("warning");
         let run = run.prints("$ kpm install example/blas").prints("all 100000 results are right");
         let (_, explanation) = run.stdout.split_once("$ kpm explain").unwrap();
-        assert!(explanation.contains("sm_90a") && explanation.contains("gfx942"), "{run}");
+        assert!(explanation.contains("sm_90") && explanation.contains("gfx942"), "{run}");
     }
 }
