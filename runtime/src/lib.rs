@@ -33,7 +33,9 @@ pub use project::Project;
 pub mod internal {
     pub use crate::compiled::{CompileKey, Compiled};
     pub use crate::device::{Selector, api_of, device_with_profile, read_profile};
-    pub use crate::driver::{DeviceClass, Driver, LocalDevice, NoDevice, driver, probe, rocm_folder};
+    pub use crate::driver::{
+        DeviceClass, Driver, LocalDevice, NoDevice, driver, probe, rocm_folder,
+    };
     pub use crate::error::Fault;
     pub use crate::launch::{argument_from_bytes, bind};
     pub use crate::module::code_of;

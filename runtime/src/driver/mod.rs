@@ -13,10 +13,13 @@ use serde::{Deserialize, Serialize};
 
 mod cpu;
 mod cuda;
+mod hip;
 mod library;
 mod opencl;
 mod stream_api;
 mod vulkan;
+
+pub use hip::rocm_folder;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalDevice {
@@ -134,17 +137,10 @@ pub fn driver(api: Api) -> Option<&'static dyn Driver> {
         Api::OpenCl => Some(&opencl::OpenCl),
         Api::Cuda => Some(&cuda::Cuda),
         Api::Vulkan => Some(&vulkan::Vulkan),
+        Api::Hip => Some(&hip::Hip),
         Api::Cpu => Some(&cpu::Cpu),
         _ => None,
     }
-}
-
-/// Where ROCm is, if it is installed.
-pub fn rocm_folder() -> std::path::PathBuf {
-    std::env::var_os("ROCM_PATH")
-        .filter(|path| !path.is_empty())
-        .unwrap_or("/opt/rocm".into())
-        .into()
 }
 
 pub fn probe(api: Api) -> Result<Vec<LocalDevice>, NoDevice> {

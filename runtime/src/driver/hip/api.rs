@@ -1,0 +1,224 @@
+//! The part of the HIP runtime that kpm uses, from `hip_runtime_api.h`.
+
+#![expect(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::OnceLock;
+
+use kpm_format::api::hip::AmdTarget;
+use kpm_format::{DriverVersion, MajorMinor};
+
+use super::rocm_folder;
+use crate::driver::library::{self, functions};
+use crate::driver::stream_api::{Stream, StreamApi};
+use crate::driver::{DriverError, NoDevice};
+
+type Status = c_int;
+pub(super) type Handle = *mut c_void;
+
+functions! {
+    pub(super) struct Functions {
+        fn hipRuntimeGetVersion(*mut c_int) -> Status;
+        fn hipGetErrorName(Status) -> *const c_char;
+        fn hipGetDeviceCount(*mut c_int) -> Status;
+        fn hipGetDevice(*mut c_int) -> Status;
+        fn hipSetDevice(c_int) -> Status;
+        fn hipDeviceGetPCIBusId(*mut c_char, c_int, c_int) -> Status;
+        fn hipDeviceGetAttribute(*mut c_int, c_int, c_int) -> Status;
+        fn hipModuleLoadData(*mut Handle, *const c_void) -> Status;
+        fn hipModuleUnload(Handle) -> Status;
+        fn hipModuleGetFunction(*mut Handle, Handle, *const c_char) -> Status;
+        fn hipModuleLaunchKernel(Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Stream, *mut *mut c_void, *mut *mut c_void) -> Status;
+        fn hipStreamSynchronize(Stream) -> Status;
+        fn hipMalloc(*mut u64, usize) -> Status;
+        fn hipFree(u64) -> Status;
+        fn hipMemcpyHtoD(u64, *const c_void, usize) -> Status;
+        fn hipMemcpyDtoH(*mut c_void, u64, usize) -> Status;
+    }
+}
+
+functions! {
+    struct SinceRocm6 {
+        fn hipGetDevicePropertiesR0600(*mut Properties, c_int) -> Status;
+    }
+}
+
+functions! {
+    struct BeforeRocm6 {
+        fn hipGetDeviceProperties(*mut Properties, c_int) -> Status;
+    }
+}
+
+/// Room for `hipDeviceProp_t`, whose layout differs between releases. In each it starts with the
+/// device's name, and holds the target ID further on.
+#[repr(C, align(8))]
+struct Properties([u8; 4096]);
+
+const NAME_BYTES: usize = 256;
+const ATTRIBUTE_INTEGRATED: c_int = 16;
+const NO_DEVICE: Status = 100;
+
+const LIBRARIES: &[&str] = if cfg!(windows) {
+    &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"]
+} else {
+    &["libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"]
+};
+
+pub(super) struct Runtime {
+    pub(super) functions: Functions,
+    properties: unsafe extern "C" fn(*mut Properties, c_int) -> Status,
+}
+
+/// What the runtime says of one GPU.
+pub(super) struct Reported {
+    pub(super) name: String,
+    pub(super) target: Option<AmdTarget>,
+    pub(super) pci: String,
+    pub(super) is_integrated: bool,
+}
+
+impl Runtime {
+    pub(super) fn get() -> Result<&'static Self, NoDevice> {
+        static RUNTIME: OnceLock<Result<Runtime, NoDevice>> = OnceLock::new();
+        RUNTIME.get_or_init(Self::open).as_ref().map_err(Clone::clone)
+    }
+
+    /// A runtime that the application has loaded comes first, since its pointers and streams
+    /// mean nothing to another.
+    fn open() -> Result<Self, NoDevice> {
+        let in_rocm = LIBRARIES.iter().map(|name| rocm_folder().join("lib").join(name));
+        let in_rocm: Vec<_> = in_rocm.filter(|path| path.exists()).collect();
+        let names: Vec<_> = (LIBRARIES.iter().copied().filter(|name| is_loaded(name)))
+            .chain(LIBRARIES.iter().copied())
+            .chain(in_rocm.iter().filter_map(|path| path.to_str()))
+            .collect();
+        let library = library::open(&names)?;
+        let properties =
+            SinceRocm6::load(library).map(|table| table.hipGetDevicePropertiesR0600).or_else(
+                |_| BeforeRocm6::load(library).map(|table| table.hipGetDeviceProperties),
+            )?;
+        Ok(Self { functions: Functions::load(library)?, properties })
+    }
+
+    pub(super) fn check(&self, call: &str, status: Status) -> Result<(), DriverError> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: it takes any number, and returns a static C string.
+        let name = unsafe {
+            (self.functions.hipGetErrorName)(status).as_ref().map(|name| CStr::from_ptr(name))
+        };
+        let name = name.unwrap_or(c"an unknown error").to_string_lossy();
+        Err(DriverError(format!("{call} failed with {name} ({status})")))
+    }
+
+    pub(super) fn device_count(&self) -> Result<usize, DriverError> {
+        let mut count = 0;
+        // SAFETY: it writes one int.
+        match unsafe { (self.functions.hipGetDeviceCount)(&mut count) } {
+            NO_DEVICE => Ok(0),
+            status => self.check("hipGetDeviceCount", status).map(|()| count.max(0) as usize),
+        }
+    }
+
+    /// The ROCm version, and the runtime's build, such as `6.2.41134`.
+    pub(super) fn version(&self) -> Result<(MajorMinor, Option<DriverVersion>), DriverError> {
+        let mut number = 0;
+        // SAFETY: it writes one int.
+        let status = unsafe { (self.functions.hipRuntimeGetVersion)(&mut number) };
+        self.check("hipRuntimeGetVersion", status)?;
+        let version =
+            MajorMinor::new((number / 10_000_000) as u16, (number / 100_000 % 100) as u16);
+        Ok((version, format!("{version}.{}", number % 100_000).parse().ok()))
+    }
+
+    pub(super) fn describe(&self, ordinal: usize) -> Result<Reported, DriverError> {
+        let (hip, device) = (&self.functions, ordinal as c_int);
+        let (mut properties, mut pci, mut integrated) = (Properties([0; _]), [0u8; 32], 0);
+        // SAFETY: each buffer is as large as its call is told, or larger than it expects.
+        unsafe {
+            self.check("hipGetDeviceProperties", (self.properties)(&mut properties, device))?;
+            let status =
+                (hip.hipDeviceGetPCIBusId)(pci.as_mut_ptr().cast(), pci.len() as c_int, device);
+            self.check("hipDeviceGetPCIBusId", status)?;
+            (hip.hipDeviceGetAttribute)(&mut integrated, ATTRIBUTE_INTEGRATED, device);
+        }
+        let (name, rest) = properties.0.split_at(NAME_BYTES);
+        let mut candidates =
+            (0..rest.len()).map(|at| &rest[at..]).filter(|s| s.starts_with(b"gfx"));
+        Ok(Reported {
+            name: text_of(name),
+            target: candidates.find_map(|id| text_of(id).parse().ok()),
+            pci: text_of(&pci).to_ascii_lowercase(),
+            is_integrated: integrated == 1,
+        })
+    }
+
+    /// Leaves the thread's own device as it was.
+    pub(super) fn on_device<T>(
+        &self,
+        ordinal: usize,
+        work: impl FnOnce() -> Result<T, DriverError>,
+    ) -> Result<T, DriverError> {
+        let (hip, mut previous) = (&self.functions, 0);
+        // SAFETY: the first call writes one int, and the second takes any number.
+        unsafe {
+            self.check("hipGetDevice", (hip.hipGetDevice)(&mut previous))?;
+            self.check("hipSetDevice", (hip.hipSetDevice)(ordinal as c_int))?;
+        }
+        let result = work();
+        // SAFETY: as above.
+        unsafe { (hip.hipSetDevice)(previous) };
+        result
+    }
+}
+
+fn text_of(bytes: &[u8]) -> String {
+    CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().trim().to_owned()
+}
+
+#[cfg(unix)]
+fn is_loaded(name: &str) -> bool {
+    let flags = libc::RTLD_NOLOAD | libc::RTLD_LAZY;
+    // SAFETY: with these flags nothing is loaded, so no initialiser runs.
+    unsafe { libloading::os::unix::Library::open(Some(name), flags) }.is_ok()
+}
+
+#[cfg(windows)]
+fn is_loaded(name: &str) -> bool {
+    libloading::os::windows::Library::open_already_loaded(name).is_ok()
+}
+
+impl StreamApi for Runtime {
+    fn allocate(&self, bytes: usize) -> Result<u64, DriverError> {
+        let mut address = 0;
+        // SAFETY: it writes one pointer.
+        let status = unsafe { (self.functions.hipMalloc)(&mut address, bytes) };
+        self.check("hipMalloc", status).map(|()| address)
+    }
+
+    unsafe fn free(&self, address: u64) {
+        // SAFETY: the caller vouches for the address.
+        unsafe { (self.functions.hipFree)(address) };
+    }
+
+    unsafe fn upload(&self, address: u64, host: &[u8]) -> Result<(), DriverError> {
+        // SAFETY: the caller vouches for the allocation's size.
+        let status =
+            unsafe { (self.functions.hipMemcpyHtoD)(address, host.as_ptr().cast(), host.len()) };
+        self.check("hipMemcpyHtoD", status)
+    }
+
+    unsafe fn download(&self, host: &mut [u8], address: u64) -> Result<(), DriverError> {
+        // SAFETY: the caller vouches for the allocation's size.
+        let status = unsafe {
+            (self.functions.hipMemcpyDtoH)(host.as_mut_ptr().cast(), address, host.len())
+        };
+        self.check("hipMemcpyDtoH", status)
+    }
+
+    unsafe fn synchronize(&self, stream: Stream) -> Result<(), DriverError> {
+        // SAFETY: the caller vouches for the stream.
+        self.check("the kernel", unsafe { (self.functions.hipStreamSynchronize)(stream) })
+    }
+}
