@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use kpm_format::api::bitcode::Bitcode;
 use kpm_format::api::cpu::{CpuProfile, Libc, Machine};
 use kpm_format::api::hip::{HipProfile, Hsaco};
-use kpm_format::{Code, Profile, Target, binary, text};
+use kpm_format::{Code, ErrorKind, Profile, Target, binary, text};
 
 use crate::error::{Context, Error, Result};
 
@@ -44,7 +44,7 @@ impl Clang {
         }
         let version = oldest_llvm.max(SUGGESTED_LLVM);
         let problem = format!("compiling this bitcode takes clang {oldest_llvm} or later");
-        Err(Error::new(evidence.join("\n")).context(problem).with_hint(format!(
+        Err(Error::new(evidence.join("\n")).context(problem).with_kind(ErrorKind::NothingFits).with_hint(format!(
             "install it with `apt install clang-{version} lld-{version}`, or set KPM_CLANG to its path"
         )))
     }

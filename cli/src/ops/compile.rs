@@ -5,7 +5,8 @@ use kpm_format::{Code, Digest, Profile, text};
 use kpm_registry::durable;
 use kpm_runtime::internal::{CompileKey, Compiled, LocalDevice, Store, driver};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::ops::clang::Clang;
 use crate::ops::variants::{Plain, TableReader};
 use crate::ops::worker::{Job, Worker};
 use crate::shell::Shell;
@@ -23,12 +24,15 @@ pub(crate) struct Compiler<'a> {
 /// What turns one kind of IR into a binary.
 enum Tool {
     Driver,
+    Clang(Clang),
 }
 
 impl Tool {
     /// `None` for code that is loaded as it is.
     fn for_code(code: &Code) -> Result<Option<Self>> {
-        // SEAM: bitcode goes to clang here.
+        if let Code::Bitcode(bitcode) = code {
+            return Ok(Some(Self::Clang(Clang::find(bitcode.llvm)?)));
+        }
         Ok(code
             .api()
             .and_then(driver)
@@ -40,6 +44,7 @@ impl Tool {
     fn identity(&self) -> &str {
         match self {
             Self::Driver => "driver",
+            Self::Clang(clang) => clang.identity(),
         }
     }
 }
@@ -59,7 +64,8 @@ impl<'a> Compiler<'a> {
     ) -> Result<()> {
         for &id in tables {
             let code = &release.table(id).requirement.code;
-            let Some(tool) = Tool::for_code(code)? else { continue };
+            let attempt = || format!("cannot compile `{}` for {}", release.name, device.name);
+            let Some(tool) = Tool::for_code(code).context(attempt)? else { continue };
             let mut reader = TableReader::new(release, id, plain);
             let (modules, before) = (reader.table()?.modules, self.compiled);
             let bar = self
@@ -123,6 +129,7 @@ impl<'a> Compiler<'a> {
         let (digest, profile) = (Digest::of(ir), &device.profile);
         self.announce_change(tool, digest, profile);
         let (code, bytes) = match tool {
+            Tool::Clang(clang) => clang.compile(code, ir, profile)?,
             Tool::Driver => self
                 .worker
                 .ask(&Job::Compile { device: device.clone(), code: code.clone() }, ir)

@@ -2,8 +2,8 @@
 
 pub(crate) mod archive;
 pub(crate) mod blocking;
-pub(crate) mod compile;
 pub(crate) mod clang;
+pub(crate) mod compile;
 pub(crate) mod devices;
 pub(crate) mod explain;
 pub(crate) mod export;

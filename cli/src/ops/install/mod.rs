@@ -78,12 +78,28 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
     let mut compiler = Compiler::new(shell, &sources.store.store);
     for want in wants.iter().filter(|_| options.compile) {
         if let Some(device) = want.local {
-            compiler.prepare(
+            let prepared = compiler.prepare(
                 &resolution.releases[&want.package],
                 &want.assignment.tables,
                 &|blob| sources.plain(blob),
                 device,
-            )?;
+            );
+            let is_other_gpu = |other: &Want| {
+                other.package == want.package
+                    && other
+                        .local
+                        .is_some_and(|other| other.class.is_gpu() && other.class < device.class)
+            };
+            match prepared {
+                // A compiler that only a lesser device needs never holds back a GPU.
+                Err(error)
+                    if error.kind == kpm_format::ErrorKind::NothingFits
+                        && wants.iter().any(is_other_gpu) =>
+                {
+                    shell.warn(error);
+                }
+                other => other?,
+            }
         }
     }
     if !options.locked {

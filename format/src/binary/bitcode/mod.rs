@@ -104,6 +104,10 @@ fn target_of(triple: &str) -> Result<BitcodeTarget> {
         Some(("amdgcn", system)) if system.starts_with("amd-amdhsa") => Ok(BitcodeTarget::Amdgcn),
         Some(("x86_64", _)) if is_linux => Ok(BitcodeTarget::X86_64),
         Some(("aarch64", _)) if is_linux => Ok(BitcodeTarget::Aarch64),
+        None if triple.is_empty() => Err(BinaryError::unsupported(
+            "LLVM bitcode that has no target triple",
+            "check that the command which made it succeeded",
+        )),
         _ => Err(BinaryError::unsupported(
             format!("LLVM bitcode for `{}`", text::excerpt(triple)),
             "bitcode is for `amdgcn-amd-amdhsa`, or for Linux on x86-64 or aarch64; \
