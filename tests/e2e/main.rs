@@ -7,7 +7,9 @@
 
 mod support;
 
+mod amd;
 mod authoring;
+mod bitcode;
 mod choosing;
 mod damage;
 mod demo;
@@ -16,6 +18,7 @@ mod installing;
 mod libraries;
 mod loading;
 mod locking;
+mod nvidia;
 mod publishing;
 mod specification;
 mod usage;

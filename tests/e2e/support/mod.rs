@@ -7,6 +7,7 @@
 //! | make a package | [`World::package`] |
 //! | serve a registry | [`Terminal::serve`]; [`Http`] records requests and injects faults |
 //! | call the loading API | [`Terminal::load`] |
+//! | have a GPU, by a stand-in driver | [`Terminal::with_nvidia`], [`Terminal::with_amd`] |
 //! | look inside an archive | [`Kpkg`] |
 //! | need something that `tests/setup` installs | [`tool`] |
 
@@ -16,6 +17,7 @@ mod files;
 mod http;
 mod package;
 mod process;
+mod stand_ins;
 mod terminal;
 mod tools;
 mod world;

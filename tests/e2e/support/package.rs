@@ -4,6 +4,19 @@ use std::path::PathBuf;
 
 use super::{Kpkg, Terminal, World, cubin, fixture, hsaco, ptx};
 
+const SAXPY_TEST: &str = r#"
+[modules.kernels.kernels.saxpy]
+arguments = ["n: i32", "a: f32", "x: *const f32", "y: *f32"]
+block = [256]
+
+[[tests]]
+module = "kernels"
+kernel = "saxpy"
+grid = [1]
+arguments = { n = 4, a = 2.0, x = [1, 2, 3, 4], y = { repeat = [10], length = 4 } }
+expect = { y = [12, 14, 16, 18] }
+"#;
+
 /// Variants go to the module last named, which at first is `kernels`.
 #[must_use = "finish it with `folder`, `pack` or `publish`"]
 pub(crate) struct Package {
@@ -73,6 +86,13 @@ impl Package {
         self.entry(name, format!("{{ path = {name:?}, target = {target:?} }}"))
     }
 
+    /// A file that the test made.
+    pub(crate) fn made(mut self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        self.terminal.write(name, contents);
+        self.modules.last_mut().unwrap().files.push(format!("{name:?}"));
+        self
+    }
+
     fn entry(mut self, name: &str, entry: String) -> Self {
         self.terminal.write(name, fs_err::read(fixture(name)).unwrap());
         self.modules.last_mut().unwrap().files.push(entry);
@@ -105,6 +125,15 @@ impl Package {
         }
         self.terminal.write("kpm.toml", manifest);
         self.terminal
+    }
+
+    /// Publishes it with a known-answer test of `saxpy`. `keys` are more for the module `kernels`.
+    pub(crate) fn publish_tested(self, keys: &str) {
+        let registry = self.registry.clone();
+        let folder = self.folder();
+        folder.edit("kpm.toml", "[modules.kernels]", &format!("[modules.kernels]\n{keys}"));
+        folder.append("kpm.toml", SAXPY_TEST);
+        folder.kpm_with("publish --registry", &[&registry]).succeeds();
     }
 
     pub(crate) fn pack(self) -> Kpkg {

@@ -25,7 +25,9 @@ impl Terminal {
         let machine = scratch.path().join(name);
         fs_err::create_dir(&machine).unwrap();
         let mut terminal = Self { scratch, folder: machine.clone(), environment: BTreeMap::new() };
-        for (variable, folder) in [("HOME", "home"), ("KPM_HOME", "kpm-home"), ("TMPDIR", "tmp")] {
+        for (variable, folder) in
+            [("HOME", "home"), ("KPM_HOME", "kpm-home"), ("TMPDIR", "tmp"), ("KPM_SYSROOT", "root")]
+        {
             terminal = terminal.env(variable, machine.join(folder));
         }
         fs_err::create_dir(machine.join("home")).unwrap();
@@ -63,6 +65,17 @@ impl Terminal {
         let mut terminal = self.clone();
         terminal.environment.insert(variable.into(), value.as_ref().into());
         terminal
+    }
+
+    pub(crate) fn without_env(&self, variable: &str) -> Self {
+        let mut terminal = self.clone();
+        terminal.environment.remove(variable);
+        terminal
+    }
+
+    /// Where kpm looks for this machine's `/sys` and `/dev`.
+    pub(super) fn sysroot(&self) -> PathBuf {
+        self.path(&self.environment["KPM_SYSROOT"])
     }
 
     /// Runs kpm. The line is split at spaces; [`Self::kpm_with`] takes arguments that hold any.
