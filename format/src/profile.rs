@@ -72,6 +72,11 @@ impl Profile {
         }
     }
 
+    /// Whether its spelling leaves nothing out.
+    pub fn is_spelled(&self) -> bool {
+        self.to_string().parse() == Ok(ProfileSpec::Complete(self.clone()))
+    }
+
     /// A probed profile as a project records it: without what may differ between its machines.
     pub fn for_lockfile(&self) -> Self {
         match self {
@@ -113,13 +118,18 @@ impl Profile {
     /// How the driver names its build, where that is known.
     pub fn driver_build(&self) -> Option<String> {
         match self {
-            Self::OpenCl(opencl) => opencl.build.as_ref().map(ToString::to_string),
+            Self::OpenCl(opencl) => opencl.build.as_ref().map(|build| build.driver_version.clone()),
             _ => self.driver().map(ToString::to_string),
         }
     }
 
     /// The spelling, and the driver's build if that is known.
     pub fn with_driver_build(&self) -> String {
+        if let Self::OpenCl(opencl) = self
+            && let Some(build) = &opencl.build
+        {
+            return format!("{self}, {build}");
+        }
         self.driver_build()
             .map_or_else(|| self.to_string(), |build| format!("{self}, driver {build}"))
     }

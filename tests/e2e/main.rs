@@ -19,6 +19,7 @@ mod libraries;
 mod loading;
 mod locking;
 mod nvidia;
+mod opencl;
 mod publishing;
 mod specification;
 mod usage;

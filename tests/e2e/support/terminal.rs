@@ -32,11 +32,13 @@ impl Terminal {
         }
         fs_err::create_dir(machine.join("home")).unwrap();
         fs_err::create_dir(machine.join("tmp")).unwrap();
+        fs_err::create_dir(machine.join("no-opencl")).unwrap();
         terminal
             .env("PATH", std::env::var_os("PATH").unwrap_or_default())
             .env("CUDA_VISIBLE_DEVICES", "")
             .env("ROCR_VISIBLE_DEVICES", "")
             .env("VK_ICD_FILENAMES", machine.join("no-vulkan-driver.json"))
+            .env("OCL_ICD_VENDORS", machine.join("no-opencl"))
             .cd("project")
     }
 

@@ -163,9 +163,16 @@ impl Decider<'_> {
 
     fn announce(&self, Want { package, profile, assignment, .. }: &Want) {
         if assignment.pinned_by.is_none() {
+            let near: String = assignment.near.iter().map(|near| format!("{near}\n")).collect();
+            // Where a spelling leaves out the driver's build, only probing records the device.
+            let spelled = if profile.for_lockfile().is_spelled() {
+                format!(" {profile}")
+            } else {
+                String::new()
+            };
             self.shell.warn(format!(
                 "`{profile}` matches none of the project's profiles, so its code from `{package}` is not pinned\n\
-                 a driver update could change it; to pin it, run `kpm profile add NAME {profile}`"
+                 {near}a driver update could change it; to pin it, run `kpm profile add NAME{spelled}`"
             ));
         }
         let release = &self.resolution.releases[package];

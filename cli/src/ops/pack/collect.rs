@@ -22,7 +22,7 @@ pub(super) struct Module {
 
 pub(super) struct Variant {
     pub(super) path: PathBuf,
-    /// Its position among the file's entries. A data file is taken whole.
+    /// Its position among the file's entries. A data file or program binary is taken whole.
     entry: Option<usize>,
     pub(super) digest: Digest,
     pub(super) size: u64,
@@ -30,6 +30,16 @@ pub(super) struct Variant {
 }
 
 impl Variant {
+    fn whole(path: &Path, file: &[u8]) -> Self {
+        Self {
+            path: path.to_owned(),
+            entry: None,
+            digest: Digest::of(file),
+            size: file.len() as u64,
+            details: VariantDetails::default(),
+        }
+    }
+
     /// Reads its bytes again, onto the end of `frame`.
     pub(super) fn append_to(&self, frame: &mut Vec<u8>) -> Result<()> {
         let changed = || {
@@ -76,7 +86,9 @@ pub(super) fn modules(shell: &Shell, project: &Project) -> Result<Vec<Module>> {
     limits::PACKAGE_BYTES.check(total)?;
 
     let bar = shell.progress("Reading", total);
-    let code = found.par_iter().map(|(name, module, files)| read_module(name, module, files, &bar));
+    let code = found
+        .par_iter()
+        .map(|(name, module, files)| read_module(&project.root, name, module, files, &bar));
     let data = data_files.par_iter().map(|(name, path)| read_data_file(name, path, &bar));
     // Collected in two steps, so that the same fault is reported first on every run.
     let mut modules =
@@ -181,13 +193,7 @@ fn data_files(project: &Project) -> Result<BTreeMap<ModuleName, PathBuf>> {
 fn read_data_file(name: &ModuleName, path: &Path, bar: &ProgressBar) -> Result<Module> {
     let file = read_variant_file(path)?;
     bar.inc(file.len() as u64);
-    let variant = Variant {
-        path: path.to_owned(),
-        entry: None,
-        digest: Digest::of(&file),
-        size: file.len() as u64,
-        details: VariantDetails::default(),
-    };
+    let variant = Variant::whole(path, &file);
     Ok(Module {
         name: name.clone(),
         optional: false,
@@ -196,6 +202,7 @@ fn read_data_file(name: &ModuleName, path: &Path, bar: &ProgressBar) -> Result<M
 }
 
 fn read_module(
+    root: &Path,
     name: &ModuleName,
     declared: &manifest::Module,
     files: &[(PathBuf, &FileEntry)],
@@ -204,11 +211,9 @@ fn read_module(
     let mut variants = BTreeMap::<Requirement, Variant>::new();
     for (path, file_entry) in files {
         let file = read_variant_file(path)?;
-        for (position, entry) in
-            binary::entries(&file).context(|| unreadable(path))?.iter().enumerate()
+        for (code, mut variant) in
+            read_variants(root, path, &file, file_entry).context(|| unreadable(path))?
         {
-            let (code, mut variant) =
-                read_variant(path, position, entry, file_entry).context(|| unreadable(path))?;
             let kernels = &mut variant.details.kernels;
             super::declared::apply(&declared.kernels(file_entry), &code, kernels)
                 .context(|| unreadable(path))?;
@@ -234,6 +239,19 @@ fn read_module(
             .with_hint("check the compiler's flags, or take the target out of `targets`"));
     }
     Ok(Module { name: name.clone(), optional: declared.optional, variants })
+}
+
+fn read_variants(
+    root: &Path,
+    path: &Path,
+    file: &[u8],
+    declared: &FileEntry,
+) -> Result<Vec<(Code, Variant)>> {
+    if let Some(code) = super::program_binary::declared(root, declared, file)? {
+        return Ok(vec![(code, Variant::whole(path, file))]);
+    }
+    let read = |(position, entry)| read_variant(path, position, entry, declared);
+    binary::entries(file)?.iter().enumerate().map(read).collect()
 }
 
 fn read_variant(

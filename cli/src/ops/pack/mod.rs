@@ -20,6 +20,7 @@ use crate::shell::Shell;
 mod collect;
 mod declared;
 mod layers;
+mod program_binary;
 mod spool;
 
 pub(crate) use collect::{read_variant_file, unreadable};

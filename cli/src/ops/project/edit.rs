@@ -1,7 +1,7 @@
 //! Edits to the manifest that keep its comments and layout.
 
 use kpm_format::manifest::{Dependency, Manifest, Registry};
-use kpm_format::{PackageName, Profile, ProfileSpec};
+use kpm_format::{PackageName, Profile};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use super::Project;
@@ -52,7 +52,7 @@ impl Project {
 
     /// Records a profile by its spelling, or in a file of its own if that would leave something out.
     pub(crate) fn set_profile(&mut self, name: &str, profile: &Profile) -> Result<()> {
-        let value = if profile.to_string().parse() == Ok(ProfileSpec::Complete(profile.clone())) {
+        let value = if profile.is_spelled() {
             profile.to_string().into()
         } else {
             let free = |path: &String| {

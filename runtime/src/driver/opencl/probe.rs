@@ -7,7 +7,7 @@ use kpm_format::api::opencl::{DeviceBuild, IntelGpu, OpenClProfile, decides_load
 use kpm_format::{DriverVersion, MajorMinor, Profile};
 
 use super::ffi::{self, Cl, Handle, Info, Status, check};
-use crate::driver::{DeviceClass, DriverError, LocalDevice, NoDevice};
+use crate::driver::{DeviceClass, DriverError, LocalDevice, NoDevice, format_uuid};
 
 const MOST_HANDLES: u32 = 1024;
 const TYPE_CPU: u64 = 2;
@@ -198,10 +198,8 @@ impl Asked<'_> {
     }
 
     fn uuid(&self) -> Option<String> {
-        let uuid = u128::from_be_bytes(self.optional(query::UUID).0.try_into().ok()?);
-        let hex = format!("{uuid:032x}");
-        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &hex[group]);
-        (uuid != 0).then(|| groups.join("-"))
+        let uuid = self.optional(query::UUID).0.try_into().ok()?;
+        (uuid != [0; 16]).then(|| format_uuid(uuid))
     }
 
     fn pci(&self) -> Option<String> {
