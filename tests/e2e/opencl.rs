@@ -99,13 +99,13 @@ fn one_device_gets_its_binary_another_compiles_spirv_once_and_a_third_is_refused
     let world = World::new();
     publish(&pocl.package(&pocl.on(&world.author, "avx2"), &[BINARY, SPIRV]));
 
-    // With no linker on PATH, only machine code can give the right numbers.
-    let same = pocl.on(&world, "avx2").env("PATH", "");
+    let same = pocl.on(&world, "avx2");
     same.kpm("install acme/blas").succeeds().never_mentions("IR fallback");
     assert_eq!(kind_that_passes(&same), "opencl-binary");
 
     let other = pocl.on(&newcomer(&world, "other"), "avx");
     other.kpm("install acme/blas").succeeds().says("IR fallback").says("Compiled");
+    // With no linker on PATH, only the cached machine code can give the right numbers.
     let other = other.env("PATH", "");
     other.kpm("install").succeeds().says("IR fallback").never_mentions("Compiled");
     assert_eq!(kind_that_passes(&other), "opencl-spirv");
@@ -170,10 +170,11 @@ fn a_change_of_only_the_driver_version_is_reported_as_drift() {
 #[test]
 fn a_driver_that_fails_silently_fails_the_test_and_leaves_nothing_cached() {
     let Some(pocl) = Pocl::find() else { return };
-    let author = package(&pocl.on(&World::new().author, "avx2"), &[SPIRV]);
-    // With no `ld`, PoCL 7.1 reports success from every call and runs nothing.
-    author.env("PATH", "").kpm("test").exits(1).prints("FAILED").prints("needs `ld`");
-    author.kpm("test").succeeds().prints("2 passed");
+    let author = pocl.package(&pocl.on(&World::new().author, "avx2"), &[BINARY, SPIRV]);
+    // With no `ld`, PoCL 7.1 builds, enqueues and reads back without an error, and runs nothing.
+    let run = author.env("PATH", "").kpm("test --all-variants").exits(1);
+    run.prints("0 passed, 4 failed").prints("needs `ld`").prints("linker command failed");
+    author.kpm("test --all-variants").succeeds().prints("4 passed");
     author.edit("kpm.toml", "[256, 44]", "[256, 45]");
     author.kpm("test").exits(1).prints("1 passed, 1 failed").prints("44");
 }

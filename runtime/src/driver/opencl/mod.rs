@@ -14,6 +14,7 @@ use self::program::Program;
 use super::{Driver, DriverError, Loaded, LocalDevice, NoDevice, library};
 
 mod ffi;
+mod pocl;
 mod probe;
 mod program;
 
@@ -51,14 +52,9 @@ impl Driver for OpenCl {
     ) -> Result<(Code, Vec<u8>), DriverError> {
         let session = Session::on(device)?;
         let build = session.profile.build.clone().ok_or_else(|| gone(device))?;
-        let binary = Program::build(session, code, bytes)?.binary()?;
-        // PoCL reports success where it could not link, and its binary then holds only IR.
-        let lacks_machine_code = binary.starts_with(b"poclbin\0")
-            && !device.class.is_gpu()
-            && cfg!(target_os = "linux")
-            && !binary.windows(4).any(|bytes| bytes == b"\x7fELF");
-        if lacks_machine_code {
-            return Err(DriverError("PoCL made no machine code; it needs `ld` on PATH".into()));
+        let mut binary = Program::build(session, code, bytes)?.binary()?;
+        if cfg!(target_os = "linux") && !device.class.is_gpu() && binary.starts_with(pocl::MAGIC) {
+            binary = pocl::machine_code_only(binary)?;
         }
         Ok((Code::OpenClBinary(build), binary))
     }

@@ -1,0 +1,23 @@
+//! Making the program binaries of PoCL's CPU devices worth keeping.
+
+use crate::driver::DriverError;
+
+pub(super) const MAGIC: &[u8] = b"poclbin\0";
+
+/// A PoCL binary holds files, each named after the length of its name.
+const IR_FILE: &[u8] = b"\x0b\0\0\0/program.bc";
+
+/// Leaves PoCL only the machine code to run. While it finds its IR beside that, PoCL 7 compiles and
+/// links again for each work-group size, in every process whose own cache is cold.
+pub(super) fn machine_code_only(mut binary: Vec<u8>) -> Result<Vec<u8>, DriverError> {
+    let find = |part: &[u8]| binary.windows(part.len()).position(|bytes| bytes == part);
+    // PoCL reports success even where it could not link.
+    if find(b"\x7fELF").is_none() {
+        return Err(DriverError("PoCL made no machine code; it needs `ld` on PATH".into()));
+    }
+    // Renaming the file moves no offset, so it needs no knowledge of the rest of the format.
+    if let Some(start) = find(IR_FILE) {
+        binary[start + IR_FILE.len() - 1] = b'_';
+    }
+    Ok(binary)
+}
