@@ -57,7 +57,7 @@ impl Diagnostic for BinaryError {
         let hint = match self {
             Self::Unrecognised { .. } => {
                 "kpm reads cubins, PTX, LTO IR, fat binaries, AMD code objects, offload bundles, \
-                 SPIR-V, zebins, DXIL, metallibs and CPU shared objects"
+                 SPIR-V, LLVM bitcode, zebins, DXIL, metallibs and CPU shared objects"
             }
             Self::Unsupported { hint, .. } => hint,
             Self::Damaged { .. } => "the file may be cut short or altered; build or copy it again",
