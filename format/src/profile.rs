@@ -77,6 +77,12 @@ impl Profile {
         self.to_string().parse() == Ok(ProfileSpec::Complete(self.clone()))
     }
 
+    /// What a hint gives a command to mean this device: `lead` and the spelling. Where that would
+    /// mean less than a project records, it is nothing, so that the command probes the machine.
+    pub fn as_argument(&self, lead: &str) -> String {
+        if self.for_lockfile().is_spelled() { format!("{lead}{self}") } else { String::new() }
+    }
+
     /// A probed profile as a project records it: without what may differ between its machines.
     pub fn for_lockfile(&self) -> Self {
         match self {

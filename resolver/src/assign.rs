@@ -44,9 +44,9 @@ pub enum AssignError {
         "{package} is not pinned for {device}, and the policy is `unpinned = \"deny\"`{}",
         unpinned_evidence(.pinned, .near)
     )]
-    Unpinned { package: String, device: String, pinned: Vec<String>, near: Vec<NearMatch> },
+    Unpinned { package: String, device: Box<Profile>, pinned: Vec<String>, near: Vec<NearMatch> },
     #[error("the pin of {package} does not load on {device}\n{near}")]
-    PinDoesNotLoad { package: String, device: String, near: Box<NearMatch> },
+    PinDoesNotLoad { package: String, device: Box<Profile>, near: Box<NearMatch> },
     #[error(
         "{package} is pinned to IR, and the policy is `fallback = \"deny\"`\n\
          profile `{profile}` pins {code}"
@@ -78,11 +78,15 @@ impl Diagnostic for AssignError {
         Some(match self {
             Self::Misfit(misfit) => return misfit.hint(),
             Self::Unpinned { device, .. } => format!(
-                "pin it with `kpm profile add NAME {device}`\n\
-                 or allow unpinned devices: set `unpinned = \"warn\"` under [policy]"
+                "pin it with `kpm profile add NAME{}`\n\
+                 or allow unpinned devices: set `unpinned = \"warn\"` under [policy]",
+                device.as_argument(" ")
             ),
             Self::PinDoesNotLoad { device, .. } => {
-                format!("name another profile, or add one with `kpm profile add NAME {device}`")
+                format!(
+                    "name another profile, or add one with `kpm profile add NAME{}`",
+                    device.as_argument(" ")
+                )
             }
             Self::PinnedIr { .. } => "run `kpm install` to lock again under this policy\n\
                  or allow IR: set `fallback = \"warn\"` under [policy]"
@@ -117,7 +121,7 @@ pub fn assign(
         match first_refusal(release, name, &tables, device) {
             None => return accept_pin(release, name, tables, policy),
             Some(refusal) if named.is_some() => {
-                let (package, device) = (title(release), device.to_string());
+                let (package, device) = (title(release), Box::new(device.clone()));
                 return Err(AssignError::PinDoesNotLoad { package, device, near: refusal.into() });
             }
             Some(refusal) => near.push(refusal),
@@ -128,7 +132,7 @@ pub fn assign(
     if !policy.allows_unpinned() {
         let profiles = lock.profiles.iter().filter(|(name, _)| locked.pins.contains_key(*name));
         let pinned = profiles.map(|(name, profile)| format!("`{name}` ({profile})")).collect();
-        let (package, device) = (title(release), device.to_string());
+        let (package, device) = (title(release), Box::new(device.clone()));
         return Err(AssignError::Unpinned { package, device, pinned, near });
     }
     Ok(Assignment { pinned_by: None, tables, near })

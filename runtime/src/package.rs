@@ -88,10 +88,11 @@ impl Package {
             ))
             .into());
         };
-        let install = format!(
-            "run `kpm install --locked --profile {}`",
-            device.named.clone().unwrap_or(profile.to_string())
-        );
+        let flag = match &device.named {
+            Some(name) => format!(" --profile {name}"),
+            None => profile.as_argument(" --profile "),
+        };
+        let install = format!("run `kpm install --locked{flag}`");
         let store = self.0.project.0.store.clone();
         let choice =
             Choice { device: device.clone(), profile, pinned_by: assignment.pinned_by, store };

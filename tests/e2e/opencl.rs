@@ -164,7 +164,7 @@ fn a_change_of_only_the_driver_version_is_reported_as_drift() {
     let updated = pocl.on(&world, "avx2");
     updated.kpm("install --locked").succeeds().says(drift).says("IR fallback");
     updated.append("kpm.toml", "[policy]\nunpinned = \"deny\"");
-    updated.kpm("install").exits(3).says(drift);
+    updated.kpm("install").exits(3).says(drift).says("`kpm profile add NAME`");
 }
 
 #[test]
@@ -177,6 +177,47 @@ fn a_driver_that_fails_silently_fails_the_test_and_leaves_nothing_cached() {
     author.kpm("test --all-variants").succeeds().prints("4 passed");
     author.edit("kpm.toml", "[256, 44]", "[256, 45]");
     author.kpm("test").exits(1).prints("1 passed, 1 failed").prints("44");
+}
+
+#[test]
+fn doubles_a_subgroup_size_and_dynamic_local_memory_are_required_and_run() {
+    let (Some(pocl), Some(clang)) = (Pocl::find(), tool("CLANG")) else { return };
+    let author = pocl.on(&World::new().author, "avx2");
+    author.write(
+        "reverse.cl",
+        r"
+        __attribute__((intel_reqd_sub_group_size(4), reqd_work_group_size(4, 1, 1)))
+        kernel void reverse(global double *y, local double *copy) {
+            int i = get_local_id(0);
+            copy[i] = y[i];
+            barrier(CLK_LOCAL_MEM_FENCE);
+            y[i] = copy[3 - i] / 2;
+        }",
+    );
+    let build = "--target=spirv64 -cl-std=CL3.0 -O2 -c reverse.cl -o reverse.spv";
+    Run::of(author.command(clang).args(build.split(' '))).succeeds();
+    author.write(
+        "kpm.toml",
+        r#"
+        package = { name = "acme/reverse", version = "1.0.0" }
+        [modules.reverse]
+        files = ["reverse.spv"]
+        kernels.reverse = { arguments = ["y: *f64"], dynamic_shared_bytes = 32 }
+        [[tests]]
+        module = "reverse"
+        kernel = "reverse"
+        grid = [1]
+        arguments = { y = [2, 4, 6, 8] }
+        expect = { y = [4, 3, 2, 1] }"#,
+    );
+    author.kpm("test").succeeds().prints("1 passed");
+
+    author.kpm("device --api opencl --save device.toml").succeeds();
+    let explain = || author.kpm("explain reverse.spv --profile device.toml").exits(3);
+    author.edit("device.toml", " 4, 8,", " 8,");
+    explain().prints("needs subgroups of 4");
+    author.edit("device.toml", "\"cl_khr_fp64\", ", "");
+    explain().prints("uses Float64, which needs cl_khr_fp64");
 }
 
 #[test]

@@ -164,12 +164,7 @@ impl Decider<'_> {
     fn announce(&self, Want { package, profile, assignment, .. }: &Want) {
         if assignment.pinned_by.is_none() {
             let near: String = assignment.near.iter().map(|near| format!("{near}\n")).collect();
-            // Where a spelling leaves out the driver's build, only probing records the device.
-            let spelled = if profile.for_lockfile().is_spelled() {
-                format!(" {profile}")
-            } else {
-                String::new()
-            };
+            let spelled = profile.as_argument(" ");
             self.shell.warn(format!(
                 "`{profile}` matches none of the project's profiles, so its code from `{package}` is not pinned\n\
                  {near}a driver update could change it; to pin it, run `kpm profile add NAME{spelled}`"

@@ -143,7 +143,8 @@ impl Asked<'_> {
             class,
             ordinal,
             uuid: self.uuid(),
-            pci: self.pci(),
+            // PoCL answers with zeros for a CPU.
+            pci: self.pci().filter(|_| !is_cpu),
             warnings: Vec::new(),
         })
     }
