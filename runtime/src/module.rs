@@ -121,7 +121,7 @@ impl Module {
                     ErrorKind::Driver,
                     format!("{} refused module `{}`, {code}\n{error}", local.name, self.name()),
                 );
-                if code.is_ir() {
+                if code.is_fallback() {
                     fault.with_hint("run `kpm install` on this machine, which compiles IR for it")
                 } else {
                     fault

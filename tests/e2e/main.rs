@@ -23,3 +23,4 @@ mod opencl;
 mod publishing;
 mod specification;
 mod usage;
+mod vulkan;

@@ -5,6 +5,7 @@ mod opencl;
 mod packages;
 mod properties;
 mod screens;
+mod shaders;
 
 use kpm_format::api::cpu::{Os, SharedObject};
 use kpm_format::api::cuda::{Cubin, Ptx};

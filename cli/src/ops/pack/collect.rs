@@ -218,6 +218,11 @@ fn read_module(
             super::declared::apply(&declared.kernels(file_entry), &code, kernels)
                 .context(|| unreadable(path))?;
             let mut requirement = Requirement { code, declared: declared.declared(file_entry) };
+            // A driver finds the size to ask for among the kernel's details.
+            if let Code::VulkanSpirv(_) = requirement.code {
+                let size = requirement.declared.subgroup_size;
+                kernels.iter_mut().for_each(|kernel| kernel.subgroup_size = size);
+            }
             let shared_bytes = &mut requirement.declared.shared_bytes;
             *shared_bytes = shared_bytes.or(super::declared::shared_bytes(kernels));
             match variants.get(&requirement) {

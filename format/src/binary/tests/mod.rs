@@ -2,6 +2,7 @@
 
 mod containers;
 mod damage;
+mod shaders;
 mod variants;
 
 use std::path::{Path, PathBuf};
