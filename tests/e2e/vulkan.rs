@@ -88,8 +88,7 @@ fn arguments_must_match_what_the_shader_uses() {
     for version in ["1.0", "1.3"] {
         let Some(()) = compile(&author, "k", version, source) else { return };
         let attempt = |arguments: &str, values: &str, block: u32| {
-            let kernel = format!("arguments = ['y: *f32', {arguments}], block = [{block}]")
-                .replace("'y: *f32', 'u: *const f32'", "'u: *const f32', 'y: *f32'");
+            let kernel = format!("arguments = [{arguments}, 'y: *f32'], block = [{block}]");
             let test = format!(
                 "grid = [1]\narguments = {{ y = [0, 0], {values} }}\nexpect = {{ y = [108, 108] }}"
             );
@@ -166,6 +165,25 @@ fn lavapipe_is_software_and_serves_a_machine_with_no_gpu() {
     assert_eq!(devices["devices"][0]["class"], "software");
     user.kpm("install acme/saxpy").succeeds().never_mentions("not pinned");
     user.kpm("install --locked").succeeds().never_mentions("not pinned");
+}
+
+#[test]
+fn beside_a_stand_in_gpu_lavapipe_is_used_only_on_request() {
+    let (Some(lavapipe), Some(clang)) = (tool("LAVAPIPE"), tool("CLANG")) else { return };
+    let author = World::empty();
+    let source = "layout(binding = 0) buffer Y { float y[]; }; void main() { y[0] = 1; }";
+    let Some(()) = compile(&author, "k", "1.0", source) else { return };
+    writes_one_number(&author, "'k.spv'", 1);
+    let mut build = author.command(clang);
+    build.args(["-shared", "-fPIC", "-o", "gpu.so"]).arg(fixture("src/vulkan_stand_in.c"));
+    Run::of(&mut build).succeeds();
+    let driver = r#"{ "library_path": "./gpu.so", "api_version": "1.3.0" }"#;
+    author.write("gpu.json", format!(r#"{{ "file_format_version": "1.0.0", "ICD": {driver} }}"#));
+    let drivers = std::env::join_paths([lavapipe, author.path("gpu.json")]).unwrap();
+    let author = author.env("VK_ICD_FILENAMES", drivers);
+
+    author.kpm("test").succeeds().prints("Stand-in GPU").never_mentions("llvmpipe");
+    author.kpm("test --software").succeeds().prints("llvmpipe").prints("2 passed");
 }
 
 #[test]
