@@ -19,7 +19,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut y = vec![1f32; x.len()];
     let arguments = [(COUNT as i32).into(), 2f32.into(), x[..].into(), (&mut y[..]).into()];
     // SAFETY: saxpy touches only the first `COUNT` elements of each buffer.
-    unsafe { module.kernel("saxpy")?.launch(Launch::grid([COUNT.div_ceil(256), 1, 1]), arguments) }?;
+    unsafe {
+        module.kernel("saxpy")?.launch(Launch::grid([COUNT.div_ceil(256), 1, 1]), arguments)
+    }?;
 
     // These are small whole numbers, which floats hold exactly.
     if let Some(i) = (0..y.len()).find(|&i| y[i] != (2 * i + 1) as f32) {

@@ -8,13 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::Diagnostic;
 
-/// The newest format that this kpm reads, and the one it writes.
-pub const FORMAT: u32 = 1;
-
 /// A stored document.
 pub trait Document: Serialize + DeserializeOwned {
     /// What messages call it.
     const NAME: &'static str;
+    /// The newest format of it that this kpm reads, and the one it writes.
+    const FORMAT: u32 = 1;
 
     /// Checks what the types cannot, so that later code may rely on it.
     fn validate(&self) -> Result<(), String> {
@@ -24,14 +23,14 @@ pub trait Document: Serialize + DeserializeOwned {
     fn from_json(bytes: &[u8]) -> Result<Self, DocumentError> {
         let malformed = |problem: String| DocumentError::Malformed { name: Self::NAME, problem };
         let header: Header = serde_json::from_slice(bytes).map_err(|e| malformed(e.to_string()))?;
-        header.check(Self::NAME)?;
+        header.check(Self::NAME, Self::FORMAT)?;
         let document: Self = serde_json::from_slice(bytes).map_err(|e| malformed(e.to_string()))?;
         document.validate().map_err(malformed)?;
         Ok(document)
     }
 
     fn to_json(&self) -> Vec<u8> {
-        to_json(&Versioned { format: FORMAT, document: self })
+        to_json(&Versioned { format: Self::FORMAT, document: self })
     }
 }
 
@@ -57,9 +56,9 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub(crate) fn check(self, name: &'static str) -> Result<(), DocumentError> {
-        if self.format > FORMAT {
-            return Err(DocumentError::NewerFormat { name, format: self.format });
+    pub(crate) fn check(self, name: &'static str, newest: u32) -> Result<(), DocumentError> {
+        if self.format > newest {
+            return Err(DocumentError::NewerFormat { name, format: self.format, newest });
         }
         // `critical` names only fields added after format 1, and this kpm knows none.
         match self.critical.into_iter().next() {
@@ -71,8 +70,8 @@ impl Header {
 
 #[derive(Debug, thiserror::Error)]
 pub enum DocumentError {
-    #[error("the {name} has format {format}, and this kpm reads up to format {FORMAT}")]
-    NewerFormat { name: &'static str, format: u32 },
+    #[error("the {name} has format {format}, and this kpm reads up to format {newest}")]
+    NewerFormat { name: &'static str, format: u32, newest: u32 },
     #[error("the {name} depends on `{field}`, which this kpm does not understand")]
     UnknownCritical { name: &'static str, field: String },
     #[error("the {name} is malformed: {problem}")]

@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 use std::fmt::Write as _;
 
 use semver::Version;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::document::{DocumentError, FORMAT, Header};
+use crate::api::Api;
+use crate::document::{DocumentError, Header};
 use crate::release::{Release, TableId};
 use crate::typed::{self, TomlError};
 use crate::{Diagnostic, Digest, PackageName, Profile, text};
 
 pub const FILE_NAME: &str = "kpm.lock";
+const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Lockfile {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "of_known_apis")]
     pub profiles: BTreeMap<String, Profile>,
     #[serde(default)]
     pub packages: BTreeMap<PackageName, LockedPackage>,
@@ -60,7 +62,7 @@ impl Lockfile {
         if let Some(line) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
             return Err(LockfileError::MergeConflict { line: line + 1 });
         }
-        typed::parse_exact::<Header>(&text)?.check("lockfile")?;
+        typed::parse_exact::<Header>(&text)?.check("lockfile", FORMAT)?;
         Ok(typed::parse_exact(&text)?)
     }
 
@@ -108,6 +110,16 @@ impl Lockfile {
         }
         Ok(())
     }
+}
+
+/// A profile of an API from a newer kpm matches no device here, and must not stop the others.
+fn of_known_apis<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, Profile>, D::Error> {
+    let is_unknown = |api: &toml::Value| api.is_str() && api.clone().try_into::<Api>().is_err();
+    let tables = BTreeMap::<String, toml::Table>::deserialize(deserializer)?.into_iter();
+    let known = tables.filter(|(_, table)| !table.get("api").is_some_and(is_unknown));
+    known.map(|(name, table)| Ok((name, table.try_into().map_err(de::Error::custom)?))).collect()
 }
 
 /// JSON's escapes are a subset of TOML's, and never span lines.
@@ -172,6 +184,12 @@ mod tests {
         assert_eq!(Lockfile::parse(text.as_bytes()).unwrap(), sample());
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         assert_eq!(Lockfile::parse(windows.as_bytes()).unwrap(), sample());
+    }
+
+    #[test]
+    fn a_profile_of_an_unknown_api_is_passed_over() {
+        let text = sample().render() + "[profiles.npu]\napi = 'npu'\ntiles = 4\n";
+        assert_eq!(Lockfile::parse(text.as_bytes()).unwrap(), sample());
     }
 
     #[test]

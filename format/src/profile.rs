@@ -13,9 +13,12 @@ use crate::api::hip::{AmdTarget, HipProfile};
 use crate::api::metal::{MetalProfile, Platform};
 use crate::api::opencl::{IntelGpu, OpenClProfile, OpenClTarget};
 use crate::api::vulkan::VulkanProfile;
-use crate::document::{FORMAT, Header};
+use crate::document::Header;
 use crate::typed::{self, TomlError};
 use crate::{Diagnostic, DriverVersion, MajorMinor, ParseError, Target};
+
+/// Of a saved profile.
+const FORMAT: u32 = 1;
 
 /// A device with its runtime. It is probed, saved to a file, or spelled as `TARGET@RUNTIME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,7 +54,7 @@ impl Profile {
     pub fn from_saved(bytes: &[u8]) -> Result<Self, TomlError> {
         let text = typed::decode(bytes)?;
         typed::parse_exact::<Header>(&text)?
-            .check("saved profile")
+            .check("saved profile", FORMAT)
             .map_err(|error| TomlError::new(&error, error.hint()))?;
         typed::parse_exact(&text)
     }

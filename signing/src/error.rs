@@ -90,7 +90,7 @@ impl Diagnostic for TrustError {
                 format!("check the ID with the {}, by a route that you trust", owner_of(document))
             }
             Self::RevokedKey { .. } => "the publisher can sign a good release again with a current key".into(),
-            Self::RevokedRelease { .. } => "move to another version of the package".into(),
+            Self::RevokedRelease { .. } => "move to another version, with `kpm update PKG`".into(),
             Self::RetiredKeys => "pack it again with a current key".into(),
             Self::NotGranted { .. } => "sign with the key that holds the grant, or ask the registry's owner for one".into(),
             Self::Expired { .. } | Self::HeadLivesTooLong { .. } => {

@@ -22,5 +22,6 @@ mod nvidia;
 mod opencl;
 mod publishing;
 mod specification;
+mod updating;
 mod usage;
 mod vulkan;

@@ -17,6 +17,7 @@ mod serve;
 mod shared;
 mod store;
 mod test;
+mod update;
 mod verify;
 
 use clap::{Parser, Subcommand};
@@ -46,6 +47,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     Install(install::Args),
     Remove(remove::Args),
+    Lock(update::LockArgs),
+    Update(update::Args),
     List(list::Args),
     Export(export::Args),
     Profile(profile::Args),
@@ -68,6 +71,8 @@ impl Command {
         match self {
             Self::Install(args) => args.run(shell),
             Self::Remove(args) => args.run(shell),
+            Self::Lock(args) => args.run(shell),
+            Self::Update(args) => args.run(shell),
             Self::List(args) => args.run(shell),
             Self::Export(args) => args.run(shell),
             Self::Profile(args) => args.run(shell),

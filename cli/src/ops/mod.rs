@@ -20,5 +20,6 @@ pub(crate) mod sources;
 pub(crate) mod spec;
 pub(crate) mod store;
 pub(crate) mod test;
+pub(crate) mod update;
 pub(crate) mod variants;
 pub(crate) mod worker;

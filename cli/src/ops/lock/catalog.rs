@@ -1,5 +1,7 @@
 //! What the version solver sees of a project's sources.
 
+use std::collections::BTreeMap;
+
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
 use kpm_format::{PackageName, text};
@@ -13,6 +15,8 @@ use crate::ops::sources::{Origin, ReleaseId, Sources};
 pub(super) struct ProjectCatalog<'a> {
     pub(super) sources: &'a Sources<'a>,
     pub(super) old: &'a Lockfile,
+    /// The packages that may have no version but this one.
+    pub(super) held: BTreeMap<&'a PackageName, &'a Version>,
 }
 
 impl ProjectCatalog<'_> {
@@ -86,7 +90,9 @@ impl Catalog for ProjectCatalog<'_> {
                 withdrawn: revoker.map(|_| Withdrawn::Revoked).or(yanked.map(Withdrawn::Yanked)),
             })
         };
-        listed.chain(unlisted.map(|id| (id, None))).map(candidate).collect()
+        let allowed =
+            |(id, _): &(ReleaseId, _)| self.held.get(name).is_none_or(|held| **held == id.version);
+        listed.chain(unlisted.map(|id| (id, None))).filter(allowed).map(candidate).collect()
     }
 
     fn release(&self, name: &PackageName, version: &Version) -> Result<std::sync::Arc<Release>> {

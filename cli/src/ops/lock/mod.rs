@@ -1,6 +1,6 @@
 //! Choosing versions, and pinning each package's tables for each profile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::{LockedPackage, Lockfile, PinnedTable};
 use kpm_format::manifest::Dependency;
@@ -32,6 +32,12 @@ pub(crate) struct Locker<'a> {
     sources: &'a Sources<'a>,
     /// What it says is kept wherever the manifest allows.
     old: &'a Lockfile,
+    /// The packages whose locked versions do not count.
+    moving: BTreeSet<PackageName>,
+    /// Whether every other locked version is a must, and not a preference.
+    holds_the_rest: bool,
+    /// A publisher who may take the place of a pinned one.
+    accepted: Option<Digest>,
 }
 
 pub(crate) fn groups_of(releases: &Releases) -> Vec<Vec<&Requirement>> {
@@ -40,7 +46,19 @@ pub(crate) fn groups_of(releases: &Releases) -> Vec<Vec<&Requirement>> {
 
 impl<'a> Locker<'a> {
     pub(crate) fn new(sources: &'a Sources<'a>, old: &'a Lockfile) -> Self {
-        Self { sources, old }
+        Self { sources, old, moving: BTreeSet::new(), holds_the_rest: false, accepted: None }
+    }
+
+    pub(crate) fn moving(self, moving: BTreeSet<PackageName>) -> Self {
+        Self { moving, ..self }
+    }
+
+    pub(crate) fn holding_the_rest(self) -> Self {
+        Self { holds_the_rest: true, ..self }
+    }
+
+    pub(crate) fn accepting(self, accepted: Option<Digest>) -> Self {
+        Self { accepted, ..self }
     }
 
     /// The old lockfile if it is current, and otherwise the first way in which it is not.
@@ -89,7 +107,7 @@ impl<'a> Locker<'a> {
         }
     }
 
-    fn resolve(&self, project: &Project) -> Result<Resolution> {
+    pub(crate) fn resolve(&self, project: &Project) -> Result<Resolution> {
         let shell = self.sources.shell;
         let mut specs = project.profiles()?;
         for (name, spec) in &mut specs {
@@ -144,6 +162,7 @@ impl<'a> Locker<'a> {
                 .old
                 .packages
                 .iter()
+                .filter(|(name, _)| !self.moving.contains(name))
                 .map(|(name, locked)| (name.clone(), locked.version.clone()))
                 .collect(),
             profiles: specs
@@ -158,7 +177,8 @@ impl<'a> Locker<'a> {
                 .collect(),
             options: project.manifest.policy.into(),
         };
-        let catalog = ProjectCatalog { sources: self.sources, old: self.old };
+        let held = request.locked.iter().filter(|_| self.holds_the_rest).collect();
+        let catalog = ProjectCatalog { sources: self.sources, old: self.old, held };
         let solution = solve(&request, &catalog).map_err(|error| match error {
             SolveError::Catalog(error) => error,
             SolveError::NoSolution(explanation) => {
@@ -241,7 +261,7 @@ impl<'a> Locker<'a> {
     fn check_publisher(&self, release: &VerifiedRelease, registry: Option<Digest>) -> Result<()> {
         let (name, offered) = (&release.name, release.publisher);
         match self.old.packages.get(name) {
-            Some(locked) if registry.is_some() && locked.publisher != offered => {
+            Some(locked) if registry.is_some() && locked.publisher != offered && self.accepted != Some(offered) => {
                 Err(Error::new(format!("`{name}` {} is from another publisher than kpm.lock pins\npinned:  {}\noffered: {offered}", release.version, locked.publisher))
                     .with_kind(ErrorKind::Integrity)
                     .with_hint(format!("if the change is genuine, run `kpm update {name} --publisher {offered}`")))

@@ -1,0 +1,99 @@
+use kpm_format::lockfile::Lockfile;
+use kpm_format::{Digest, PackageName};
+use serde_json::json;
+
+use super::shared::OfflineFlag;
+use crate::error::Result;
+use crate::ops::lock::{Locker, Resolution};
+use crate::ops::project::Project;
+use crate::ops::sources::Sources;
+use crate::ops::update::{Change, changes, update};
+use crate::shell::{Shell, columns};
+
+/// Move packages to the newest versions that cover every profile
+///
+/// This changes kpm.lock and fetches no code; `kpm install` does that.
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The packages to move; the others stay [default: all]
+    #[arg(value_name = "PKG")]
+    packages: Vec<PackageName>,
+    /// Accept this publisher in place of the one that kpm.lock pins
+    #[arg(long, value_name = "ID")]
+    publisher: Option<Digest>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    offline: OfflineFlag,
+}
+
+/// Bring kpm.lock up to date with kpm.toml, moving as little as possible
+///
+/// This needs no GPU and fetches no code.
+#[derive(clap::Args)]
+pub(crate) struct LockArgs {
+    #[command(flatten)]
+    offline: OfflineFlag,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let project = Project::find()?;
+        let (sources, old) = (
+            Sources::new(shell, &project, self.offline.offline)?,
+            project.read_lock()?.unwrap_or_default(),
+        );
+        let new = update(&sources, &project, &old, &self.packages, self.publisher)?;
+        finish(&sources, &project, &old, &new, self.dry_run)
+    }
+}
+
+impl LockArgs {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let project = Project::find()?;
+        let (sources, old) = (
+            Sources::new(shell, &project, self.offline.offline)?,
+            project.read_lock()?.unwrap_or_default(),
+        );
+        finish(&sources, &project, &old, &Locker::new(&sources, &old).lock(&project)?, false)
+    }
+}
+
+fn finish(
+    sources: &Sources,
+    project: &Project,
+    old: &Lockfile,
+    new: &Resolution,
+    dry_run: bool,
+) -> Result<()> {
+    let (shell, changes) = (sources.shell, changes(old, &new.lock));
+    // SEAM: the diff's summary is printed, and budgets are enforced, here.
+    shell.report(&json!({ "changes": changes }), || {
+        columns(&changes.iter().map(row).collect::<Vec<_>>())
+    })?;
+    if new.lock.profiles.is_empty() && !new.lock.packages.is_empty() {
+        shell.warn(
+            "the project has no profiles, so no code is pinned; add one with `kpm profile add`",
+        );
+    }
+    if dry_run {
+        shell.note("this was a dry run, so kpm.lock is as it was");
+        return Ok(());
+    }
+    project.save(Some(&new.lock))?;
+    match new.lock == *old {
+        true => shell.status("Unchanged", "kpm.lock is up to date"),
+        false => shell.status("Locked", "kpm.lock has changed; `kpm install` fetches the code"),
+    }
+    Ok(())
+}
+
+fn row(Change { name, from, to }: &Change) -> [String; 2] {
+    let change = match (from, to) {
+        (Some(from), Some(to)) => format!("{from} -> {to}"),
+        (None, Some(to)) => format!("{to} (added)"),
+        (_, None) => "(removed)".into(),
+    };
+    [name.to_string(), change]
+}
