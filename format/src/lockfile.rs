@@ -36,6 +36,19 @@ pub struct LockedPackage {
     /// By the name of each profile that the package covers.
     #[serde(default)]
     pub pins: BTreeMap<String, Vec<PinnedTable>>,
+    /// Those that apply to this release. They have no dependencies, pins or supplements.
+    #[serde(default)]
+    pub supplements: BTreeMap<PackageName, LockedPackage>,
+}
+
+impl LockedPackage {
+    fn write_identity(&self, out: &mut String) -> std::fmt::Result {
+        writeln!(out, "version = \"{}\"", self.version)?;
+        if let Some(registry) = self.registry {
+            writeln!(out, "registry = \"{registry}\"")?;
+        }
+        writeln!(out, "publisher = \"{}\"\nrelease = \"{}\"", self.publisher, self.release)
+    }
 }
 
 /// One table of a pin. The digest decides; the rest is for whoever reads the diff.
@@ -66,6 +79,11 @@ impl Lockfile {
         Ok(typed::parse_exact(&text)?)
     }
 
+    /// Every release that it names: each package, then that package's supplements.
+    pub fn releases(&self) -> impl Iterator<Item = (&PackageName, &LockedPackage)> {
+        self.packages.iter().flat_map(|entry| std::iter::once(entry).chain(&entry.1.supplements))
+    }
+
     /// TOML 1.0, with one line for each pinned table.
     pub fn render(&self) -> String {
         let mut out =
@@ -80,15 +98,8 @@ impl Lockfile {
             write!(out, "\n[profiles.{}]\n{}", key(name), typed::render_fields(profile))?;
         }
         for (name, package) in &self.packages {
-            writeln!(out, "\n[packages.\"{name}\"]\nversion = \"{}\"", package.version)?;
-            if let Some(registry) = package.registry {
-                writeln!(out, "registry = \"{registry}\"")?;
-            }
-            writeln!(
-                out,
-                "publisher = \"{}\"\nrelease = \"{}\"",
-                package.publisher, package.release
-            )?;
+            writeln!(out, "\n[packages.\"{name}\"]")?;
+            package.write_identity(out)?;
             if !package.dependencies.is_empty() {
                 writeln!(
                     out,
@@ -106,6 +117,10 @@ impl Lockfile {
                     )?;
                 }
                 writeln!(out, "]")?;
+            }
+            for (supplement, locked) in &package.supplements {
+                writeln!(out, "\n[packages.\"{name}\".supplements.\"{supplement}\"]")?;
+                locked.write_identity(out)?;
             }
         }
         Ok(())
@@ -164,13 +179,21 @@ mod tests {
     fn sample() -> Lockfile {
         let digest = Digest::of(b"");
         let table = PinnedTable { code: "odd \"code\"\n".into(), modules: 2, table: digest };
-        let package = LockedPackage {
+        let bare = LockedPackage {
             version: Version::new(1, 2, 0),
-            registry: Some(digest),
+            registry: None,
             publisher: digest,
             release: digest,
+            dependencies: Vec::new(),
+            pins: BTreeMap::new(),
+            supplements: BTreeMap::new(),
+        };
+        let package = LockedPackage {
+            registry: Some(digest),
             dependencies: vec!["acme/core".parse().unwrap()],
             pins: [("gpu 0.a".into(), vec![table])].into(),
+            supplements: [("frozen/acme-blas".parse().unwrap(), bare.clone())].into(),
+            ..bare
         };
         Lockfile {
             profiles: [("gpu 0.a".into(), Profile::cuda(Sm(90), MajorMinor::new(12, 4)))].into(),

@@ -24,6 +24,9 @@ pub struct Release {
     pub license: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dependencies: BTreeMap<PackageName, VersionReq>,
+    /// Present in a supplement, which holds binaries compiled from this other release's IR.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<Base>,
     /// The targets that count as coverage where every module is optional, as
     /// [`Code::target_name`](crate::Code::target_name) spells them.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -35,6 +38,14 @@ pub struct Release {
     pub tests: Option<BlobIndex>,
     pub groups: Vec<Group>,
     pub blobs: Vec<Blob>,
+}
+
+/// The one release that a supplement applies to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Base {
+    pub name: PackageName,
+    pub version: Version,
+    pub release: Digest,
 }
 
 /// The modules that have the same requirements and optionality, and so get the same choice.
@@ -57,6 +68,9 @@ pub struct TableRef {
     #[serde(default, skip_serializing_if = "is_default")]
     pub details: Option<BlobIndex>,
     pub frames: Vec<BlobIndex>,
+    /// In a supplement, the digest of the base's table of IR that this one was compiled from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: Option<Digest>,
 }
 
 /// Where a table stands in its release.
@@ -88,6 +102,7 @@ impl Release {
             description: None,
             license: None,
             dependencies: BTreeMap::new(),
+            base: None,
             supports: Vec::new(),
             directory: 0,
             tests: None,
@@ -110,6 +125,10 @@ impl Release {
     /// The digest by which a lockfile pins a table.
     pub fn table_digest(&self, id: TableId) -> Digest {
         self.blobs[self.table(id).table].digest
+    }
+
+    pub fn find_table(&self, digest: Digest) -> Option<TableId> {
+        self.tables().map(|(id, _)| id).find(|&id| self.table_digest(id) == digest)
     }
 
     /// The table itself and its details.
@@ -143,13 +162,17 @@ impl Release {
     }
 
     fn validate_group(&self, group: &Group) -> Result<(), String> {
-        if group.requirements().collect::<BTreeSet<_>>().len() != group.tables.len() {
+        let distinct = group.tables.iter().map(|table| (&table.requirement, table.replaces));
+        if distinct.collect::<BTreeSet<_>>().len() != group.tables.len() {
             return Err("a group has two tables for one requirement".into());
         }
         if group.tables.is_empty() || (group.is_files() && group.tables.len() > 1) {
             return Err("a group has no tables, or mixes data files with code".into());
         }
         for table in &group.tables {
+            if table.replaces.is_some() != self.base.is_some() {
+                return Err("a supplement's tables, and no others, say what they replace".into());
+            }
             [table.table]
                 .iter()
                 .chain(&table.details)

@@ -16,11 +16,36 @@ pub fn plan(
     if !covers(release, profile, options) {
         return Err(Box::new(Misfit::of_release(release, profile, options)));
     }
-    let best = |(group, contents): (usize, &Group)| {
-        let table = select(contents.requirements(), profile, options).chosen()?;
-        Some(TableId { group, table })
+    let best = |group| best_table(release, group, profile, options);
+    Ok((0..release.groups.len()).filter_map(best).collect())
+}
+
+/// The publisher's best table in a group, unless that is IR which a supplement replaces.
+pub fn best_table(
+    release: &Release,
+    group: usize,
+    profile: &Profile,
+    options: Options,
+) -> Option<TableId> {
+    let ranked = |options| {
+        let selection = select(release.groups[group].requirements(), profile, options);
+        selection.ranked.into_iter().map(|table| TableId { group, table })
     };
-    Ok(release.groups.iter().enumerate().filter_map(best).collect())
+    let is_own = |id: &TableId| release.table(*id).replaces.is_none();
+    let replacement = |ir| frozen_from(release, ir, profile);
+    match ranked(options).find(is_own) {
+        Some(own) => replacement(own).or(Some(own)),
+        None => (ranked(Options::default()).filter(is_own).find_map(replacement))
+            .or_else(|| ranked(options).next()),
+    }
+}
+
+/// The best of the binaries that supplements compiled from this table of IR.
+pub fn frozen_from(release: &Release, ir: TableId, profile: &Profile) -> Option<TableId> {
+    let (group, digest) = (ir.group, release.table_digest(ir));
+    let selection = select(release.groups[group].requirements(), profile, Options::default());
+    let mut ranked = selection.ranked.into_iter().map(|table| TableId { group, table });
+    ranked.find(|&id| release.table(id).replaces == Some(digest))
 }
 
 /// Whether the release has code for `api`. One with no code at all serves every API.

@@ -20,7 +20,7 @@ mod tests;
 
 pub use assign::{AssignError, Assignment, NearMatch, assign};
 pub use complete::{complete, newest};
-pub use coverage::{plan, serves};
+pub use coverage::{best_table, frozen_from, plan, serves};
 pub use misfit::Misfit;
 pub use rejection::{Outranked, Rejection};
 pub use rules::check;

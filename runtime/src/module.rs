@@ -29,6 +29,8 @@ pub(crate) struct Choice {
     pub(crate) store: Store,
     pub(crate) profile: Profile,
     pub(crate) pinned_by: Option<String>,
+    /// The IR that a supplement compiled this variant from.
+    pub(crate) frozen_from: Option<Code>,
 }
 
 impl Module {
@@ -139,10 +141,10 @@ impl Module {
 
     /// Why this variant was chosen, as a sentence for people.
     pub fn reason(&self) -> String {
-        let Some(Choice { profile, pinned_by, .. }) = &self.0.choice else {
+        let Some(Choice { profile, pinned_by, frozen_from, .. }) = &self.0.choice else {
             return "every device gets data files".into();
         };
-        match pinned_by {
+        let reason = match pinned_by {
             Some(name) => format!(
                 "{} is pinned by profile `{name}`, which `{profile}` matches",
                 self.0.requirement
@@ -154,7 +156,10 @@ impl Module {
                     self.0.requirement
                 )
             }
-        }
+        };
+        let Some(ir) = frozen_from else { return reason };
+        let compiler = self.0.variant.details.compiler.as_deref().unwrap_or("an unnamed compiler");
+        format!("{reason}; it was frozen from {ir} by {compiler}")
     }
 
     /// Its kernels, by name.

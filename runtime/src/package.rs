@@ -94,8 +94,11 @@ impl Package {
         };
         let install = format!("run `kpm install --locked{flag}`");
         let store = self.0.project.0.store.clone();
-        let choice =
-            Choice { device: device.clone(), profile, pinned_by: assignment.pinned_by, store };
+        let release = &self.0.contents.release;
+        let replaced = release.table(id).replaces.and_then(|ir| release.find_table(ir));
+        let frozen_from = replaced.map(|ir| release.table(ir).requirement.code.clone());
+        let pinned_by = assignment.pinned_by;
+        let choice = Choice { device: device.clone(), profile, pinned_by, frozen_from, store };
         self.load(name, id, Some(choice)).map_err(|fault| match fault.kind {
             ErrorKind::NotInstalled => fault
                 .context(format!(

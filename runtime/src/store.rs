@@ -112,8 +112,22 @@ impl Store {
         })
     }
 
-    /// The release that a lockfile names, checked against every revocation that the store knows.
+    /// The release that a lockfile names, merged with its supplements.
     pub fn locked_release(
+        &self,
+        name: &PackageName,
+        locked: &LockedPackage,
+    ) -> Result<Option<VerifiedRelease>, Fault> {
+        let Some(mut release) = self.verified(name, locked)? else { return Ok(None) };
+        for (name, locked) in &locked.supplements {
+            let Some(supplement) = self.verified(name, locked)? else { return Ok(None) };
+            release = release.with_supplement(supplement).map_err(Fault::of)?;
+        }
+        Ok(Some(release))
+    }
+
+    /// One release, checked against every revocation that the store knows.
+    fn verified(
         &self,
         name: &PackageName,
         locked: &LockedPackage,

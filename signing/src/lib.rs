@@ -12,6 +12,7 @@ mod key;
 mod keyset;
 mod release;
 mod root;
+mod supplement;
 #[cfg(test)]
 mod tests;
 

@@ -17,6 +17,7 @@ pub struct VerifiedRelease {
     release: Arc<Release>,
     digest: Digest,
     envelope: Arc<Envelope>,
+    supplements: Vec<VerifiedRelease>,
 }
 
 impl VerifiedRelease {
@@ -30,6 +31,19 @@ impl VerifiedRelease {
 
     pub fn shared(&self) -> Arc<Release> {
         Arc::clone(&self.release)
+    }
+
+    /// The supplements whose tables and blobs this view holds beside the publisher's own.
+    pub fn supplements(&self) -> &[VerifiedRelease] {
+        &self.supplements
+    }
+
+    /// The merged view of this release and a supplement of it. Its name, digest and envelope stay
+    /// the base's, and so does the meaning of every position.
+    pub fn with_supplement(mut self, supplement: VerifiedRelease) -> Result<Self, TrustError> {
+        crate::supplement::merge(Arc::make_mut(&mut self.release), self.digest, &supplement)?;
+        self.supplements.push(supplement);
+        Ok(self)
     }
 
     /// A valid signature does not make it the release that was asked for.
@@ -101,7 +115,8 @@ impl Authority<'_> {
                 publisher: release.publisher,
             });
         }
-        Ok(VerifiedRelease { release: Arc::new(release), digest, envelope: Arc::new(envelope) })
+        let (release, envelope) = (Arc::new(release), Arc::new(envelope));
+        Ok(VerifiedRelease { release, digest, envelope, supplements: Vec::new() })
     }
 
     /// Verifies a release that is to be published, which takes current keys and a current grant.

@@ -27,6 +27,9 @@ pub struct Manifest {
     pub modules: BTreeMap<ModuleName, Module>,
     #[serde(deserialize_with = "distinct_keys")]
     pub dependencies: BTreeMap<PackageName, Dependency>,
+    /// They apply to this project alone, and are no part of a package that it publishes.
+    #[serde(deserialize_with = "distinct_keys")]
+    pub supplements: BTreeMap<PackageName, Dependency>,
     pub tests: Vec<TestEntry>,
     pub registries: BTreeMap<String, Registry>,
     pub profiles: BTreeMap<String, ProfileEntry>,

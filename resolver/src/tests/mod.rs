@@ -94,14 +94,20 @@ pub(crate) fn release(groups: &[&str]) -> Release {
         blobs.len() - 1
     };
     let directory = blob();
-    let mut table =
-        |requirement| TableRef { requirement, table: blob(), details: None, frames: Vec::new() };
+    let mut table = |requirement| TableRef {
+        requirement,
+        table: blob(),
+        details: None,
+        frames: Vec::new(),
+        replaces: None,
+    };
     let group = |text: &&str| Group {
         modules: 1,
         optional: text.starts_with('?'),
         tables: variants(text.trim_start_matches('?')).into_iter().map(&mut table).collect(),
     };
     Release {
+        base: None,
         name: parse("acme/blas"),
         version: parse("1.2.0"),
         publisher: Digest::of(b"publisher"),

@@ -66,6 +66,7 @@ impl Project {
             Some((name.clone(), tables.iter().map(|&id| PinnedTable::new(&release, id)).collect()))
         });
         let locked = LockedPackage {
+            supplements: Default::default(),
             version: release.version.clone(),
             registry: None,
             publisher: release.publisher,

@@ -232,6 +232,7 @@ impl<'a> Locker<'a> {
             release: release.digest(),
             dependencies: release.dependencies.keys().cloned().collect(),
             pins,
+            supplements: BTreeMap::new(),
         })
     }
 

@@ -171,6 +171,7 @@ impl BlobList {
             table: self.add(sealed.table),
             details: sealed.details.map(|blob| self.add(blob)),
             frames: sealed.frames.into_iter().map(|blob| self.add(blob)).collect(),
+            replaces: None,
         }
     }
 }

@@ -87,6 +87,7 @@ fn write(
         description: package.description.clone(),
         license: package.license.clone(),
         dependencies,
+        base: None,
         supports: package.supports.iter().map(ToString::to_string).collect(),
         directory: layers.directory,
         tests: layers.tests,
