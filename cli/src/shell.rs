@@ -110,6 +110,15 @@ pub(crate) fn size(bytes: u64) -> impl Display {
     DecimalBytes(bytes)
 }
 
+/// The first `most` lines, and how many more there are.
+pub(crate) fn first_lines(mut lines: Vec<String>, most: usize) -> String {
+    if lines.len() > most + 1 {
+        let more = lines.drain(most..).len();
+        lines.push(format!("and {more} more"));
+    }
+    lines.join("\n")
+}
+
 /// Lines up rows of cells in columns.
 pub(crate) fn columns<Row: AsRef<[String]>>(rows: &[Row]) -> String {
     // One long cell, such as a mangled name, should not push every other row aside.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Digest;
 use crate::document::is_default;
 use crate::launch::LaunchFacts;
 
@@ -12,6 +13,9 @@ pub struct Kernel {
     /// Its entry point, where that is not its name: GLSL calls every one `main`.
     #[serde(skip_serializing_if = "is_default")]
     pub symbol: Option<String>,
+    /// The digest of its own instructions, without the constants and functions that they refer to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Option<Digest>,
     /// In order, without those that the runtime fills in.
     #[serde(skip_serializing_if = "is_default")]
     pub parameters: Option<Vec<Parameter>>,
@@ -51,6 +55,12 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The shared memory that a block uses: static and declared dynamic, without NVIDIA's reserve.
+    pub fn block_shared_bytes(&self) -> Option<u64> {
+        let own = self.shared_bytes?.saturating_sub(self.reserved_shared_bytes);
+        Some(u64::from(own) + u64::from(self.launch.dynamic_shared_bytes))
+    }
+
     pub fn symbol(&self) -> &str {
         self.symbol.as_deref().unwrap_or(&self.name)
     }

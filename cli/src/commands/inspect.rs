@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use kpm_format::kernel::Kernel;
-use kpm_format::text;
+use kpm_format::{Code, text};
+use kpm_resolver::Occupancy;
 use serde::Serialize;
 
 use super::shared::{OfflineFlag, ReleaseJson, count_code};
@@ -54,11 +55,12 @@ struct KernelJson<'a> {
     reserved_shared_bytes: u32,
     max_threads: Option<u32>,
     required_block: Option<[u32; 3]>,
+    occupancy: Option<Occupancy>,
     launch: &'a kpm_format::launch::LaunchFacts,
 }
 
-impl<'a> From<&'a Kernel> for KernelJson<'a> {
-    fn from(kernel: &'a Kernel) -> Self {
+impl<'a> KernelJson<'a> {
+    fn new(kernel: &'a Kernel, code: &Code) -> Self {
         let &Kernel {
             registers,
             scalar_registers,
@@ -72,6 +74,7 @@ impl<'a> From<&'a Kernel> for KernelJson<'a> {
         } = kernel;
         let (name, parameters) = (&kernel.name, kernel.parameters.as_deref());
         Self {
+            occupancy: Occupancy::of(kernel, code, None),
             launch: &kernel.launch,
             name,
             parameters,
@@ -99,7 +102,12 @@ impl Args {
                 module: &module.name,
                 variant: variant.json(),
                 compiler: variant.details.compiler.as_deref(),
-                kernels: variant.details.kernels.iter().map(KernelJson::from).collect(),
+                kernels: variant
+                    .details
+                    .kernels
+                    .iter()
+                    .map(|kernel| KernelJson::new(kernel, &variant.requirement.code))
+                    .collect(),
             })
         });
         let report = Report {
@@ -174,14 +182,15 @@ fn describe(module: &ListedModule, variant: &ListedVariant) -> String {
         "{source}: {}, {}{compiler}\n{}",
         variant.requirement,
         size(variant.size),
-        kernel_table(&variant.details.kernels)
+        kernel_table(&variant.details.kernels, &variant.requirement.code)
     )
 }
 
 /// Leaves out the columns that this kind of variant does not record.
-fn kernel_table(kernels: &[Kernel]) -> String {
-    type Cell = fn(&Kernel) -> Option<String>;
-    let all: [(&str, Cell); 7] = [
+fn kernel_table(kernels: &[Kernel], code: &Code) -> String {
+    type Cell = fn(&KernelJson) -> Option<String>;
+    let kernels: Vec<_> = kernels.iter().map(|kernel| KernelJson::new(kernel, code)).collect();
+    let all: [(&str, Cell); 8] = [
         ("  kernel", |kernel| Some(format!("  {}", kernel.name))),
         ("registers", |kernel| kernel.registers.map(|count| count.to_string())),
         ("scalar", |kernel| kernel.scalar_registers.map(|count| count.to_string())),
@@ -194,6 +203,7 @@ fn kernel_table(kernels: &[Kernel]) -> String {
                 .as_ref()
                 .map(|list| text::join(list.iter().map(|parameter| parameter.size)))
         }),
+        ("occupancy", |kernel| kernel.occupancy.map(|occupancy| occupancy.to_string())),
     ];
     let shown: Vec<_> = all
         .iter()

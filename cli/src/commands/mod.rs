@@ -1,6 +1,8 @@
 //! The command line. Each command has an `Args` type with a `run` method, in a file of its own.
 
+mod check;
 mod device;
+mod diff;
 mod explain;
 mod export;
 mod import;
@@ -50,6 +52,7 @@ pub(crate) enum Command {
     Lock(update::LockArgs),
     Update(update::Args),
     List(list::Args),
+    Check(check::Args),
     Export(export::Args),
     Profile(profile::Args),
     Registry(registry::Args),
@@ -57,6 +60,7 @@ pub(crate) enum Command {
     Test(test::Args),
     Inspect(inspect::Args),
     Explain(explain::Args),
+    Diff(diff::Args),
     Verify(verify::Args),
     Key(key::Args),
     Import(import::Args),
@@ -74,6 +78,7 @@ impl Command {
             Self::Lock(args) => args.run(shell),
             Self::Update(args) => args.run(shell),
             Self::List(args) => args.run(shell),
+            Self::Check(args) => args.run(shell),
             Self::Export(args) => args.run(shell),
             Self::Profile(args) => args.run(shell),
             Self::Registry(args) => args.run(shell),
@@ -81,6 +86,7 @@ impl Command {
             Self::Test(args) => args.run(shell),
             Self::Inspect(args) => args.run(shell),
             Self::Explain(args) => args.run(shell),
+            Self::Diff(args) => args.run(shell),
             Self::Verify(args) => args.run(shell),
             Self::Key(args) => args.run(shell),
             Self::Import(args) => args.run(shell),

@@ -1,10 +1,12 @@
 //! The modules and variants of loose files, an archive or a package, in one shape.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use kpm_format::blob::Blob;
 use kpm_format::document::Document;
-use kpm_format::lockfile::Lockfile;
+use kpm_format::lockfile::{Lockfile, PinnedTable};
+use kpm_format::release::TableId;
 use kpm_format::table::{Details, Table, VariantDetails};
 use kpm_format::{Digest, Requirement, binary};
 use kpm_signing::VerifiedRelease;
@@ -16,6 +18,7 @@ use crate::ops::pack::{read_variant_file, unreadable};
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;
 use crate::ops::spec::{PackageSpec, Subject};
+use crate::ops::variants::TableReader;
 use crate::shell::Shell;
 
 pub(crate) struct Listing {
@@ -41,6 +44,49 @@ pub(crate) struct ListedVariant {
     pub(crate) details: VariantDetails,
     /// Where a loose variant came from.
     pub(crate) file: Option<PathBuf>,
+}
+
+pub(crate) struct ModuleVariant {
+    pub(crate) module: String,
+    pub(crate) variant: ListedVariant,
+}
+
+/// The variants in some of a release's tables. Fetches their metadata, and none of their code.
+pub(crate) fn variants_in(
+    sources: &Sources,
+    release: &VerifiedRelease,
+    tables: &[TableId],
+) -> Result<Vec<ModuleVariant>> {
+    let metadata = tables.iter().flat_map(|&id| release.metadata(id));
+    sources.fetch(metadata.map(|blob| (&release.name, blob)))?;
+    let plain = |blob: &Blob| sources.plain(blob);
+    let mut variants = Vec::new();
+    for &id in tables {
+        let reader = TableReader::new(release, id, &plain);
+        let mut details = reader.details()?;
+        variants.extend(reader.table()?.modules.into_iter().map(|(name, location)| {
+            let variant = ListedVariant {
+                requirement: release.table(id).requirement.clone(),
+                digest: location.digest,
+                size: location.length,
+                details: details.modules.remove(&name).unwrap_or_default(),
+                file: None,
+            };
+            ModuleVariant { module: name.to_string(), variant }
+        }));
+    }
+    Ok(variants)
+}
+
+pub(crate) fn pinned_variants(
+    sources: &Sources,
+    release: &VerifiedRelease,
+    pin: &[PinnedTable],
+) -> Result<Vec<ModuleVariant>> {
+    let pinned: BTreeSet<_> = pin.iter().map(|pinned| pinned.table).collect();
+    let all = release.tables().map(|(id, _)| id);
+    let tables: Vec<_> = all.filter(|&id| pinned.contains(&release.table_digest(id))).collect();
+    variants_in(sources, release, &tables)
 }
 
 /// A variant in JSON output.
@@ -103,6 +149,13 @@ impl Listing {
             (Some(release), _) => format!("`{}` {}", release.name, release.version),
             (None, module) => format!("`{}`", module.map_or("", |module| &module.name)),
         }
+    }
+
+    pub(crate) fn into_variants(self) -> Vec<ModuleVariant> {
+        let of_module = |ListedModule { name, variants, .. }| {
+            variants.into_iter().map(move |variant| ModuleVariant { module: name.clone(), variant })
+        };
+        self.modules.into_iter().flat_map(of_module).collect()
     }
 
     /// Loose files count as the variants of one module, named after the first.

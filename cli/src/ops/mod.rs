@@ -2,9 +2,12 @@
 
 pub(crate) mod archive;
 pub(crate) mod blocking;
+pub(crate) mod budgets;
+pub(crate) mod check;
 pub(crate) mod clang;
 pub(crate) mod compile;
 pub(crate) mod devices;
+pub(crate) mod diff;
 pub(crate) mod explain;
 pub(crate) mod export;
 pub(crate) mod import;

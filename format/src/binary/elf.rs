@@ -29,6 +29,8 @@ pub(super) struct Section<'a> {
 
 pub(super) struct Symbol<'a> {
     pub(super) index: usize,
+    pub(super) address: u64,
+    pub(super) size: u64,
     pub(super) name: &'a [u8],
 }
 
@@ -94,7 +96,8 @@ impl<'a> Elf<'a> {
         for (index, symbol) in table.iter().enumerate().filter(|(_, symbol)| wanted(symbol)) {
             let name = table.symbol_name(LE, symbol).map_err(invalid)?;
             budget.spend(name.len())?;
-            symbols.push(Symbol { index, name });
+            let (address, size) = (symbol.st_value.get(LE), symbol.st_size.get(LE));
+            symbols.push(Symbol { index, address, size, name });
         }
         Ok(symbols)
     }

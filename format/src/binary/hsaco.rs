@@ -1,15 +1,18 @@
 //! AMD code objects: an ELF file with the target in its header and the kernels in a MessagePack
 //! note. LLVM's `AMDGPUUsage` specifies both.
 
-use object::elf::SHT_NOTE;
+use std::collections::HashMap;
+
+use object::LittleEndian as LE;
+use object::elf::{SHT_DYNSYM, SHT_NOTE, STT_FUNC};
 use serde::Deserialize;
 
-use super::elf::Elf;
+use super::elf::{Budget, Elf};
 use super::error::{BinaryError, Result};
 use super::inspected::Inspected;
 use crate::api::hip::{AmdTarget, Hsaco, PROCESSORS};
 use crate::kernel::{Kernel, Parameter};
-use crate::{Code, text};
+use crate::{Code, Digest, text};
 
 const OS_ABI_HSA: u8 = 64;
 const NOTE_METADATA: u32 = 32;
@@ -77,10 +80,29 @@ pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
         named = named.or(metadata.target.as_deref().and_then(target_in_id));
         kernels.extend(metadata.kernels.into_iter().map(Kernel::from));
     }
+    add_code_digests(&elf, &mut kernels)?;
     let target = target(&elf, version, named)?;
     let generic_version = if target.is_generic() { (elf.flags() >> 24) as u8 } else { 0 };
     let code = Code::Hsaco(Hsaco { target, version, generic_version });
     Ok(Inspected::new(code, kernels, elf.compiler()))
+}
+
+fn add_code_digests(elf: &Elf<'_>, kernels: &mut [Kernel]) -> Result<()> {
+    let Some(text) = elf.section(".text") else { return Ok(()) };
+    let functions = elf.symbols(SHT_DYNSYM, |symbol| symbol.st_type() == STT_FUNC)?;
+    let functions: HashMap<_, _> = functions.iter().map(|symbol| (symbol.name, symbol)).collect();
+    let mut budget = Budget::new(elf.file);
+    for kernel in kernels {
+        let instructions = functions.get(kernel.name.as_bytes()).and_then(|symbol| {
+            let start = symbol.address.checked_sub(text.header.sh_addr.get(LE))?;
+            text.data.part("a kernel", start, symbol.size).ok()
+        });
+        if let Some(instructions) = instructions.filter(|region| !region.bytes.is_empty()) {
+            budget.spend(instructions.bytes.len())?;
+            kernel.code = Some(Digest::of(instructions.bytes));
+        }
+    }
+    Ok(())
 }
 
 /// The target at the end of an ID such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.

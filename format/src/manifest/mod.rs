@@ -9,10 +9,12 @@ use serde::{Deserialize, Deserializer, de};
 use crate::typed::{self, TomlError};
 use crate::{ModuleName, PackageName};
 
+mod budget;
 mod launch;
 mod package;
 mod project;
 
+pub use budget::{Budget, KernelBudget, Percent};
 pub use launch::{KernelEntry, TestEntry};
 pub use package::{FileEntry, Module, Package};
 pub use project::{Dependency, Enforcement, Policy, ProfileEntry, Registry};
@@ -34,6 +36,8 @@ pub struct Manifest {
     pub registries: BTreeMap<String, Registry>,
     pub profiles: BTreeMap<String, ProfileEntry>,
     pub policy: Policy,
+    #[serde(deserialize_with = "distinct_keys")]
+    pub budgets: BTreeMap<PackageName, Budget>,
 }
 
 impl Manifest {

@@ -9,6 +9,7 @@ use semver::VersionReq;
 
 use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
+use crate::ops::budgets;
 use crate::ops::compile::Compiler;
 use crate::ops::devices::Requested;
 use crate::ops::lock::{Locker, Resolution};
@@ -71,6 +72,7 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
             &Dependency::Registry(compatible_with(&resolution.releases[&name].version)),
         )?;
     }
+    budgets::enforce(&sources, &project.manifest, &old, &resolution)?;
     warn_of_yanks(&sources, &resolution.lock);
 
     let wants = wants::decide(shell, project.manifest.policy, &resolution, &requested, options)?;

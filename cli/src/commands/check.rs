@@ -1,0 +1,128 @@
+use kpm_format::{ErrorKind, text};
+use serde::Serialize;
+
+use super::shared::{CodeCount, OfflineFlag, ReleaseJson, count_code, describe_code};
+use crate::error::{Error, Result};
+use crate::ops::budgets::{self, Audit};
+use crate::ops::check::{Cell, Lowest, Status, check};
+use crate::ops::project::Project;
+use crate::ops::sources::Sources;
+use crate::shell::{Shell, columns};
+
+/// Show what every profile will run, and enforce the budgets. Needs no GPU
+#[derive(clap::Args)]
+#[command(after_help = "Exits 3 if a package cannot run on a profile, and 1 on a broken budget.")]
+pub(crate) struct Args {
+    /// A device to try: a name from kpm.toml, a spelling such as sm_90@12.4, or a saved file
+    /// [default: the profiles in kpm.toml]
+    #[arg(long = "profile", short, value_name = "P")]
+    profiles: Vec<String>,
+    #[command(flatten)]
+    offline: OfflineFlag,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    results: Vec<CellJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct CellJson<'a> {
+    package: ReleaseJson<'a>,
+    profile: String,
+    profile_name: Option<&'a str>,
+    status: Status,
+    gap: bool,
+    pinned_by: Option<&'a str>,
+    code: Vec<CodeCount>,
+    reasons: &'a [String],
+    lowest_occupancy: Option<&'a Lowest>,
+    budget: Option<&'a Audit>,
+}
+
+impl<'a> From<&'a Cell> for CellJson<'a> {
+    fn from(cell: &'a Cell) -> Self {
+        Self {
+            package: ReleaseJson::from(&cell.release),
+            profile: cell.profile.to_string(),
+            profile_name: cell.name.as_deref(),
+            status: cell.status,
+            gap: cell.gap.is_some(),
+            pinned_by: cell.pinned_by.as_deref(),
+            code: count_code(&cell.release, cell.tables.iter().copied()),
+            reasons: &cell.reasons,
+            lowest_occupancy: cell.lowest_occupancy.as_ref(),
+            budget: cell.audit.as_ref(),
+        }
+    }
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let project = Project::find()?;
+        let sources = Sources::new(shell, &project, self.offline.offline)?;
+        let cells = check(&sources, &project, &self.profiles)?;
+        let report = Report { results: cells.iter().map(CellJson::from).collect() };
+        shell.report(&report, || {
+            let packages = cells.chunk_by(|a, b| a.release.name == b.release.name);
+            packages.map(describe).collect::<Vec<_>>().join("\n")
+        })?;
+
+        let subject = |cell: &Cell| {
+            format!("`{}` {} on `{}`", cell.release.name, cell.release.version, cell.device())
+        };
+        let audits = cells.iter().filter_map(|cell| Some((subject(cell), cell.audit.as_ref()?)));
+        let budgets = budgets::conclude(&sources, audits);
+        let gaps: Vec<_> = cells.iter().filter_map(|cell| cell.gap.as_ref()).collect();
+        let Some((&last, others)) = gaps.split_last() else { return budgets };
+        budgets.err().iter().chain(others.iter().copied()).for_each(|error| shell.error(error));
+        Err(Error { kind: ErrorKind::NothingFits, ..last.clone() })
+    }
+}
+
+/// One package's cells.
+fn describe(cells: &[Cell]) -> String {
+    let Some(Cell { release, .. }) = cells.first() else { return String::new() };
+    let rows: Vec<_> = cells.iter().flat_map(rows).collect();
+    format!("{} {}\n{}", release.name, release.version, columns(&rows))
+}
+
+fn rows(cell: &Cell) -> Vec<[String; 3]> {
+    let status = match cell.status {
+        Status::Binary => "binary",
+        Status::Ir => "IR",
+        Status::CannotRun => "cannot run",
+    };
+    let mut lines = Vec::new();
+    if cell.status != Status::CannotRun {
+        let code = describe_code(&count_code(&cell.release, cell.tables.iter().copied()));
+        let pin = match &cell.pinned_by {
+            Some(profile) if cell.name.as_ref() == Some(profile) => "pinned".into(),
+            Some(profile) => format!("the pin of `{profile}` holds"),
+            None => "not pinned".into(),
+        };
+        lines.push(format!("{}; {pin}", if code.is_empty() { "no code" } else { &code }));
+    }
+    // A gap's evidence follows in full, as an error.
+    lines.extend(cell.reasons.iter().filter_map(|reason| Some(reason.lines().next()?.to_owned())));
+    lines.extend(cell.lowest_occupancy.iter().map(|Lowest { kernel, occupancy, .. }| {
+        format!("lowest occupancy: `{}`, {occupancy}", text::excerpt(kernel))
+    }));
+    lines.extend(cell.audit.iter().map(|audit| {
+        String::from(match (audit.broken.is_empty(), audit.unchecked.is_empty()) {
+            (false, _) => "budget broken",
+            (true, false) => "budget not fully checked",
+            (true, true) => "within budget",
+        })
+    }));
+    let device = match &cell.name {
+        Some(name) => format!("  {name} ({})", cell.profile),
+        None => format!("  {}", cell.profile),
+    };
+    let mut labels = Some((device, status.to_owned()));
+    let row = |line| {
+        let (device, status) = labels.take().unwrap_or_default();
+        [device, status, line]
+    };
+    lines.into_iter().map(row).collect()
+}

@@ -1,0 +1,72 @@
+use std::path::PathBuf;
+
+use kpm_format::text;
+use serde::Serialize;
+
+use super::shared::{OfflineFlag, ReleaseJson};
+use crate::error::{Error, Result};
+use crate::ops::diff::{self, Aspect, TargetDiff};
+use crate::ops::listing::{Depth, Listing};
+use crate::shell::Shell;
+
+/// Compare two releases or kernel files, for each target and kernel
+#[derive(clap::Args)]
+#[command(after_help = "Example: kpm diff acme/blas@1.2.0 blas.kpkg --fail-on registers,targets")]
+pub(crate) struct Args {
+    /// An archive, PKG@VERSION or a kernel file. PKG alone is the locked version
+    old: PathBuf,
+    /// Likewise
+    new: PathBuf,
+    /// Exit 1 if one of these, separated by commas, happens
+    #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    fail_on: Vec<Aspect>,
+    #[command(flatten)]
+    offline: OfflineFlag,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    old: Option<ReleaseJson<'a>>,
+    new: Option<ReleaseJson<'a>>,
+    targets: &'a [TargetDiff],
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let read = |typed: &PathBuf| {
+            let subject = std::slice::from_ref(typed);
+            Listing::of_arguments(shell, subject, Depth::Kernels, self.offline.offline)
+        };
+        let (mut old, new) = (read(&self.old)?, read(&self.new)?);
+        match (&old.release, &new.release) {
+            (Some(_), Some(_)) => {}
+            // Two files are two builds of one module, whatever they are called.
+            (None, None) => {
+                let modules = old.modules.iter_mut().zip(&new.modules);
+                modules.for_each(|(old, new)| old.name.clone_from(&new.name));
+            }
+            _ => {
+                return Err(Error::usage("a kernel file can be compared only with another")
+                    .with_hint("`kpm export` writes a package's code as files"));
+            }
+        }
+        let (was, is) = (old.release.clone(), new.release.clone());
+        let targets = diff::by_target(&old.into_variants(), &new.into_variants());
+        let report = Report {
+            old: was.as_ref().map(ReleaseJson::from),
+            new: is.as_ref().map(ReleaseJson::from),
+            targets: &targets,
+        };
+        shell.report(&report, || {
+            let heading = was.iter().zip(&is).map(|(was, is)| {
+                format!("{} {} -> {} {}\n", was.name, was.version, is.name, is.version)
+            });
+            heading.chain(targets.iter().map(TargetDiff::describe)).collect()
+        })?;
+        match &diff::failures(&targets, &self.fail_on)[..] {
+            [] => Ok(()),
+            failures => Err(Error::new(format!("`--fail-on` matched: {}", text::join(failures)))
+                .with_hint("`--json` lists every change")),
+        }
+    }
+}
