@@ -8,6 +8,7 @@ use crate::ops::lock::{Locker, Resolution};
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;
 use crate::ops::update::{Change, changes, update};
+use crate::ops::{budgets, diff};
 use crate::shell::{Shell, columns};
 
 /// Move packages to the newest versions that cover every profile
@@ -68,7 +69,8 @@ fn finish(
     dry_run: bool,
 ) -> Result<()> {
     let (shell, changes) = (sources.shell, changes(old, &new.lock));
-    // SEAM: the diff's summary is printed, and budgets are enforced, here.
+    diff::of_pins(sources, old, new)?.iter().for_each(|summary| shell.status("Compared", summary));
+    budgets::enforce(sources, &project.manifest, old, new)?;
     shell.report(&json!({ "changes": changes }), || {
         columns(&changes.iter().map(row).collect::<Vec<_>>())
     })?;
