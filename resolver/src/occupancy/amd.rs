@@ -15,9 +15,8 @@ struct Limits {
     /// Vector registers on a SIMD, and their unit of allocation, for wavefronts of 64.
     registers: u64,
     register_unit: u64,
-    /// LDS for one workgroup, and its unit of allocation in bytes.
+    /// LDS for one workgroup. Like LLVM 22, kpm does not round a request up to an allocation unit.
     shared_kib: u64,
-    shared_unit: u64,
     /// 2 where compute units are paired, and pool their LDS and barriers.
     units: u64,
 }
@@ -31,7 +30,6 @@ const GCN: Limits = Limits {
     registers: 256,
     register_unit: 4,
     shared_kib: 64,
-    shared_unit: 512,
     units: 1,
 };
 const CDNA2: Limits = Limits {
@@ -41,8 +39,7 @@ const CDNA2: Limits = Limits {
     register_unit: 8,
     ..GCN
 };
-const CDNA4: Limits =
-    Limits { processors: &["gfx950"], shared_kib: 160, shared_unit: 1280, ..CDNA2 };
+const CDNA4: Limits = Limits { processors: &["gfx950"], shared_kib: 160, ..CDNA2 };
 const RDNA1: Limits = Limits {
     processors: &["gfx1010", "gfx1011", "gfx1012", "gfx1013"],
     waves: 20,
@@ -86,7 +83,7 @@ pub(super) fn ceilings(processor: &str, kernel: &Kernel, demand: &Demand) -> Opt
     let by_scalars = if limits.units > 1 { limits.waves } else { step.map_or(7, |step| step.1) };
 
     let shared = limits.shared_kib * 1024;
-    let by_shared = fitting(shared * limits.units, demand.shared_bytes, limits.shared_unit);
+    let by_shared = fitting(shared * limits.units, demand.shared_bytes, 1);
     let by_shared = if demand.shared_bytes <= shared { by_shared } else { 0 };
 
     let allowed = [
