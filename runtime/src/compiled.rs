@@ -7,7 +7,6 @@ use kpm_format::document::{self, Document};
 use kpm_format::{Code, Digest, Profile, limits};
 use serde::{Deserialize, Serialize};
 
-use crate::project::read_at_most;
 use crate::store::Store;
 
 #[derive(Clone, Debug)]
@@ -39,12 +38,15 @@ impl Compiled {
     }
 
     pub fn find(store: &Store, ir: Digest, profile: &Profile) -> Option<Self> {
-        Self::read(&Self::path(store, ir, profile))
+        if store.is_bundle() {
+            return None;
+        }
+        Self::read(store, &Self::path(store, ir, profile))
             .filter(|found| found.key.ir == ir && found.key.profile == *profile)
     }
 
-    pub fn read(path: &Path) -> Option<Self> {
-        let file = read_at_most(path, limits::VARIANT_BYTES.max).ok()?;
+    pub fn read(store: &Store, path: &Path) -> Option<Self> {
+        let file = store.read(path, limits::VARIANT_BYTES.max).ok()??;
         let (checksum, rest) = split_line(&file)?;
         let (key, bytes) =
             split_line(rest).filter(|_| checksum == Digest::of(rest).hex().as_bytes())?;

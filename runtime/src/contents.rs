@@ -90,8 +90,7 @@ impl Contents {
     }
 
     fn plain(&self, blob: &Blob) -> Result<Vec<u8>, Fault> {
-        let missing =
-            || format!("the store lacks `{}`", self.store.blob_path(blob.digest).display());
+        let missing = || format!("`{}` is missing", self.store.blob_path(blob.digest).display());
         self.store.blob(blob)?.ok_or_else(|| Fault::new(ErrorKind::NotInstalled, missing()))
     }
 }

@@ -12,7 +12,7 @@ pub struct Error(pub(crate) Fault);
 pub enum ErrorKind {
     /// There is no such project, package, module or kernel.
     NotFound,
-    /// The lockfile has it and the store does not. The error gives the command that installs it.
+    /// The lockfile has it and the store or bundle does not. The error gives the command to run.
     NotInstalled,
     /// No variant fits the device, or the project's policy forbids the one that does.
     NothingFits,

@@ -10,6 +10,7 @@
 //! Every byte is verified from the lockfile down. Loading uses no network and no clock, writes
 //! nothing, and links no vendor's library.
 
+mod bundle;
 mod compiled;
 mod contents;
 mod device;
@@ -31,6 +32,10 @@ pub use project::Project;
 /// For the `kpm` command alone. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
+    pub mod bundle {
+        pub use crate::bundle::{DESCRIPTION, Description, has_extension, is_bundle, is_packed};
+        pub use crate::project::{bundle_of, named_project, sole_bundle_in};
+    }
     pub use crate::compiled::{CompileKey, Compiled};
     pub use crate::device::{Selector, api_of, device_with_profile, read_profile};
     pub use crate::driver::{

@@ -38,10 +38,14 @@ impl Package {
                 ErrorKind::NotInstalled,
                 format!("`{name}` {} is not installed", locked.version),
             )
-            .with_hint(format!("run `kpm install --locked` in `{}`", project.0.root.display()))
+            .with_hint(project.remedy(""))
         };
-        let contents =
-            Contents::new(store.locked_release(name, &locked)?.ok_or_else(not_installed)?, store);
+        let contents = Contents::new(
+            store
+                .locked_release(name, &locked, &project.0.registries)?
+                .ok_or_else(not_installed)?,
+            store,
+        );
         let directory = match contents.document(contents.release.directory) {
             Err(fault) if fault.kind == ErrorKind::NotInstalled => return Err(not_installed()),
             directory => directory?,
@@ -65,7 +69,8 @@ impl Package {
         let group = self.group_of(name)?;
         let release = &self.0.contents.release;
         if release.groups[group].is_files() {
-            return Ok(self.load(name, TableId { group, table: 0 }, None)?);
+            let file = self.load(name, TableId { group, table: 0 }, None);
+            return Ok(file.map_err(|fault| fault.or_hint(self.0.project.remedy("")))?);
         }
         let apis =
             release.groups[group].requirements().filter_map(|requirement| requirement.code.api());
@@ -92,7 +97,6 @@ impl Package {
             Some(name) => format!(" --profile {name}"),
             None => profile.as_argument(" --profile "),
         };
-        let install = format!("run `kpm install --locked{flag}`");
         let store = self.0.project.0.store.clone();
         let release = &self.0.contents.release;
         let replaced = release.table(id).replaces.and_then(|ir| release.find_table(ir));
@@ -106,7 +110,7 @@ impl Package {
                     self.name(),
                     self.version()
                 ))
-                .with_hint(format!("{install} in `{}`", self.0.project.0.root.display()))
+                .with_hint(self.0.project.remedy(&flag))
                 .into(),
             _ => fault.into(),
         })

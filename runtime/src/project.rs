@@ -1,16 +1,18 @@
+use std::borrow::Cow;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kpm_format::lockfile::{self, Lockfile};
-use kpm_format::manifest::{self, Policy};
+use kpm_format::manifest::{self, Binding, Policy};
 use kpm_format::{PackageName, limits};
 
+use crate::bundle::{self, Description, Packed};
 use crate::error::{Error, ErrorKind, Fault};
 use crate::store::{Store, path_from_env};
 use crate::{Device, Package};
 
-/// A folder with a `kpm.lock`. Cloning it is cheap.
+/// A folder with a `kpm.lock`, or a bundle. Cloning it is cheap.
 #[derive(Clone, Debug)]
 pub struct Project(pub(crate) Arc<Shared>);
 
@@ -19,36 +21,77 @@ pub(crate) struct Shared {
     pub(crate) root: PathBuf,
     pub(crate) lock: Lockfile,
     pub(crate) policy: Policy,
+    pub(crate) registries: Vec<Binding>,
     pub(crate) store: Store,
+    bundle: Option<Description>,
 }
 
 impl Project {
-    /// Opens `$KPM_PROJECT`, or else the nearest project from the current folder upwards.
+    /// Opens `$KPM_PROJECT`, or else the nearest project or bundle folder from the current folder
+    /// upwards, or else the current folder's only `.kbundle` file.
     pub fn discover() -> Result<Self, Error> {
-        if let Some(path) = path_from_env("KPM_PROJECT") {
+        if let Some(path) = named_project() {
             return Self::open(path);
         }
         let current = std::env::current_dir().map_err(Fault::of)?;
-        let root = find_upwards(&current, lockfile::FILE_NAME).ok_or_else(|| {
+        let root = find_upwards(&current, lockfile::FILE_NAME);
+        let root = root.or_else(|| sole_bundle_in(&current)).ok_or_else(|| {
             Fault::new(
                 ErrorKind::NotFound,
                 format!("there is no kpm.lock in `{}` or above it", current.display()),
             )
-            .with_hint("run `kpm install` in the project, or set KPM_PROJECT to its folder")
+            .with_hint("run `kpm install` in the project, or set KPM_PROJECT to it or a bundle")
         })?;
         Self::open(root)
     }
 
-    /// Opens the project in this folder.
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        let root = std::path::absolute(folder).map_err(Fault::of)?;
+    /// Opens a project's folder, a bundle's folder, or a bundle of one file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let root = std::path::absolute(path).map_err(Fault::of)?;
+        if bundle::is_bundle(&root) {
+            if root.try_exists().is_ok_and(|exists| !exists) {
+                let missing = format!("there is no bundle `{}`", root.display());
+                let fault = Fault::new(ErrorKind::NotFound, missing);
+                return Err(fault.with_hint("`kpm bundle` writes one").into());
+            }
+            return Self::of_bundle(&root, root.is_file().then(|| Packed::open(&root)).transpose());
+        }
         let lock = read_lockfile(&root)?.ok_or_else(|| {
             Fault::new(ErrorKind::NotFound, format!("there is no kpm.lock in `{}`", root.display()))
                 .with_hint("run `kpm install` in the project")
         })?;
-        let policy = read_document(&root.join(manifest::FILE_NAME), Policy::of_manifest)?
-            .unwrap_or_default();
-        Ok(Self(Arc::new(Shared { root, lock, policy, store: Store::locate()? })))
+        let manifest = root.join(manifest::FILE_NAME);
+        let policy = read_document(&manifest, Policy::of_manifest)?.unwrap_or_default();
+        // The lockfile names the registry of every package but an archive.
+        let has_archive = lock.packages.values().any(|locked| locked.registry.is_none());
+        let registries = has_archive.then(|| read_document(&manifest, Binding::of_manifest));
+        let registries = registries.transpose()?.flatten().unwrap_or_default();
+        let store = Store::locate()?;
+        Ok(Self(Arc::new(Shared { root, lock, policy, registries, store, bundle: None })))
+    }
+
+    /// Opens the contents of a `.kbundle` file without copying them, such as from `include_bytes!`.
+    pub fn from_bytes(bundle: impl Into<Cow<'static, [u8]>>) -> Result<Self, Error> {
+        let root = Path::new("(memory)");
+        Self::of_bundle(root, Packed::from_bytes(root, bundle.into()).map(Some))
+    }
+
+    fn of_bundle(root: &Path, packed: Result<Option<Packed>, Fault>) -> Result<Self, Error> {
+        let context =
+            |fault: Fault| fault.context(format!("cannot open the bundle `{}`", root.display()));
+        let store = Store::of_bundle(root, packed.map_err(context)?);
+        let (description, lock) = Description::read(&store, root).map_err(context)?;
+        let (policy, registries) = (description.policy, description.registries.clone());
+        let (root, bundle) = (root.to_owned(), Some(description));
+        Ok(Self(Arc::new(Shared { root, lock, policy, registries, store, bundle })))
+    }
+
+    /// How to get what is missing. `flags` is empty or starts with a space.
+    pub(crate) fn remedy(&self, flags: &str) -> String {
+        match self.0.bundle {
+            Some(_) => format!("bundle the project again, with `kpm bundle{flags} DIR|FILE`"),
+            None => format!("run `kpm install --locked{flags}` in `{}`", self.0.root.display()),
+        }
     }
 
     /// The names of the locked packages.
@@ -64,7 +107,8 @@ impl Project {
             let message = format!("`{name}` is not in the lockfile of `{}`", self.0.root.display());
             let fault =
                 Fault::unknown(message, &name.to_string(), known.iter().map(String::as_str));
-            return Err(fault.or_hint(format!("run `kpm install {name}`")).into());
+            let then = self.0.bundle.as_ref().map_or("", |_| " in the project, then `kpm bundle`");
+            return Err(fault.or_hint(format!("run `kpm install {name}`{then}")).into());
         };
         Ok(Package::open(self.clone(), &name, locked.clone())?)
     }
@@ -75,6 +119,20 @@ impl Project {
     pub fn device(&self, profile: &str) -> Result<Device, Error> {
         Ok(Device::from_text(profile, &self.0.lock)?)
     }
+}
+
+pub fn named_project() -> Option<PathBuf> {
+    path_from_env("KPM_PROJECT")
+}
+
+pub fn bundle_of(project: &Project) -> Option<(&Description, &Lockfile)> {
+    Some((project.0.bundle.as_ref()?, &project.0.lock))
+}
+
+pub fn sole_bundle_in(folder: &Path) -> Option<PathBuf> {
+    let paths = std::fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
+    let mut bundles = paths.filter(|path| bundle::has_extension(path) && path.is_file());
+    bundles.next().filter(|_| bundles.next().is_none())
 }
 
 /// The nearest folder, from `start` upwards, that holds a file with this name.

@@ -5,16 +5,21 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs};
 
 use etcetera::BaseStrategy;
 use kpm_format::blob::Blob;
 use kpm_format::lockfile::LockedPackage;
-use kpm_format::{Diagnostic, Digest, PackageName, limits};
+use kpm_format::manifest::Binding;
+use kpm_format::{Diagnostic, Digest, Namespace, PackageName, limits};
 use kpm_signing::{Authority, Envelope, Publisher, VerifiedHead, VerifiedRelease};
 
+use crate::bundle::{DAMAGE_HINT, Packed};
 use crate::error::{ErrorKind, Fault};
 use crate::project::read_at_most;
+
+const LAYOUT: &str = "v1";
 
 /// `$KPM_HOME`, or `kpm` in the platform's data folder.
 pub fn home() -> Result<PathBuf, Fault> {
@@ -35,7 +40,27 @@ pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
+    medium: Medium,
 }
+
+#[derive(Clone, Debug)]
+enum Medium {
+    Store,
+    BundleFolder,
+    BundleFile(Arc<Packed>),
+}
+
+/// A release's envelope with those who vouch for it, none of it checked against the rest yet.
+struct Evidence {
+    envelope: Envelope,
+    publisher: Publisher,
+    /// The registry under which `publisher` is remembered.
+    scope: Option<Digest>,
+    head: Option<VerifiedHead>,
+}
+
+/// Files for a bundle, by their paths in the store.
+type Documents = Vec<(PathBuf, Vec<u8>)>;
 
 impl Store {
     /// `$KPM_STORE`, or `store` in [`home`].
@@ -46,7 +71,41 @@ impl Store {
     }
 
     pub fn at(folder: &Path) -> Self {
-        Self { root: folder.join("v1") }
+        Self { root: folder.join(LAYOUT), medium: Medium::Store }
+    }
+
+    pub(crate) fn of_bundle(root: &Path, packed: Option<Packed>) -> Self {
+        let medium = packed.map_or(Medium::BundleFolder, |file| Medium::BundleFile(file.into()));
+        Self { medium, ..Self::at(root) }
+    }
+
+    pub(crate) fn is_bundle(&self) -> bool {
+        !matches!(self.medium, Medium::Store)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.root).unwrap_or(path)
+    }
+
+    pub fn name_in_bundle(&self, path: &Path) -> String {
+        let parts = self.relative(path).iter();
+        parts.fold(LAYOUT.into(), |name, part| format!("{name}/{}", part.display()))
+    }
+
+    pub fn projects_folder(&self) -> PathBuf {
+        self.root.join("projects")
+    }
+
+    pub fn claims_folder(&self) -> PathBuf {
+        self.root.join("claims")
+    }
+
+    pub fn trash_folder(&self) -> PathBuf {
+        self.root.join("trash")
     }
 
     pub fn blobs_folder(&self) -> PathBuf {
@@ -77,10 +136,14 @@ impl Store {
         self.releases_folder().join(digest.hex())
     }
 
-    pub fn publisher_path(&self, publisher: &Publisher) -> PathBuf {
-        self.publishers_folder()
-            .join(publisher.id().hex())
-            .join(format!("{:020}", publisher.version()))
+    /// Keysets are kept apart for each registry, whose root may cut them. `None` is for archives.
+    pub fn keysets_folder(&self, publisher: Digest, registry: Option<Digest>) -> PathBuf {
+        let scope = registry.map_or_else(|| "archives".into(), |registry| registry.hex());
+        self.publishers_folder().join(publisher.hex()).join(scope)
+    }
+
+    pub fn publisher_path(&self, publisher: &Publisher, registry: Option<Digest>) -> PathBuf {
+        self.keysets_folder(publisher.id(), registry).join(format!("{:020}", publisher.version()))
     }
 
     pub fn head_path(&self, head: &VerifiedHead) -> PathBuf {
@@ -92,22 +155,26 @@ impl Store {
 
     /// A blob's plain bytes, hashed on the way.
     pub fn blob(&self, blob: &Blob) -> Result<Option<Vec<u8>>, Fault> {
-        parse(&self.blob_path(blob.digest), blob.size, |stored| blob.open(stored))
+        self.parse(&self.blob_path(blob.digest), blob.size, |stored| blob.open(stored))
     }
 
     /// The envelope stored under this digest, not yet verified.
     pub fn release(&self, digest: Digest) -> Result<Option<Envelope>, Fault> {
-        parse(&self.release_path(digest), limits::DOCUMENT_BYTES.max, Envelope::from_json)
+        self.parse(&self.release_path(digest), limits::DOCUMENT_BYTES.max, Envelope::from_json)
     }
 
-    pub fn publisher(&self, id: Digest) -> Result<Option<Publisher>, Fault> {
-        newest(&self.publishers_folder().join(id.hex()), |bytes| {
+    pub fn publisher(
+        &self,
+        id: Digest,
+        registry: Option<Digest>,
+    ) -> Result<Option<Publisher>, Fault> {
+        self.newest(&self.keysets_folder(id, registry), |bytes| {
             Publisher::from_json(bytes)?.expect_id(id)
         })
     }
 
     pub fn head(&self, registry: Digest) -> Result<Option<VerifiedHead>, Fault> {
-        newest(&self.registries_folder().join(registry.hex()), |bytes| {
+        self.newest(&self.registries_folder().join(registry.hex()), |bytes| {
             VerifiedHead::from_json(bytes, registry)
         })
     }
@@ -117,92 +184,169 @@ impl Store {
         &self,
         name: &PackageName,
         locked: &LockedPackage,
+        registries: &[Binding],
     ) -> Result<Option<VerifiedRelease>, Fault> {
-        let Some(mut release) = self.verified(name, locked)? else { return Ok(None) };
+        let verified = |name, locked| {
+            let evidence = self.evidence(name, locked, registries)?;
+            evidence.map(|evidence| self.verify(name, locked, &evidence)).transpose()
+        };
+        let Some(mut release) = verified(name, locked)? else { return Ok(None) };
         for (name, locked) in &locked.supplements {
-            let Some(supplement) = self.verified(name, locked)? else { return Ok(None) };
+            let Some(supplement) = verified(name, locked)? else { return Ok(None) };
             release = release.with_supplement(supplement).map_err(Fault::of)?;
         }
         Ok(Some(release))
     }
 
-    /// One release, checked against every revocation that the store knows.
-    fn verified(
+    /// All that [`Self::locked_release`] reads for one release, if that verifies.
+    pub fn trust_documents(
         &self,
         name: &PackageName,
         locked: &LockedPackage,
-    ) -> Result<Option<VerifiedRelease>, Fault> {
-        let (Some(envelope), Some(publisher)) =
-            (self.release(locked.release)?, self.publisher(locked.publisher)?)
-        else {
-            return Ok(None);
+        registries: &[Binding],
+    ) -> Result<Option<Documents>, Fault> {
+        let Some(evidence) = self.evidence(name, locked, registries)? else { return Ok(None) };
+        self.verify(name, locked, &evidence)?;
+        let Evidence { envelope, publisher, scope, head } = evidence;
+        let mut documents = vec![
+            (self.release_path(locked.release), envelope.to_json()),
+            (self.publisher_path(&publisher, scope), publisher.to_json()),
+        ];
+        documents.extend(head.map(|head| (self.head_path(&head), head.to_json())));
+        Ok(Some(documents))
+    }
+
+    fn evidence(
+        &self,
+        name: &PackageName,
+        locked: &LockedPackage,
+        registries: &[Binding],
+    ) -> Result<Option<Evidence>, Fault> {
+        let head = match locked.registry {
+            Some(id) => self.head(id)?,
+            None => self.head_over_archive(name.namespace(), registries)?,
         };
-        let head = locked.registry.map(|id| self.head(id)).transpose()?;
-        if matches!(head, Some(None)) {
+        if locked.registry.is_some() && head.is_none() {
             return Ok(None);
         }
-        let authority = Authority {
-            publisher: &publisher,
-            roots: head.iter().flatten().next().map(VerifiedHead::roots),
-        };
-        match authority
-            .verify(envelope)
+        let mut scope = head.as_ref().map(|head| head.head().registry);
+        let mut publisher = self.publisher(locked.publisher, scope)?;
+        // The archive was installed before its namespace was bound.
+        if publisher.is_none() && locked.registry.is_none() {
+            (scope, publisher) = (None, self.publisher(locked.publisher, None)?);
+        }
+        let found = self.release(locked.release)?.zip(publisher);
+        Ok(found.map(|(envelope, publisher)| Evidence { envelope, publisher, scope, head }))
+    }
+
+    fn head_over_archive(
+        &self,
+        namespace: &Namespace,
+        registries: &[Binding],
+    ) -> Result<Option<VerifiedHead>, Fault> {
+        if let Some(named) = registries.iter().find(|bound| bound.namespaces.contains(namespace)) {
+            return self.head(named.id);
+        }
+        // A registry that takes all namespaces speaks only for those that it has granted.
+        let general = registries.iter().find(|bound| bound.namespaces.is_empty());
+        let head = general.map(|general| self.head(general.id)).transpose()?.flatten();
+        Ok(head.filter(|head| head.roots().latest().grants.contains_key(namespace)))
+    }
+
+    fn verify(
+        &self,
+        name: &PackageName,
+        locked: &LockedPackage,
+        Evidence { envelope, publisher, head, .. }: &Evidence,
+    ) -> Result<VerifiedRelease, Fault> {
+        Authority { publisher, roots: head.as_ref().map(VerifiedHead::roots) }
+            .verify(envelope.clone())
             .and_then(|release| release.expect(name, &locked.version, locked.release))
-        {
-            Ok(release) => Ok(Some(release)),
-            Err(error) if error.is_revocation() => Err(Fault::of(error)),
-            Err(error) => Err(damaged(&self.release_path(locked.release), error)),
+            .map_err(|error| match error {
+                kpm_signing::TrustError::NotGranted { .. } => Fault::of(error),
+                _ if error.is_revocation() => Fault::of(error),
+                _ => self.damaged(&self.release_path(locked.release), error),
+            })
+    }
+
+    /// The folders in which collections have set files aside.
+    pub fn trashes(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.trash_folder()).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path()).collect()
+    }
+
+    /// Where to look for something, in order: a collection may set it aside, and put it back.
+    pub fn places(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
+        let aside = std::iter::once_with(|| self.trashes()).flatten();
+        let aside = aside.map(|trash| trash.join(self.relative(path)));
+        [path.to_owned()].into_iter().chain(aside).chain([path.to_owned()])
+    }
+
+    /// At most `limit` bytes of a file, unchecked.
+    pub fn read(&self, path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+        if let Medium::BundleFile(packed) = &self.medium {
+            return packed.read(path, limit);
         }
+        for place in self.places(path) {
+            match read_at_most(&place, limit) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                read => return read.map(Some),
+            }
+        }
+        Ok(None)
     }
 
     /// The states in one registry's or publisher's folder, oldest first.
-    pub fn states(folder: &Path) -> Result<Vec<PathBuf>, Fault> {
-        let entries = match fs_err::read_dir(folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => {
-                entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(Fault::of)?
-            }
+    pub fn states(&self, folder: &Path) -> Result<Vec<PathBuf>, Fault> {
+        let mut states = match &self.medium {
+            Medium::BundleFile(packed) => packed.children(folder),
+            _ => match fs_err::read_dir(folder) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+                entries => entries
+                    .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+                    .map_err(Fault::of)?,
+            },
         };
-        let is_state = |entry: &&fs_err::DirEntry| {
-            entry.file_name().as_encoded_bytes().iter().all(|b| b.is_ascii_digit() || *b == b'-')
-        };
-        let mut states: Vec<_> =
-            entries.iter().filter(is_state).map(fs_err::DirEntry::path).collect();
+        states.retain(|path| {
+            let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+            name.iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')
+        });
         states.sort();
         Ok(states)
     }
-}
 
-fn newest<T, E: Diagnostic>(
-    folder: &Path,
-    verify: impl Fn(&[u8]) -> Result<T, E>,
-) -> Result<Option<T>, Fault> {
-    while let Some(path) = Store::states(folder)?.pop() {
-        match parse(&path, limits::METADATA_BYTES.max, &verify)? {
-            // An install replaced it between the listing and the read.
-            None if fs::symlink_metadata(&path).is_err() => {}
-            state => return Ok(state),
+    fn newest<T, E: Diagnostic>(
+        &self,
+        folder: &Path,
+        verify: impl Fn(&[u8]) -> Result<T, E>,
+    ) -> Result<Option<T>, Fault> {
+        while let Some(path) = self.states(folder)?.pop() {
+            match self.parse(&path, limits::METADATA_BYTES.max, &verify)? {
+                // An install replaced it between the listing and the read.
+                None if fs::symlink_metadata(&path).is_err() => {}
+                state => return Ok(state),
+            }
         }
+        Ok(None)
     }
-    Ok(None)
-}
 
-fn parse<T, E: Diagnostic>(
-    path: &Path,
-    limit: u64,
-    verify: impl FnOnce(&[u8]) -> Result<T, E>,
-) -> Result<Option<T>, Fault> {
-    match read_at_most(path, limit.saturating_add(1)) {
-        Ok(bytes) => verify(&bytes).map(Some).map_err(|error| damaged(path, error)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Fault::of(error)),
+    fn parse<T, E: Diagnostic>(
+        &self,
+        path: &Path,
+        limit: u64,
+        verify: impl FnOnce(&[u8]) -> Result<T, E>,
+    ) -> Result<Option<T>, Fault> {
+        let bytes = self.read(path, limit.saturating_add(1)).map_err(Fault::of)?;
+        bytes.map(|bytes| verify(&bytes).map_err(|error| self.damaged(path, error))).transpose()
     }
-}
 
-fn damaged(path: &Path, error: impl Diagnostic) -> Fault {
-    let fault = Fault::of(error).context(format!("cannot use `{}` from the store", path.display()));
-    match fault.kind {
-        ErrorKind::Integrity => fault.with_hint("run `kpm store verify`, then `kpm install`"),
-        _ => fault,
+    fn damaged(&self, path: &Path, error: impl Diagnostic) -> Fault {
+        let (holder, hint) = match self.medium {
+            Medium::Store => ("store", "run `kpm store verify`, then `kpm install`"),
+            _ => ("bundle", DAMAGE_HINT),
+        };
+        let attempt = format!("cannot use `{}` from the {holder}", path.display());
+        let fault = Fault::of(error).context(attempt);
+        if fault.kind == ErrorKind::Integrity { fault.with_hint(hint) } else { fault }
     }
 }

@@ -72,6 +72,13 @@ impl Deref for VerifiedRelease {
     }
 }
 
+impl Envelope {
+    /// What an unchecked release says, which serves only to find its files in a store.
+    pub fn peek_release(&self) -> Result<Release, TrustError> {
+        self.parse()
+    }
+}
+
 /// Who vouches for a release: its publisher and, if it is in a registry, that registry's owners.
 #[derive(Clone, Copy)]
 pub struct Authority<'a> {

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::error::Result;
 use crate::ops::export::export;
-use crate::ops::project::Project;
+use crate::ops::project::{Project, bundle_to_read};
 use crate::shell::{Shell, size};
 
 /// Write the installed variants that a device gets as plain files
@@ -23,7 +23,11 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let files = export(shell, &Project::find()?.root, self.profile.as_deref(), &self.folder)?;
+        let root = match bundle_to_read()? {
+            Some(bundle) => bundle,
+            None => Project::find()?.root,
+        };
+        let files = export(shell, &root, self.profile.as_deref(), &self.folder)?;
         let fallbacks = files.iter().filter(|file| file.ir).count();
         if fallbacks > 0 {
             shell.warn(format!(

@@ -1,11 +1,12 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kpm_format::lockfile::PinnedTable;
-use kpm_format::text;
+use kpm_format::lockfile::{Lockfile, PinnedTable};
+use kpm_format::{PackageName, text};
+use kpm_runtime::internal::{Fault, bundle};
 use serde_json::json;
 
 use crate::error::Result;
-use crate::ops::project::Project;
+use crate::ops::project::{Project, bundle_to_read};
 use crate::shell::{Shell, columns};
 
 /// Show the locked packages, and what each profile gets
@@ -14,16 +15,13 @@ pub(crate) struct Args {}
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project = Project::find()?;
-        let lock = project.read_lock()?.unwrap_or_default();
-        if let Some(name) =
-            project.manifest.dependencies.keys().find(|name| !lock.packages.contains_key(name))
-        {
+        let (lock, dependencies) = locked_and_direct()?;
+        if let Some(name) = dependencies.iter().find(|name| !lock.packages.contains_key(name)) {
             shell.warn(format!("`{name}` is in kpm.toml and is not locked yet; run `kpm install`"));
         }
         let (mut packages, mut text) = (Vec::new(), String::new());
         for (name, locked) in &lock.packages {
-            let direct = project.manifest.dependencies.contains_key(name);
+            let direct = dependencies.contains(name);
             let (mut pins, mut rows) = (Vec::new(), Vec::new());
             for (profile_name, profile) in &lock.profiles {
                 let Some(pin) = locked.pins.get(profile_name) else { continue };
@@ -52,6 +50,22 @@ impl Args {
         }
         shell.report(&json!({ "packages": packages }), || text)
     }
+}
+
+/// A bundle shows only the profiles that it has the code of.
+fn locked_and_direct() -> Result<(Lockfile, BTreeSet<PackageName>)> {
+    let opened = bundle_to_read()?.map(kpm_runtime::Project::open).transpose();
+    let opened = opened.map_err(Fault::from)?;
+    if let Some((description, lock)) = opened.as_ref().and_then(bundle::bundle_of) {
+        let mut lock = lock.clone();
+        lock.profiles.retain(|name, _| description.profiles.contains(name));
+        return Ok((lock, description.dependencies.clone()));
+    }
+    let project = Project::find()?;
+    Ok((
+        project.read_lock()?.unwrap_or_default(),
+        project.manifest.dependencies.into_keys().collect(),
+    ))
 }
 
 fn by_code(pin: &[PinnedTable]) -> BTreeMap<&str, usize> {

@@ -1,6 +1,7 @@
 //! The command line. Each command has an `Args` type with a `run` method, in a file of its own.
 
 mod check;
+mod bundle;
 mod device;
 mod diff;
 mod explain;
@@ -54,6 +55,7 @@ pub(crate) enum Command {
     List(list::Args),
     Check(check::Args),
     Export(export::Args),
+    Bundle(bundle::Args),
     Profile(profile::Args),
     Registry(registry::Args),
     Device(device::Args),
@@ -80,6 +82,7 @@ impl Command {
             Self::List(args) => args.run(shell),
             Self::Check(args) => args.run(shell),
             Self::Export(args) => args.run(shell),
+            Self::Bundle(args) => args.run(shell),
             Self::Profile(args) => args.run(shell),
             Self::Registry(args) => args.run(shell),
             Self::Device(args) => args.run(shell),

@@ -17,7 +17,7 @@ mod project;
 pub use budget::{Budget, KernelBudget, Percent};
 pub use launch::{KernelEntry, TestEntry};
 pub use package::{FileEntry, Module, Package};
-pub use project::{Dependency, Enforcement, Policy, ProfileEntry, Registry};
+pub use project::{Binding, Dependency, Enforcement, Policy, ProfileEntry, Registry};
 
 pub const FILE_NAME: &str = "kpm.toml";
 

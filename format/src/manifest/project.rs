@@ -59,6 +59,33 @@ pub struct Registry {
     pub namespaces: Vec<Namespace>,
 }
 
+/// What loading needs to know of a [`Registry`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Binding {
+    pub id: Digest,
+    #[serde(default)]
+    pub namespaces: Vec<Namespace>,
+}
+
+impl From<&Registry> for Binding {
+    fn from(registry: &Registry) -> Self {
+        Self { id: registry.id, namespaces: registry.namespaces.clone() }
+    }
+}
+
+impl Binding {
+    /// Reads `[registries]` alone, as [`Policy::of_manifest`] does its table.
+    pub fn of_manifest(bytes: &[u8]) -> Result<Vec<Self>, TomlError> {
+        #[derive(Deserialize)]
+        struct RegistriesOnly {
+            #[serde(default)]
+            registries: std::collections::BTreeMap<String, Binding>,
+        }
+        let (only, _): (RegistriesOnly, _) = typed::parse(&one_table(bytes, "registries")?)?;
+        Ok(only.registries.into_values().collect())
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "TextOr<ProfileTable>")]
 pub enum ProfileEntry {
@@ -118,11 +145,14 @@ impl Policy {
             #[serde(default)]
             policy: Policy,
         }
-        let text = typed::decode(bytes)?;
-        let mut tables: toml::Table = typed::parse_exact(&text)?;
-        tables.retain(|key, _| key.eq_ignore_ascii_case("policy"));
-        let policy: toml::Table =
-            tables.into_iter().map(|(_, value)| ("policy".into(), value)).collect();
-        typed::parse(&policy.to_string()).map(|(only, _): (PolicyOnly, _)| only.policy)
+        typed::parse(&one_table(bytes, "policy")?).map(|(only, _): (PolicyOnly, _)| only.policy)
     }
+}
+
+/// A manifest's text with all but one of its tables left out.
+fn one_table(bytes: &[u8], name: &str) -> Result<String, TomlError> {
+    let mut tables: toml::Table = typed::parse_exact(&typed::decode(bytes)?)?;
+    tables.retain(|key, _| key.eq_ignore_ascii_case(name));
+    let kept: toml::Table = tables.into_iter().map(|(_, value)| (name.into(), value)).collect();
+    Ok(kept.to_string())
 }

@@ -19,7 +19,7 @@ use crate::ops::spec::{Subject, compatible_with};
 use crate::shell::Shell;
 
 mod first_profiles;
-mod wants;
+pub(crate) mod wants;
 
 pub(crate) use wants::Want;
 
@@ -76,6 +76,7 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
     warn_of_yanks(&sources, &resolution.lock);
 
     let wants = wants::decide(shell, project.manifest.policy, &resolution, &requested, options)?;
+    let _claim = sources.claim(&resolution.lock)?;
     let fetched_bytes = sources.fetch(wants::blobs(&resolution, &wants))?;
     let mut compiler = Compiler::new(shell, &sources.store.store);
     for want in wants.iter().filter(|_| options.compile) {

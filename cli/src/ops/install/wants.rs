@@ -48,8 +48,24 @@ pub(super) fn decide(
     Ok(wants)
 }
 
+/// The requested profiles, or else all of the project's. This machine's devices play no part.
+pub(crate) fn for_bundle(
+    shell: &Shell,
+    policy: Policy,
+    resolution: &Resolution,
+    requested: &[Requested],
+) -> Result<Vec<Want>> {
+    let decider = Decider { shell, policy, resolution };
+    let mut wants = decider.for_stand_ins(requested)?;
+    for release in decider.with_code().filter(|_| requested.is_empty()) {
+        wants.extend(decider.every_pin(release)?);
+    }
+    wants.iter().for_each(|want| decider.announce(want));
+    Ok(wants)
+}
+
 /// Every blob that the wants need, and every package's data files.
-pub(super) fn blobs<'a>(
+pub(crate) fn blobs<'a>(
     resolution: &'a Resolution,
     wants: &'a [Want],
 ) -> impl Iterator<Item = (&'a PackageName, &'a Blob)> {

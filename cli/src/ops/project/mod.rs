@@ -9,7 +9,7 @@ use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::{self, Manifest, Package, ProfileEntry};
 use kpm_format::{Profile, ProfileSpec};
 use kpm_registry::durable::{self, Staged};
-use kpm_runtime::internal::{find_upwards, read_document, read_lockfile};
+use kpm_runtime::internal::{bundle, find_upwards, read_document, read_lockfile};
 
 use crate::error::{Error, Result};
 
@@ -25,9 +25,39 @@ pub(crate) struct Project {
     new_profiles: BTreeMap<String, Profile>,
 }
 
+/// The bundle that a command which only reads works on, if it is not to work on a project.
+pub(crate) fn bundle_to_read() -> Result<Option<PathBuf>> {
+    if let Some(named) = bundle::named_project().filter(|path| bundle::is_bundle(path)) {
+        return Ok(Some(named));
+    }
+    let current = std::env::current_dir()?;
+    Ok(match nearest_root(&current) {
+        Some(root) => bundle::is_bundle(root).then(|| root.to_owned()),
+        None => bundle::sole_bundle_in(&current),
+    })
+}
+
+fn nearest_root(start: &Path) -> Option<&Path> {
+    let is_root = |folder: &&Path| {
+        [manifest::FILE_NAME, bundle::DESCRIPTION].iter().any(|name| folder.join(name).is_file())
+    };
+    start.ancestors().find(is_root)
+}
+
+fn refuse_bundle() -> Result<()> {
+    let root = nearest_root(&std::env::current_dir()?).map(Path::to_owned);
+    let Some(path) = root.or_else(bundle::named_project).filter(|path| bundle::is_bundle(path))
+    else {
+        return Ok(());
+    };
+    Err(Error::new(format!("`{}` is a bundle, which can only be read", path.display()))
+        .with_hint("run this in the project that it was made from, then `kpm bundle` again"))
+}
+
 impl Project {
     /// The project of the current folder or one above it.
     pub(crate) fn find() -> Result<Self> {
+        refuse_bundle()?;
         Self::try_find()?.ok_or_else(|| {
             Error::new("there is no kpm.toml in this folder or above it")
                 .with_hint("`kpm registry add` or `kpm install ARCHIVE` starts a project; a package's is written by hand")
@@ -42,6 +72,7 @@ impl Project {
 
     /// Starts an empty project in the current folder if there is none.
     pub(crate) fn find_or_start() -> Result<Self> {
+        refuse_bundle()?;
         Self::try_find()?.map_or_else(|| Self::at(&std::env::current_dir()?), Ok)
     }
 

@@ -18,7 +18,7 @@ use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::project::Project;
 use crate::ops::spec::PackageSpec;
-use crate::ops::store::StoreWriter;
+use crate::ops::store::{Claim, StoreWriter};
 use crate::shell::Shell;
 
 mod connection;
@@ -221,6 +221,14 @@ impl<'a> Sources<'a> {
         cached(&self.releases, &(name.clone(), id.digest), verify)
     }
 
+    /// Keeps what a lockfile needs from being collected. Call it before fetching any of that.
+    pub(crate) fn claim(&self, lock: &Lockfile) -> Result<Claim> {
+        let claim = self.store.claim(&self.root, lock)?;
+        // A collection may have taken one since it was verified.
+        self.releases.borrow().values().try_for_each(|release| self.store.put_release(release))?;
+        Ok(claim)
+    }
+
     fn release_from_registry(
         &self,
         connection: &Connection,
@@ -275,7 +283,7 @@ impl<'a> Sources<'a> {
             Ok(Some(offered)) => self.newest_keysets(offered, Some(roots)),
             Err(error) if error.kind != ErrorKind::Failure => Err(error),
             // A registry that is away or behind cannot take back what the store knows.
-            unanswered => match self.store.store.publisher(id)? {
+            unanswered => match self.store.store.publisher(id, Some(roots.id()))? {
                 Some(seen) => Ok(seen),
                 None => Err(unanswered
                     .err()
@@ -288,12 +296,13 @@ impl<'a> Sources<'a> {
     /// The offered keysets if they continue the remembered ones, and otherwise those.
     fn newest_keysets(&self, offered: Publisher, roots: Option<&Roots>) -> Result<Publisher> {
         let trusted = |publisher| Authority { publisher, roots }.trusted_keysets();
-        let offered = trusted(&offered);
-        if let Some(remembered) = self.store.store.publisher(offered.id()).ok().flatten() {
+        let (offered, registry) = (trusted(&offered), roots.map(Roots::id));
+        if let Some(remembered) = self.store.store.publisher(offered.id(), registry).ok().flatten()
+        {
             let seen = trusted(&remembered);
             if seen.version() < remembered.version() {
-                self.store.forget_publisher(&remembered)?;
-                self.store.remember_publisher(&seen)?;
+                self.store.forget_publisher(&remembered, registry)?;
+                self.store.remember_publisher(&seen, registry)?;
             }
             match offered.compare(&seen) {
                 Succession::Newer => {}
@@ -304,6 +313,6 @@ impl<'a> Sources<'a> {
                 }
             }
         }
-        self.store.remember_publisher(&offered).map(|()| offered)
+        self.store.remember_publisher(&offered, registry).map(|()| offered)
     }
 }

@@ -8,12 +8,20 @@ use kpm_format::blob::Blob;
 use kpm_format::{Diagnostic, Digest, ErrorKind};
 use kpm_registry::BlobCache;
 use kpm_registry::durable::{self, Staged};
-use kpm_runtime::internal::{Fault, Store};
+use kpm_runtime::internal::{Compiled, Fault, Store};
 use kpm_signing::{Envelope, Publisher, VerifiedHead, VerifiedRelease};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::error::Result;
+
+mod gc;
+mod usage;
+
+pub(crate) use usage::{Claim, locked_releases};
+
+/// No process is taken to go this long without touching a temporary file of its own.
+const STALE_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Every blob gets this time stamp, so an install sees an edited one without hashing them all.
 fn blob_stamp() -> SystemTime {
@@ -62,7 +70,10 @@ impl StoreWriter {
     }
 
     pub(crate) fn put_release(&self, release: &VerifiedRelease) -> Result<()> {
-        if self.store.release(release.digest()).ok().flatten().as_ref() != Some(release.envelope())
+        // A copy that a collection has set aside can be read, and may be about to go.
+        if !self.store.release_path(release.digest()).exists()
+            || self.store.release(release.digest()).ok().flatten().as_ref()
+                != Some(release.envelope())
         {
             durable::write(
                 &self.store.release_path(release.digest()),
@@ -73,16 +84,24 @@ impl StoreWriter {
     }
 
     pub(crate) fn remember_head(&self, head: &VerifiedHead) -> Result<()> {
-        advance(&self.store.head_path(head), &head.to_json())
+        advance(&self.store, &self.store.head_path(head), &head.to_json())
     }
 
-    pub(crate) fn remember_publisher(&self, publisher: &Publisher) -> Result<()> {
-        advance(&self.store.publisher_path(publisher), &publisher.to_json())
+    pub(crate) fn remember_publisher(
+        &self,
+        publisher: &Publisher,
+        registry: Option<Digest>,
+    ) -> Result<()> {
+        advance(&self.store, &self.store.publisher_path(publisher, registry), &publisher.to_json())
     }
 
-    /// Drops what is remembered of a publisher, when a registry's owner has disowned it.
-    pub(crate) fn forget_publisher(&self, publisher: &Publisher) -> Result<()> {
-        Ok(fs_err::remove_file(self.store.publisher_path(publisher))?)
+    /// Drops what is remembered of a publisher under a registry whose owner has disowned it.
+    pub(crate) fn forget_publisher(
+        &self,
+        publisher: &Publisher,
+        registry: Option<Digest>,
+    ) -> Result<()> {
+        Ok(unless_gone(fs_err::remove_file(self.store.publisher_path(publisher, registry)))?)
     }
 
     /// Notes that the registry has just confirmed this head. A read-only store cannot.
@@ -101,7 +120,7 @@ impl StoreWriter {
         let store = &self.store;
         let blobs = named_by_digest(&store.blobs_folder())?;
         let check_blob = |(digest, path): &(Digest, PathBuf)| {
-            let stored = fs_err::read(path)?;
+            let Some(stored) = store.read(path, u64::MAX)? else { return Ok((path.clone(), true)) };
             on_bytes(stored.len() as u64);
             Ok((path.clone(), Digest::of(&stored) == *digest))
         };
@@ -113,29 +132,83 @@ impl StoreWriter {
             verdicts.push((path, tolerate_damage(store.release(digest))?.is_some_and(sound)));
         }
         for (id, folder) in named_by_digest(&store.publishers_folder())? {
-            let sound = tolerate_damage(store.publisher(id))?.is_some();
-            verdicts.extend(Store::states(&folder)?.pop().map(|newest| (newest, sound)));
+            let registries = named_by_digest(&folder)?.into_iter().map(|(id, _)| Some(id));
+            for registry in registries.chain([None]) {
+                let sound = tolerate_damage(store.publisher(id, registry))?.is_some();
+                let newest = store.states(&store.keysets_folder(id, registry))?.pop();
+                verdicts.extend(newest.map(|newest| (newest, sound)));
+            }
         }
         for (id, folder) in named_by_digest(&store.registries_folder())? {
             let sound = tolerate_damage(store.head(id))?.is_some();
-            verdicts.extend(Store::states(&folder)?.pop().map(|newest| (newest, sound)));
+            verdicts.extend(store.states(&folder)?.pop().map(|newest| (newest, sound)));
+        }
+        for path in self.compiled_files()? {
+            let place = |found: Compiled| Compiled::path(store, found.key.ir, &found.key.profile);
+            let sound = Compiled::read(store, &path).map(place).as_ref() == Some(&path);
+            verdicts.push((path, sound));
+        }
+        for (record, folder) in usage::projects(store)? {
+            verdicts.push((record, folder.is_some()));
+        }
+        for (_, path) in named_by_digest(&store.claims_folder())? {
+            let sound = usage::read_claim(store, &path).is_ok();
+            verdicts.push((path, sound));
         }
 
         let checked = verdicts.len();
         let removed: Vec<_> =
             verdicts.into_iter().filter(|(_, sound)| !sound).map(|(path, _)| path).collect();
-        removed.iter().try_for_each(fs_err::remove_file)?;
+        removed.iter().try_for_each(|path| unless_gone(fs_err::remove_file(path)))?;
         Ok(Verification { checked, removed })
+    }
+
+    fn compiled_files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for (_, folder) in named_by_digest(&self.store.compiled_folder())? {
+            files.extend(named_by_digest(&folder)?.into_iter().map(|(_, path)| path));
+        }
+        Ok(files)
     }
 
     pub(crate) fn blob_bytes(&self) -> Result<u64> {
         let blobs = named_by_digest(&self.store.blobs_folder())?;
-        Ok(blobs
-            .iter()
-            .filter_map(|(_, path)| path.metadata().ok())
-            .map(|metadata| metadata.len())
-            .sum())
+        Ok(blobs.iter().map(|(_, path)| size_of(path)).sum())
     }
+}
+
+fn size_of(file: &Path) -> u64 {
+    file.metadata().map_or(0, |metadata| metadata.len())
+}
+
+fn is_stale(path: &Path) -> bool {
+    let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
+    age().is_some_and(|age| age > STALE_AFTER)
+}
+
+/// Another process may have moved or removed the file first.
+fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
+        outcome => outcome,
+    }
+}
+
+fn entries(folder: &Path) -> io::Result<Vec<fs_err::DirEntry>> {
+    unless_gone(fs_err::read_dir(folder).and_then(Iterator::collect))
+}
+
+/// Everything but folders, at any depth. Links are not followed.
+pub(crate) fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in entries(folder)? {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            files.extend(files_under(&entry.path())?);
+        } else {
+            files.push(entry.path());
+        }
+    }
+    Ok(files)
 }
 
 /// Treats a damaged file as absent.
@@ -147,10 +220,10 @@ fn tolerate_damage<T>(read: Result<Option<T>, Fault>) -> Result<Option<T>> {
 }
 
 /// Writes a state, then drops the earlier ones in its folder.
-fn advance(path: &Path, contents: &[u8]) -> Result<()> {
+fn advance(store: &Store, path: &Path, contents: &[u8]) -> Result<()> {
     durable::write(path, contents)?;
     for earlier in
-        Store::states(durable::folder_of(path))?.iter().filter(|state| state.as_path() < path)
+        store.states(durable::folder_of(path))?.iter().filter(|state| state.as_path() < path)
     {
         // Another install may have removed it first, and one left behind does no harm.
         let _ = std::fs::remove_file(earlier);
@@ -159,14 +232,10 @@ fn advance(path: &Path, contents: &[u8]) -> Result<()> {
 }
 
 fn named_by_digest(folder: &Path) -> Result<Vec<(Digest, PathBuf)>> {
-    let entries = match fs_err::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?.collect::<io::Result<Vec<_>>>()?,
-    };
     let named = |entry: &fs_err::DirEntry| {
         Some((Digest::from_hex(entry.file_name().to_str()?)?, entry.path()))
     };
-    Ok(entries.iter().filter_map(named).collect())
+    Ok(entries(folder)?.iter().filter_map(named).collect())
 }
 
 impl BlobCache for StoreWriter {

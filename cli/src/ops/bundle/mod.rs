@@ -1,0 +1,121 @@
+//! `kpm bundle`: all that loading needs for some profiles, apart from any store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use kpm_format::blob::Blob;
+use kpm_format::manifest::Binding;
+use kpm_format::{ErrorKind, lockfile};
+use kpm_runtime::internal::Store;
+use kpm_runtime::internal::bundle::{DESCRIPTION, Description};
+use serde::Serialize;
+
+use crate::error::{Context, Error, Result};
+use crate::ops::devices::Requested;
+use crate::ops::install::{Want, wants};
+use crate::ops::lock::{Locker, Resolution};
+use crate::ops::project::Project;
+use crate::ops::sources::Sources;
+use crate::ops::store::locked_releases;
+use crate::shell::Shell;
+
+mod output;
+
+use output::Output;
+
+pub(crate) struct Options {
+    pub(crate) profiles: Vec<String>,
+    pub(crate) no_ir: bool,
+    pub(crate) offline: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Bundled {
+    pub(crate) packages: Vec<String>,
+    pub(crate) profiles: BTreeSet<String>,
+    pub(crate) bytes: u64,
+    pub(crate) fetched_bytes: u64,
+}
+
+pub(crate) fn bundle(
+    shell: &Shell,
+    project: &Project,
+    destination: &Path,
+    options: &Options,
+) -> Result<Bundled> {
+    let destination = output::vacant_or_bundle(destination)?;
+    let outdated = |reason: String| {
+        Error::new(format!("a bundle needs a current kpm.lock\n{reason}"))
+            .with_hint("run `kpm install`")
+    };
+    let lock = project.read_lock()?.ok_or_else(|| outdated("the project has none".into()))?;
+    let sources = Sources::new(shell, project, options.offline)?;
+    let resolution = Locker::new(&sources, &lock).reuse(project)?.map_err(outdated)?;
+    let requested = Requested::parse_all(&options.profiles, Some(project))?;
+    let wants = wants::for_bundle(shell, project.manifest.policy, &resolution, &requested)?;
+    if options.no_ir {
+        wants.iter().try_for_each(|want| refuse_fallback(&resolution, want))?;
+    }
+    let _claim = sources.claim(&lock)?;
+    let fetched_bytes = sources.fetch(wants::blobs(&resolution, &wants))?;
+
+    let store = &sources.store.store;
+    let registries: Vec<_> = project.manifest.registries.values().map(Binding::from).collect();
+    let mut documents = BTreeMap::new();
+    for (name, locked) in locked_releases(&lock) {
+        let found = store.trust_documents(name, locked, &registries)?;
+        documents.extend(found.ok_or_else(|| vanished(format!("`{name}`")))?);
+    }
+    let blobs: BTreeMap<PathBuf, &Blob> = wants::blobs(&resolution, &wants)
+        .map(|(_, blob)| (store.blob_path(blob.digest), blob))
+        .collect();
+    let description = Description {
+        policy: project.manifest.policy,
+        registries,
+        dependencies: project.manifest.dependencies.keys().cloned().collect(),
+        profiles: wants.iter().filter_map(|want| want.assignment.pinned_by.clone()).collect(),
+    };
+
+    let (mut output, lock_text) = (Output::new(&destination)?, lock.render());
+    output.add(DESCRIPTION, &description.to_stored(lock_text.as_bytes()))?;
+    output.add(lockfile::FILE_NAME, lock_text.as_bytes())?;
+    for (path, contents) in documents {
+        output.add(&store.name_in_bundle(&path), &contents)?;
+    }
+    for (path, blob) in blobs {
+        output.add(&store.name_in_bundle(&path), &stored(store, &path, blob)?)?;
+    }
+    let profile_name =
+        |want: &Want| want.assignment.pinned_by.clone().unwrap_or_else(|| want.profile.to_string());
+    Ok(Bundled {
+        packages: lock.packages.keys().map(ToString::to_string).collect(),
+        profiles: wants.iter().map(profile_name).collect(),
+        bytes: output.finish()?,
+        fetched_bytes,
+    })
+}
+
+fn refuse_fallback(resolution: &Resolution, want: &Want) -> Result<()> {
+    let Want { package, profile, assignment, .. } = want;
+    let release = &resolution.releases[package];
+    let mut codes = assignment.tables.iter().map(|id| &release.table(*id).requirement.code);
+    let Some(code) = codes.find(|code| code.is_fallback()) else { return Ok(()) };
+    let problem = format!("`--no-ir` leaves `{profile}` without code\n`{package}` gives it {code}");
+    Err(Error::new(problem)
+        .with_kind(ErrorKind::NothingFits)
+        .with_hint("name the other profiles with `--profile`, or drop `--no-ir`"))
+}
+
+fn stored(store: &Store, path: &Path, blob: &Blob) -> Result<Vec<u8>> {
+    let stored = store.read(path, blob.size.saturating_add(1))?;
+    let stored = stored.ok_or_else(|| vanished(format!("blob {}", blob.digest)))?;
+    blob.verify(&stored)
+        .context(|| format!("cannot use `{}` from the store", path.display()))
+        .map_err(|error| error.with_hint("run `kpm store verify`, then this command again"))?;
+    Ok(stored)
+}
+
+fn vanished(what: String) -> Error {
+    Error::new(format!("{what} left the store while it was in use"))
+        .with_hint("run the command again")
+}

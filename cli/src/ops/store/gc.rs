@@ -1,0 +1,136 @@
+//! Collecting what no known project uses, beside running installs and with no lock.
+//!
+//! Files are first moved to a folder of this run's own, where loading still finds them. Only
+//! those that are unused on a second look are deleted.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use kpm_registry::durable::{STAGING_PREFIX, folder_of};
+use serde::Serialize;
+
+use super::usage::{Usage, is_gone, projects};
+use super::{StoreWriter, files_under, is_stale, named_by_digest, size_of, unless_gone};
+use crate::error::Result;
+use crate::shell::Shell;
+
+#[derive(Serialize)]
+pub(crate) struct Summary {
+    pub(crate) location: String,
+    pub(crate) bytes: u64,
+    pub(crate) projects: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct Collected {
+    pub(crate) files: usize,
+    pub(crate) bytes: u64,
+}
+
+impl Collected {
+    fn add(&mut self, file: &Path) {
+        self.files += 1;
+        self.bytes += size_of(file);
+    }
+}
+
+impl StoreWriter {
+    pub(crate) fn summary(&self) -> Result<Summary> {
+        let known = projects(&self.store)?.into_iter().filter_map(|(_, folder)| folder);
+        let mut projects: Vec<_> = known
+            .filter(|folder| !is_gone(folder))
+            .map(|folder| folder.display().to_string())
+            .collect();
+        projects.sort();
+        Ok(Summary {
+            location: folder_of(self.store.root()).display().to_string(),
+            bytes: files_under(self.store.root())?.iter().map(|file| size_of(file)).sum(),
+            projects,
+        })
+    }
+
+    pub(crate) fn collect(&self, shell: &Shell, dry_run: bool) -> Result<Collected> {
+        if !dry_run {
+            self.undo_other_collections()?;
+        }
+        let usage = Usage::read(&self.store)?;
+        for doubt in &usage.doubts {
+            shell.warn(format!("keeping everything, since a project's needs are unknown\n{doubt}"));
+        }
+        let mut unused = self.collectable()?;
+        unused.retain(|file| !usage.keeps(file));
+
+        let mut collected = Collected::default();
+        for file in self.leftovers()? {
+            collected.add(&file);
+            if !dry_run {
+                unless_gone(fs_err::remove_file(file))?;
+            }
+        }
+        if dry_run {
+            unused.iter().for_each(|file| collected.add(file));
+        } else if !unused.is_empty() {
+            self.remove_if_still_unused(&unused, &mut collected)?;
+        }
+        Ok(collected)
+    }
+
+    fn collectable(&self) -> Result<Vec<PathBuf>> {
+        let store = &self.store;
+        let mut files = self.compiled_files()?;
+        for folder in [store.blobs_folder(), store.releases_folder(), store.projects_folder()] {
+            files.extend(named_by_digest(&folder)?.into_iter().map(|(_, path)| path));
+        }
+        Ok(files)
+    }
+
+    /// What killed processes left.
+    fn leftovers(&self) -> Result<Vec<PathBuf>> {
+        let is_temporary = |file: &Path| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with(STAGING_PREFIX) || file.starts_with(self.store.claims_folder())
+        };
+        let mut files = files_under(self.store.root())?;
+        files.retain(|file| is_temporary(file) && is_stale(file));
+        Ok(files)
+    }
+
+    fn remove_if_still_unused(&self, files: &[PathBuf], collected: &mut Collected) -> Result<()> {
+        fs_err::create_dir_all(self.store.trash_folder())?;
+        // Never deleted on drop: after an error it may hold files that are in use.
+        let trash = tempfile::Builder::new().tempdir_in(self.store.trash_folder())?.keep();
+        // Whoever may load from the store may load from here.
+        fs_err::set_permissions(&trash, fs_err::metadata(self.store.root())?.permissions())?;
+        let aside = |file: &Path| trash.join(self.store.relative(file));
+        files.iter().try_for_each(|file| move_file(file, &aside(file)))?;
+        let usage = Usage::read(&self.store)?;
+        for file in files {
+            if usage.keeps(file) {
+                move_file(&aside(file), file)?;
+            } else if aside(file).exists() {
+                collected.add(&aside(file));
+                unless_gone(fs_err::remove_file(aside(file)))?;
+            }
+        }
+        Ok(unless_gone(fs_err::remove_dir_all(trash))?)
+    }
+
+    /// Putting a file back is always safe, whether that run was killed or is still going.
+    fn undo_other_collections(&self) -> Result<()> {
+        for trash in self.store.trashes() {
+            for file in files_under(&trash)? {
+                let relative = file.strip_prefix(&trash).unwrap_or(&file);
+                move_file(&file, &self.store.root().join(relative))?;
+            }
+            if is_stale(&trash) {
+                unless_gone(fs_err::remove_dir_all(trash))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn move_file(from: &Path, to: &Path) -> io::Result<()> {
+    fs_err::create_dir_all(folder_of(to))?;
+    unless_gone(fs_err::rename(from, to))
+}

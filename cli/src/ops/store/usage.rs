@@ -1,0 +1,182 @@
+//! Who uses the store: the projects that installed, and the installs that are running.
+//!
+//! An install makes its claim before it looks at what the store has, and a collection reads the
+//! claims again after it has set files aside. So one of the two always sees the other.
+
+use std::collections::{BTreeSet, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use kpm_format::document::{self, Document};
+use kpm_format::lockfile::{LockedPackage, Lockfile};
+use kpm_format::table::Table;
+use kpm_format::{Digest, PackageName};
+use kpm_registry::durable;
+use kpm_runtime::internal::{Store, read_lockfile};
+
+use super::{StoreWriter, is_stale, named_by_digest};
+use crate::error::{Context, Error, Result};
+
+/// Every release that a lockfile needs. Claims, collection and bundles all start from here.
+pub(crate) fn locked_releases(
+    lock: &Lockfile,
+) -> impl Iterator<Item = (&PackageName, &LockedPackage)> {
+    let supplements = lock.packages.values().flat_map(|locked| &locked.supplements);
+    lock.packages.iter().chain(supplements)
+}
+
+fn release_digests(lock: &Lockfile) -> Vec<Digest> {
+    locked_releases(lock).map(|(_, locked)| locked.release).collect()
+}
+
+/// Keeps a lockfile's releases until it is saved. One left by a killed process blocks nothing.
+#[must_use = "hold it until the lockfile is saved"]
+pub(crate) struct Claim(Option<PathBuf>);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // One that stays goes stale.
+        let _ = self.0.as_ref().map(std::fs::remove_file);
+    }
+}
+
+impl StoreWriter {
+    /// Writes nothing for a known project whose saved lockfile is this one.
+    pub(crate) fn claim(&self, project: &Path, lock: &Lockfile) -> Result<Claim> {
+        let project = fs_err::canonicalize(project)?;
+        let mut claim = Claim(None);
+        if read_lockfile(&project).ok().flatten().as_ref() != Some(lock) {
+            let mut unique = [0; 16];
+            getrandom::fill(&mut unique).map_err(Error::new)?;
+            let path = self.store.claims_folder().join(Digest::of(&unique).hex());
+            write_unless_read_only(&path, &document::to_json(&release_digests(lock)))?;
+            claim.0 = Some(path);
+        }
+        let contents = project.as_os_str().as_encoded_bytes();
+        let record = self.store.projects_folder().join(Digest::of(contents).hex());
+        if std::fs::read(&record).ok().as_deref() != Some(contents) {
+            write_unless_read_only(&record, contents)?;
+        }
+        Ok(claim)
+    }
+}
+
+/// A store that somebody else fills can still be installed from.
+fn write_unless_read_only(path: &Path, contents: &[u8]) -> io::Result<()> {
+    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+    match durable::write(path, contents) {
+        Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
+        written => written,
+    }
+}
+
+/// Each record's path, with its project's folder unless the record is damaged.
+pub(super) fn projects(store: &Store) -> Result<Vec<(PathBuf, Option<PathBuf>)>> {
+    let mut digests = BTreeSet::new();
+    for folder in store.places(&store.projects_folder()) {
+        digests.extend(named_by_digest(&folder)?.into_iter().map(|(digest, _)| digest));
+    }
+    let mut projects = Vec::new();
+    for digest in digests {
+        let record = store.projects_folder().join(digest.hex());
+        if let Some(contents) = store.read(&record, kpm_format::limits::DOCUMENT_BYTES.max)? {
+            let intact = Digest::of(&contents) == digest;
+            projects.push((record, intact.then(|| path_from(contents))));
+        }
+    }
+    Ok(projects)
+}
+
+#[cfg(unix)]
+fn path_from(bytes: Vec<u8>) -> PathBuf {
+    <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into()
+}
+
+#[cfg(not(unix))]
+fn path_from(bytes: Vec<u8>) -> PathBuf {
+    String::from_utf8_lossy(&bytes).into_owned().into()
+}
+
+/// The releases that a claim's file names, if it is still there.
+pub(super) fn read_claim(store: &Store, path: &Path) -> Result<Option<Vec<Digest>>> {
+    let stored = store.read(path, kpm_format::limits::DOCUMENT_BYTES.max)?;
+    stored.map(|stored| serde_json::from_slice(&stored)).transpose().map_err(|_| damaged(path))
+}
+
+fn damaged(path: &Path) -> Error {
+    Error::new(format!("`{}` is damaged; run `kpm store verify`", path.display()))
+}
+
+#[derive(Default)]
+pub(super) struct Usage {
+    /// Files, and folders of compiled IR.
+    used: HashSet<PathBuf>,
+    /// Why some project's needs are unknown. It may then need anything.
+    pub(super) doubts: Vec<Error>,
+}
+
+impl Usage {
+    pub(super) fn read(store: &Store) -> Result<Self> {
+        let (mut usage, mut releases) = (Self::default(), BTreeSet::new());
+        // Claims come first, since an install saves its lockfile before it drops its claim.
+        for (_, path) in named_by_digest(&store.claims_folder())? {
+            if !is_stale(&path) {
+                releases.extend(usage.or_doubt(read_claim(store, &path)).unwrap_or_default());
+            }
+        }
+        for (record, folder) in projects(store)? {
+            let lock = match folder {
+                Some(folder) if is_gone(&folder) => continue,
+                Some(folder) => read_lockfile(&folder).map_err(Error::from),
+                None => Err(damaged(&record)),
+            };
+            releases.extend(usage.or_doubt(lock).iter().flat_map(release_digests));
+            usage.used.insert(record);
+        }
+        for digest in releases {
+            let files = files_of(store, digest).context(|| format!("cannot read release {digest}"));
+            let files = usage.or_doubt(files);
+            usage.used.extend(files);
+        }
+        // What a head lists lets an install work offline.
+        for (id, _) in named_by_digest(&store.registries_folder())? {
+            if let Ok(Some(head)) = store.head(id) {
+                usage.used.extend(head.head().blobs.iter().map(|b| store.blob_path(b.digest)));
+            }
+        }
+        Ok(usage)
+    }
+
+    fn or_doubt<T: Default>(&mut self, read: Result<T>) -> T {
+        read.map_err(|doubt| self.doubts.push(doubt)).unwrap_or_default()
+    }
+
+    pub(super) fn keeps(&self, file: &Path) -> bool {
+        !self.doubts.is_empty() || file.ancestors().take(2).any(|path| self.used.contains(path))
+    }
+}
+
+pub(super) fn is_gone(folder: &Path) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    folder.metadata().map_or_else(
+        |error| matches!(error.kind(), NotFound | NotADirectory),
+        |metadata| !metadata.is_dir(),
+    )
+}
+
+fn files_of(store: &Store, digest: Digest) -> Result<Vec<PathBuf>> {
+    let mut files = vec![store.release_path(digest)];
+    let Some(envelope) = store.release(digest)? else { return Ok(files) };
+    if envelope.digest() != digest {
+        return Err(damaged(&store.release_path(digest)));
+    }
+    let release = envelope.peek_release()?;
+    files.extend(release.blobs.iter().map(|blob| store.blob_path(blob.digest)));
+    for (_, reference) in release.tables().filter(|(_, table)| table.requirement.code.is_ir()) {
+        if let Some(table) = store.blob(&release.blobs[reference.table])? {
+            let variants = Table::from_json(&table)?.modules.into_values();
+            files.extend(variants.map(|ir| store.compiled_folder().join(ir.digest.hex())));
+        }
+    }
+    Ok(files)
+}

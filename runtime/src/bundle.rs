@@ -1,0 +1,153 @@
+//! A bundle: a description, the lockfile and part of a store, as a folder or as one tar file.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use kpm_format::document::Document;
+use kpm_format::lockfile::{self, Lockfile};
+use kpm_format::manifest::{Binding, Policy};
+use kpm_format::tarball::{self, Member};
+use kpm_format::{Digest, PackageName, limits};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{ErrorKind, Fault};
+use crate::store::Store;
+
+const EXTENSION: &str = "kbundle";
+/// The file that makes a folder a bundle, and the first in a bundle of one file.
+pub const DESCRIPTION: &str = "kpm.bundle";
+pub(crate) const DAMAGE_HINT: &str = "get a fresh copy of the bundle, or run `kpm bundle` again";
+
+/// What a bundle keeps of the manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    pub policy: Policy,
+    pub registries: Vec<Binding>,
+    pub dependencies: BTreeSet<PackageName>,
+    /// The lockfile's profiles that it has the code of.
+    pub profiles: BTreeSet<String>,
+}
+
+impl Document for Description {
+    const NAME: &'static str = "bundle's description";
+}
+
+impl Description {
+    /// A line with a checksum, then JSON. Neither file is signed, so only this shows damage.
+    pub fn to_stored(&self, lock: &[u8]) -> Vec<u8> {
+        let json = self.to_json();
+        [checksum(&json, lock).as_bytes(), b"\n", &json].concat()
+    }
+
+    pub(crate) fn read(store: &Store, root: &Path) -> Result<(Self, Lockfile), Fault> {
+        let read = |name| store.read(&root.join(name), limits::DOCUMENT_BYTES.max + 1);
+        let stored = read(DESCRIPTION).map_err(Fault::of)?;
+        let lock = read(lockfile::FILE_NAME).map_err(Fault::of)?;
+        let (Some(stored), Some(lock)) = (stored, lock) else {
+            return Err(damage(format!("it lacks {DESCRIPTION} or kpm.lock")));
+        };
+        let mut lines = stored.splitn(2, |byte| *byte == b'\n');
+        let (sum, json) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+        if sum.trim_ascii_end() != checksum(json, &lock).as_bytes() {
+            return Err(damage(format!("{DESCRIPTION} or kpm.lock has been changed")));
+        }
+        Ok((Self::from_json(json).map_err(Fault::of)?, Lockfile::parse(&lock).map_err(Fault::of)?))
+    }
+}
+
+/// Carriage returns do not count, since version control may add them.
+fn checksum(json: &[u8], lock: &[u8]) -> String {
+    let text: Vec<_> = json.iter().chain(lock).copied().filter(|byte| *byte != b'\r').collect();
+    Digest::of(&text).hex()
+}
+
+fn damage(problem: String) -> Fault {
+    Fault::new(ErrorKind::Integrity, problem).with_hint(DAMAGE_HINT)
+}
+
+/// Whether a project's path is to be opened as a bundle.
+pub fn is_bundle(path: &Path) -> bool {
+    path.join(DESCRIPTION).is_file() || (!path.is_dir() && has_extension(path)) || is_packed(path)
+}
+
+pub fn has_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
+}
+
+/// Whether this is a file that starts as a bundle does.
+pub fn is_packed(path: &Path) -> bool {
+    let start = [DESCRIPTION.as_bytes(), &[0]].concat();
+    path.is_file()
+        && crate::project::read_at_most(path, start.len() as u64).is_ok_and(|read| read == start)
+}
+
+/// A bundle of one file. Its members go by the paths that they would have if it were a folder.
+pub(crate) struct Packed {
+    input: Input,
+    members: BTreeMap<PathBuf, Member>,
+}
+
+enum Input {
+    File(std::fs::File),
+    Memory(Cow<'static, [u8]>),
+}
+
+impl Packed {
+    pub(crate) fn open(path: &Path) -> Result<Self, Fault> {
+        let mut file = fs_err::File::open(path).map_err(Fault::of)?;
+        let members = tarball::members(&mut file).map_err(Fault::of)?;
+        Self::new(path, Input::File(file.into_parts().0), members)
+    }
+
+    pub(crate) fn from_bytes(root: &Path, bytes: Cow<'static, [u8]>) -> Result<Self, Fault> {
+        let members = tarball::members(&mut io::Cursor::new(&*bytes)).map_err(Fault::of)?;
+        Self::new(root, Input::Memory(bytes), members)
+    }
+
+    fn new(root: &Path, input: Input, listed: Vec<Member>) -> Result<Self, Fault> {
+        let mut members = BTreeMap::new();
+        for member in listed {
+            if let Some(earlier) = members.insert(root.join(&member.name), member) {
+                let name = kpm_format::text::excerpt(&earlier.name);
+                return Err(damage(format!("it holds `{name}` twice")));
+            }
+        }
+        Ok(Self { input, members })
+    }
+
+    pub(crate) fn read(&self, path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+        let Some(member) = self.members.get(path) else { return Ok(None) };
+        let part = Member { size: member.size.min(limit), ..member.clone() };
+        match &self.input {
+            Input::File(file) => read_in_place(file, &part),
+            Input::Memory(bytes) => part.read(&mut io::Cursor::new(&**bytes)),
+        }
+        .map(Some)
+    }
+
+    pub(crate) fn children(&self, folder: &Path) -> Vec<PathBuf> {
+        self.members.keys().filter(|path| path.parent() == Some(folder)).cloned().collect()
+    }
+}
+
+/// A forked process shares the file's position, so this never uses it.
+#[cfg(unix)]
+fn read_in_place(file: &std::fs::File, member: &Member) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; member.size as usize];
+    std::os::unix::fs::FileExt::read_exact_at(file, &mut bytes, member.offset).map(|()| bytes)
+}
+
+#[cfg(not(unix))]
+fn read_in_place(mut file: &std::fs::File, member: &Member) -> io::Result<Vec<u8>> {
+    static POSITION: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _held = crate::contents::lock(&POSITION);
+    member.read(&mut file)
+}
+
+impl fmt::Debug for Packed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Packed").field("members", &self.members.len()).finish_non_exhaustive()
+    }
+}
