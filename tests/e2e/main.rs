@@ -11,6 +11,7 @@ mod amd;
 mod authoring;
 mod bitcode;
 mod budgets;
+mod bundles;
 mod choosing;
 mod damage;
 mod demo;

@@ -156,7 +156,10 @@ impl<'a> Compiler<'a> {
             .flatten()
             .flatten();
         let earlier = entries.filter_map(|entry| {
-            Some((entry.metadata().ok()?.modified().ok()?, Compiled::read(self.store, &entry.path())?.key))
+            Some((
+                entry.metadata().ok()?.modified().ok()?,
+                Compiled::read(self.store, &entry.path())?.key,
+            ))
         });
         let alike = earlier.filter(|(_, key)| {
             key.profile.api() == profile.api()
