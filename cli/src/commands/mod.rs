@@ -1,7 +1,7 @@
 //! The command line. Each command has an `Args` type with a `run` method, in a file of its own.
 
-mod check;
 mod bundle;
+mod check;
 mod device;
 mod diff;
 mod explain;

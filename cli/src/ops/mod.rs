@@ -3,8 +3,8 @@
 pub(crate) mod archive;
 pub(crate) mod blocking;
 pub(crate) mod budgets;
-pub(crate) mod check;
 pub(crate) mod bundle;
+pub(crate) mod check;
 pub(crate) mod clang;
 pub(crate) mod compile;
 pub(crate) mod devices;
