@@ -38,6 +38,11 @@ impl VerifiedRelease {
         &self.supplements
     }
 
+    /// Whether this is a supplement of that very release.
+    pub fn supplements_release(&self, base: &Self) -> bool {
+        self.base.as_ref().is_some_and(|named| named.release == base.digest)
+    }
+
     /// The merged view of this release and a supplement of it. Its name, digest and envelope stay
     /// the base's, and so does the meaning of every position.
     pub fn with_supplement(mut self, supplement: VerifiedRelease) -> Result<Self, TrustError> {

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use kpm_format::Digest;
 use kpm_format::blob::{Blob, Class};
-use kpm_format::release::Release;
+use kpm_format::release::{Base, Group, Release, TableRef};
 use kpm_format::table::Directory;
 
 use crate::*;
@@ -272,4 +272,42 @@ fn nothing_expires_unless_the_root_says_so() {
     assert_refused!(head(hourly.clone(), 1).check_fresh(hours(2)), Expired);
     let postdated = VerifiedHead::sign(hourly, 1, Vec::new(), &key(INDEX), hours(100)).unwrap();
     assert_refused!(postdated.check_fresh(hours(1)), HeadLivesTooLong);
+}
+
+/// A release of one module with one table, whose blob is made from `code`.
+fn with_table(code: &str, base: Option<&VerifiedRelease>, replaces: Option<Digest>) -> Envelope {
+    let mut release = release("acme/blas", AUTHOR).parse::<Release>().unwrap();
+    release.blobs.push(Blob::seal(Class::Meta, code.as_bytes(), 1).unwrap().0);
+    let requirement = serde_json::from_str(code).unwrap();
+    let table = TableRef { requirement, table: 1, details: None, frames: Vec::new(), replaces };
+    release.groups.push(Group { modules: 1, optional: false, tables: vec![table] });
+    release.base = base.map(|base| Base {
+        name: base.name.clone(),
+        version: base.version.clone(),
+        release: base.digest(),
+    });
+    Envelope::sign(&release, &[key(AUTHOR)])
+}
+
+#[test]
+fn a_supplement_adds_only_binaries_for_the_ir_of_its_own_base() {
+    const PTX: &str = r#"{"kind":"ptx","target":"sm_75","isa":"8.0"}"#;
+    const NEWER_PTX: &str = r#"{"kind":"ptx","target":"sm_80","isa":"8.0"}"#;
+    const CUBIN: &str = r#"{"kind":"cubin","target":"sm_80","toolkit":"12.9"}"#;
+    const HSACO: &str = r#"{"kind":"hsaco","target":"gfx90a","version":5}"#;
+    let verify = |envelope| authority(&publisher(), &roots()).verify(envelope);
+    let [ir, other, binary] =
+        [PTX, NEWER_PTX, CUBIN].map(|code| verify(with_table(code, None, None)).unwrap());
+    let table = |release: &VerifiedRelease| Some(release.blobs[1].digest);
+    let supplement =
+        |code, base, replaced| verify(with_table(code, Some(base), table(replaced))).unwrap();
+
+    let merged = ir.clone().with_supplement(supplement(CUBIN, &ir, &ir)).unwrap();
+    assert_eq!((merged.digest(), merged.groups[0].tables.len()), (ir.digest(), 2));
+    assert_refused!(ir.clone().with_supplement(supplement(CUBIN, &other, &ir)), Mismatch);
+    assert_refused!(ir.clone().with_supplement(supplement(CUBIN, &ir, &other)), Mismatch);
+    assert_refused!(ir.clone().with_supplement(supplement(NEWER_PTX, &ir, &ir)), Mismatch);
+    assert_refused!(ir.clone().with_supplement(supplement(HSACO, &ir, &ir)), Mismatch);
+    assert_refused!(binary.clone().with_supplement(supplement(CUBIN, &binary, &binary)), Mismatch);
+    assert_refused!(verify(with_table(CUBIN, None, table(&ir))), Document);
 }

@@ -16,6 +16,7 @@ mod choosing;
 mod damage;
 mod demo;
 mod dependencies;
+mod freezing;
 mod installing;
 mod libraries;
 mod loading;

@@ -281,3 +281,21 @@ fn an_intel_gpu_gets_its_zebin_or_else_spirv() {
     let kind = |profile| world.load("acme/blas", "kernels", Some(profile)).unwrap().kind;
     assert_eq!(["dg2@3.0", "tgllp@3.0"].map(kind), ["zebin", "opencl-spirv"]);
 }
+
+#[test]
+fn spirv_is_frozen_by_the_profiles_own_driver_and_by_no_other() {
+    let Some(pocl) = Pocl::find() else { return };
+    let world = World::new();
+    publish(&package(&world.author, &[SPIRV]));
+    let user = pocl.on(&world, "avx");
+    user.kpm("key new").succeeds();
+    user.kpm("install acme/blas --no-compile").succeeds().says("IR fallback");
+    let elsewhere = pocl.on(&world, "avx2");
+    elsewhere.changing_nothing(|| elsewhere.kpm("freeze").exits(3).says("own driver"));
+
+    user.append("kpm.toml", "\n[policy]\nfallback = \"deny\"\n");
+    user.kpm("freeze").succeeds().prints("the driver of");
+    let fresh = user.env("KPM_HOME", user.path("../fresh")).env("PATH", "");
+    fresh.kpm("install --locked").succeeds().never_mentions("IR fallback");
+    assert_eq!(kind_that_passes(&fresh), "opencl-binary");
+}

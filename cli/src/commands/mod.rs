@@ -6,6 +6,7 @@ mod device;
 mod diff;
 mod explain;
 mod export;
+mod freeze;
 mod import;
 mod inspect;
 mod install;
@@ -54,6 +55,7 @@ pub(crate) enum Command {
     Update(update::Args),
     List(list::Args),
     Check(check::Args),
+    Freeze(freeze::Args),
     Export(export::Args),
     Bundle(bundle::Args),
     Profile(profile::Args),
@@ -81,6 +83,7 @@ impl Command {
             Self::Update(args) => args.run(shell),
             Self::List(args) => args.run(shell),
             Self::Check(args) => args.run(shell),
+            Self::Freeze(args) => args.run(shell),
             Self::Export(args) => args.run(shell),
             Self::Bundle(args) => args.run(shell),
             Self::Profile(args) => args.run(shell),

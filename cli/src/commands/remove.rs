@@ -38,11 +38,13 @@ impl Args {
         let mut removed = std::collections::BTreeSet::from_iter(self.packages);
         if let Some(lock) = &mut lock {
             let needed = needed(lock, &project.manifest);
-            removed.extend(
-                lock.packages
-                    .extract_if(.., |name, _| !needed.contains(name))
-                    .map(|(name, _)| name),
-            );
+            for (name, locked) in lock.packages.extract_if(.., |name, _| !needed.contains(name)) {
+                removed.insert(name);
+                for supplement in locked.supplements.into_keys() {
+                    project.remove_supplement(&supplement)?;
+                    removed.insert(supplement);
+                }
+            }
         }
         project.save(lock.as_ref())?;
         shell.status("Removed", text::join(&removed));

@@ -16,6 +16,7 @@ use crate::error::{Context, Error, Result};
 const SUGGESTED_LLVM: u16 = 22;
 const LOG_LINES: usize = 12;
 
+#[derive(Clone)]
 pub(crate) struct Clang {
     program: PathBuf,
     identity: String,
@@ -49,7 +50,8 @@ impl Clang {
         )))
     }
 
-    fn at(program: &Path) -> Result<Self, String> {
+    /// The error is a clause about the program.
+    pub(crate) fn at(program: &Path) -> Result<Self, String> {
         // It will run in another folder.
         let program = match program.components().count() {
             1 => program.to_owned(),
@@ -180,16 +182,17 @@ fn cpu_options(cpu: &CpuProfile) -> (Target, Vec<String>) {
     (Target::Cpu(cpu.arch.clone()), options)
 }
 
-fn read_back(bytes: &[u8], target: &Target) -> Result<Code> {
+/// What a compiler's output is, given the target that it was asked for.
+pub(crate) fn read_back(bytes: &[u8], target: &Target) -> Result<Code> {
     let [entry] = &binary::entries(bytes)?[..] else {
-        return Err(Error::new("clang wrote a container, and not one binary"));
+        return Err(Error::new("the compiler wrote a container, and not one binary"));
     };
     let (_, mut inspected) = entry.read()?;
     inspected.declare(target)?;
     Ok(inspected.code)
 }
 
-fn loads(code: &Code, profile: &Profile) -> Result<()> {
+pub(crate) fn loads(code: &Code, profile: &Profile) -> Result<()> {
     let verdict = kpm_resolver::check(&code.clone().into(), profile);
     verdict.map_err(|reason| Error::new(format!("{code}: {reason}")))
 }

@@ -79,7 +79,13 @@ pub(crate) fn explain(listing: &Listing, device: &Device, policy: Policy) -> Exp
     }
     let judge = |(group, requirements): (&usize, &Vec<&Requirement>)| {
         let pinned = pin.as_ref().map(|(name, tables)| {
-            (name.as_str(), tables.iter().find(|id| id.group == *group).map(|id| id.table))
+            (Some(name.as_str()), tables.iter().find(|id| id.group == *group).map(|id| id.table))
+        });
+        // Rank alone does not decide between a supplement's binary and the publisher's.
+        let pinned = pinned.or_else(|| {
+            let release = listing.release.as_ref()?;
+            let best = kpm_resolver::best_table(release, *group, profile, policy.into());
+            Some((None, best.map(|id| id.table)))
         });
         (*group, verdict(requirements, profile, policy.into(), pinned))
     };
@@ -91,7 +97,7 @@ fn verdict(
     requirements: &[&Requirement],
     profile: &Profile,
     options: Options,
-    pin: Option<(&str, Option<usize>)>,
+    pin: Option<(Option<&str>, Option<usize>)>,
 ) -> Verdict {
     let selection = kpm_resolver::select(requirements.iter().copied(), profile, options);
     let overruling = pin.filter(|(_, pinned)| *pinned != selection.chosen());
@@ -107,6 +113,9 @@ fn verdict(
                     );
                     (rejection.code(), rejection.to_string())
                 }
+                (Some((None, _)), _) => {
+                    ("supplement", "would load, but a supplement stands in only for its IR".into())
+                }
                 _ => ("not-pinned", "would load, but the lockfile does not pin it".into()),
             };
             Loser { variant, code, reason, loads: true }
@@ -118,8 +127,8 @@ fn verdict(
         loads: false,
     });
     let why = |winner: usize| match overruling {
-        Some((name, _)) => format!("pinned by profile `{name}`"),
-        None => kpm_resolver::why_chosen(requirements[winner], profile),
+        Some((Some(name), _)) => format!("pinned by profile `{name}`"),
+        _ => kpm_resolver::why_chosen(requirements[winner], profile),
     };
     Verdict {
         chosen: chosen.map(|winner| (winner, why(winner))),

@@ -15,7 +15,8 @@ type Fits<'a> = &'a dyn Fn(&Profile, Options) -> bool;
 
 /// How many of another API's targets are tried as an example profile.
 const MOST_EXAMPLES_TRIED: usize = 8;
-const ALLOW_IR: &str = "allow IR: set `fallback = \"warn\"` under [policy] in kpm.toml";
+const ALLOW_IR: &str =
+    "run `kpm freeze`, or allow IR: set `fallback = \"warn\"` under [policy] in kpm.toml";
 
 /// Alternatives, of which the last is always to ask the publisher.
 pub(super) fn compute(

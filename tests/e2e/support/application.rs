@@ -21,6 +21,7 @@ pub(crate) struct Loaded {
     pub(crate) target: String,
     pub(crate) is_ir: bool,
     pub(crate) pinned_by: Option<String>,
+    pub(crate) reason: String,
     pub(crate) kernels: Vec<String>,
 }
 
@@ -88,6 +89,7 @@ fn load(package: &str, module: &str, profile: Option<&str>) -> Result<Loaded, Er
         target: module.target(),
         is_ir: module.is_ir(),
         pinned_by: module.pinned_by().map(String::from),
+        reason: module.reason(),
         kernels: module.kernels().map(|kernel| kernel.name().into()).collect(),
     })
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use kpm_format::PackageName;
 use kpm_format::lockfile::Lockfile;
-use kpm_format::manifest::Dependency;
+use kpm_format::manifest::{Dependency, Manifest};
 use semver::VersionReq;
 
 use crate::error::{Error, Result};
@@ -141,7 +141,8 @@ fn add_dependencies(
 
 fn add_archive(shell: &Shell, project: &mut Project, path: &Path) -> Result<()> {
     let release = OpenArchive::open(path, None)?.release;
-    let pinned = match project.manifest.dependencies.get(&release.name) {
+    let Manifest { dependencies, supplements, .. } = &project.manifest;
+    let pinned = match dependencies.get(&release.name).or(supplements.get(&release.name)) {
         Some(Dependency::Archive { publisher, .. }) => *publisher,
         _ => None,
     };
@@ -158,11 +159,14 @@ fn add_archive(shell: &Shell, project: &mut Project, path: &Path) -> Result<()> 
         path: project.path_for_manifest(path)?,
         publisher: pinned.or(Some(release.publisher)),
     };
-    project.set_dependency(&release.name, &dependency)
+    match release.base {
+        Some(_) => project.set_supplement(&release.name, &dependency),
+        None => project.set_dependency(&release.name, &dependency),
+    }
 }
 
 fn warn_of_yanks(sources: &Sources, lock: &Lockfile) {
-    for (name, locked) in &lock.packages {
+    for (name, locked) in lock.releases() {
         // A locked release installs by its digest, whatever has become of the index.
         if let Ok(Origin::Registry(connection)) = sources.origin(name)
             && let Ok(index) = connection.package(name)

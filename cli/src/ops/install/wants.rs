@@ -197,7 +197,8 @@ impl Decider<'_> {
         for (code, modules) in fallbacks {
             self.shell.warn(format!(
                 "IR fallback on `{profile}`: `{package}` uses {code} for {}\n\
-                 it is compiled on the machine, so the code can change with the driver",
+                 it is compiled on the machine, so the code can change with the driver; \
+                 `kpm freeze` compiles it once",
                 text::count(modules, "module")
             ));
         }

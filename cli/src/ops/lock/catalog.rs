@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use std::collections::BTreeSet;
+
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
 use kpm_format::{PackageName, text};
@@ -15,6 +17,7 @@ use crate::ops::sources::{Origin, ReleaseId, Sources};
 pub(super) struct ProjectCatalog<'a> {
     pub(super) sources: &'a Sources<'a>,
     pub(super) old: &'a Lockfile,
+    pub(super) moving: &'a BTreeSet<PackageName>,
     /// The packages that may have no version but this one.
     pub(super) held: BTreeMap<&'a PackageName, &'a Version>,
 }
@@ -56,7 +59,8 @@ impl ProjectCatalog<'_> {
                 })?
             }
         };
-        self.sources.release(name, &id)
+        let base = self.sources.own_release(name, &id)?;
+        self.sources.supplemented(base, self.old, self.moving.contains(name))
     }
 }
 

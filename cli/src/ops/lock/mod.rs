@@ -70,7 +70,14 @@ impl<'a> Locker<'a> {
         }
         let mut releases = Releases::new();
         for (name, locked) in &self.old.packages {
-            releases.insert(name.clone(), self.sources.release(name, &ReleaseId::from(locked))?);
+            let base = self.sources.own_release(name, &ReleaseId::from(locked))?;
+            let release = self.sources.supplemented(base, self.old, false)?;
+            if self.sources.locked_supplements(&release)? != locked.supplements {
+                return Ok(Err(format!(
+                    "it has other supplements of `{name}` than kpm.toml lists"
+                )));
+            }
+            releases.insert(name.clone(), release);
         }
         // A merge can leave a lockfile that is well formed and disagrees with its releases.
         for (name, release) in &releases {
@@ -96,6 +103,7 @@ impl<'a> Locker<'a> {
                 )));
             }
         }
+        self.sources.warn_of_unused_supplements(self.old)?;
         Ok(Ok(Resolution { lock: self.old.clone(), releases }))
     }
 
@@ -126,7 +134,17 @@ impl<'a> Locker<'a> {
             Ok((name.clone(), self.lock_package(project, release, &profiles)?))
         };
         let packages = releases.iter().map(lock_package).collect::<Result<_>>()?;
-        Ok(Resolution { lock: Lockfile { profiles, packages }, releases })
+        let lock = Lockfile { profiles, packages };
+        self.sources.warn_of_unused_supplements(&lock)?;
+        for (name, new) in lock.packages.values().flat_map(|locked| &locked.supplements) {
+            let old = self.old.releases().find(|(other, _)| *other == name).map(|(_, old)| old);
+            if let Some(old) =
+                old.filter(|old| old.version != new.version && new.registry.is_some())
+            {
+                shell.note(format!("supplement `{name}` {} -> {}", old.version, new.version));
+            }
+        }
+        Ok(Resolution { lock, releases })
     }
 
     /// The releases that suit these profiles. One without a runtime counts as having the newest.
@@ -178,7 +196,8 @@ impl<'a> Locker<'a> {
             options: project.manifest.policy.into(),
         };
         let held = request.locked.iter().filter(|_| self.holds_the_rest).collect();
-        let catalog = ProjectCatalog { sources: self.sources, old: self.old, held };
+        let catalog =
+            ProjectCatalog { moving: &self.moving, sources: self.sources, old: self.old, held };
         let solution = solve(&request, &catalog).map_err(|error| match error {
             SolveError::Catalog(error) => error,
             SolveError::NoSolution(explanation) => {
@@ -205,10 +224,16 @@ impl<'a> Locker<'a> {
     ) -> Result<LockedPackage> {
         let registry = self.sources.registry_id(&release.name)?;
         self.check_publisher(release, registry)?;
+        if let Some(base) = &release.base {
+            self.sources.shell.warn(format!(
+                "`{}` is a supplement of `{}`, and applies only under [supplements] in kpm.toml",
+                release.name, base.name
+            ));
+        }
         let mut pins = BTreeMap::new();
         for (name, profile) in profiles {
             if let Some(pin) = self.kept_pin(project, release, name, profile) {
-                pins.insert(name.clone(), pin.to_vec());
+                pins.insert(name.clone(), pin);
             } else if kpm_resolver::serves(release, profile.api()) {
                 let tables = kpm_resolver::plan(release, profile, project.manifest.policy.into())?;
                 pins.insert(
@@ -232,30 +257,36 @@ impl<'a> Locker<'a> {
             release: release.digest(),
             dependencies: release.dependencies.keys().cloned().collect(),
             pins,
-            supplements: BTreeMap::new(),
+            supplements: self.sources.locked_supplements(release)?,
         })
     }
 
     /// A pin stays as long as its release and profile do, even if a newer kpm would rank otherwise.
+    /// Only its IR moves, to the binary that a supplement has for it.
     fn kept_pin(
         &self,
         project: &Project,
         release: &VerifiedRelease,
         name: &str,
         profile: &Profile,
-    ) -> Option<&'a [PinnedTable]> {
+    ) -> Option<Vec<PinnedTable>> {
         let locked = self
             .old
             .packages
             .get(&release.name)
             .filter(|locked| locked.release == release.digest())?;
         let pin = locked.pins.get(name).filter(|_| self.old.profiles.get(name) == Some(profile))?;
-        let is_fallback = |pinned: &PinnedTable| {
-            release.tables().any(|(id, table)| {
-                release.table_digest(id) == pinned.table && table.requirement.code.is_fallback()
-            })
+        let keep = |pinned: &PinnedTable| match release.find_table(pinned.table) {
+            // It left with its supplement. Otherwise the lockfile is damaged, as using it will say.
+            None => locked.supplements.is_empty().then(|| pinned.clone()),
+            Some(ir) if release.table(ir).requirement.code.is_fallback() => {
+                let frozen = kpm_resolver::frozen_from(release, ir, profile);
+                let as_it_is = project.manifest.policy.allows_ir().then(|| pinned.clone());
+                frozen.map(|id| PinnedTable::new(release, id)).or(as_it_is)
+            }
+            Some(_) => Some(pinned.clone()),
         };
-        (project.manifest.policy.allows_ir() || !pin.iter().any(is_fallback)).then_some(pin)
+        pin.iter().map(keep).collect()
     }
 
     /// An archive's publisher is pinned in the manifest, and a registry package's here.

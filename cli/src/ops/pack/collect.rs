@@ -30,7 +30,7 @@ pub(super) struct Variant {
 }
 
 impl Variant {
-    fn whole(path: &Path, file: &[u8]) -> Self {
+    pub(super) fn whole(path: &Path, file: &[u8]) -> Self {
         Self {
             path: path.to_owned(),
             entry: None,

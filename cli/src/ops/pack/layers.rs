@@ -26,17 +26,17 @@ pub(super) struct Layers {
 }
 
 /// A table whose frames are laid out and not yet compressed.
-struct TablePlan<'a> {
+pub(super) struct TablePlan<'a> {
     table: Table,
     modules: &'a [&'a Module],
     frames: Vec<Vec<&'a Variant>>,
 }
 
-struct SealedTable {
-    requirement: Requirement,
-    table: Blob,
-    details: Option<Blob>,
-    frames: Vec<Blob>,
+pub(super) struct SealedTable {
+    pub(super) requirement: Requirement,
+    pub(super) table: Blob,
+    pub(super) details: Option<Blob>,
+    pub(super) frames: Vec<Blob>,
 }
 
 pub(super) fn build(
@@ -85,7 +85,7 @@ pub(super) fn build(
 }
 
 /// Fills frames in the order of module names. Equal variants are stored once.
-fn plan<'a>(requirement: &Requirement, modules: &'a [&'a Module]) -> TablePlan<'a> {
+pub(super) fn plan<'a>(requirement: &Requirement, modules: &'a [&'a Module]) -> TablePlan<'a> {
     let mut frames: Vec<Vec<&Variant>> = Vec::new();
     let (mut current, mut offset) = (Vec::new(), 0);
     let mut placed = HashMap::new();
@@ -117,7 +117,12 @@ fn plan<'a>(requirement: &Requirement, modules: &'a [&'a Module]) -> TablePlan<'
     }
 }
 
-fn seal(plan: &TablePlan, level: i32, spool: &Spool, bar: &ProgressBar) -> Result<SealedTable> {
+pub(super) fn seal(
+    plan: &TablePlan,
+    level: i32,
+    spool: &Spool,
+    bar: &ProgressBar,
+) -> Result<SealedTable> {
     let requirement = plan.table.requirement.clone();
     let class = match &requirement.code {
         code if code.is_file() => Class::File,
@@ -152,20 +157,20 @@ fn seal(plan: &TablePlan, level: i32, spool: &Spool, bar: &ProgressBar) -> Resul
 
 /// The release's list of blobs, each once.
 #[derive(Default)]
-struct BlobList {
-    blobs: Vec<Blob>,
+pub(super) struct BlobList {
+    pub(super) blobs: Vec<Blob>,
     positions: HashMap<Digest, BlobIndex>,
 }
 
 impl BlobList {
-    fn add(&mut self, blob: Blob) -> BlobIndex {
+    pub(super) fn add(&mut self, blob: Blob) -> BlobIndex {
         *self.positions.entry(blob.digest).or_insert_with(|| {
             self.blobs.push(blob);
             self.blobs.len() - 1
         })
     }
 
-    fn add_table(&mut self, sealed: SealedTable) -> TableRef {
+    pub(super) fn add_table(&mut self, sealed: SealedTable) -> TableRef {
         TableRef {
             requirement: sealed.requirement,
             table: self.add(sealed.table),

@@ -22,6 +22,7 @@ mod declared;
 mod layers;
 mod program_binary;
 mod spool;
+pub(crate) mod supplement;
 
 pub(crate) use collect::{read_variant_file, unreadable};
 
@@ -77,7 +78,6 @@ fn write(
     }
 
     let tests = declared::tests(&project.manifest, &modules)?;
-    let staged = Staged::new(output)?;
     let spool = spool::Spool::beside(output)?;
     let layers = layers::build(shell, &modules, &tests, level, &spool)?;
     let release = Release {
@@ -95,7 +95,18 @@ fn write(
         blobs: layers.blobs,
     };
     check_supports(&release)?;
-    let envelope = Envelope::sign(&release, std::slice::from_ref(&signer.key));
+    sign_into(output, &release, signer, &spool)
+}
+
+/// Writes the archive of a release whose blobs are in `spool`.
+fn sign_into(
+    output: &Path,
+    release: &Release,
+    signer: &Signer,
+    spool: &spool::Spool,
+) -> Result<Packed> {
+    let staged = Staged::new(output)?;
+    let envelope = Envelope::sign(release, std::slice::from_ref(&signer.key));
     let signed = envelope.to_json();
     limits::DOCUMENT_BYTES.check(signed.len() as u64)?;
     // What a consumer would refuse is refused here first.

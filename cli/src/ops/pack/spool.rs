@@ -20,6 +20,7 @@ struct Contents {
 impl Spool {
     /// Beside the output, since the system's temporary folder is often held in memory.
     pub(super) fn beside(output: &Path) -> io::Result<Self> {
+        fs_err::create_dir_all(folder_of(output))?;
         Ok(Self(Mutex::new(Contents {
             file: tempfile::tempfile_in(folder_of(output))?,
             offsets: HashMap::new(),

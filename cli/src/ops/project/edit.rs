@@ -16,7 +16,19 @@ impl Project {
         if self.manifest.dependencies.get(name) == Some(dependency) {
             return Ok(());
         }
-        let value = match dependency {
+        self.set_package("dependencies", name, dependency)
+    }
+
+    pub(crate) fn set_supplement(&mut self, name: &PackageName, source: &Dependency) -> Result<()> {
+        self.set_package("supplements", name, source)
+    }
+
+    pub(crate) fn remove_supplement(&mut self, name: &PackageName) -> Result<()> {
+        self.edit("supplements", |table| drop(table.remove(&dependency_key(table, name))))
+    }
+
+    fn set_package(&mut self, table: &str, name: &PackageName, source: &Dependency) -> Result<()> {
+        let value = match source {
             Dependency::Registry(requirement) => {
                 requirement.to_string().trim_start_matches('^').into()
             }
@@ -26,7 +38,7 @@ impl Project {
                 table.into()
             }
         };
-        self.edit("dependencies", |table| {
+        self.edit(table, |table| {
             let key = dependency_key(table, name);
             set(table, &key, value);
         })

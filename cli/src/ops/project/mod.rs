@@ -23,6 +23,8 @@ pub(crate) struct Project {
     edited: bool,
     /// Saved profiles that the edited manifest refers to, by their relative paths.
     new_profiles: BTreeMap<String, Profile>,
+    /// Other files that it refers to, likewise.
+    new_files: BTreeMap<String, Vec<u8>>,
 }
 
 /// The bundle that a command which only reads works on, if it is not to work on a project.
@@ -85,6 +87,7 @@ impl Project {
             text,
             edited: false,
             new_profiles: BTreeMap::new(),
+            new_files: BTreeMap::new(),
         })
     }
 
@@ -135,6 +138,11 @@ impl Project {
         Ok(if text.is_empty() { ".".into() } else { text.replace(std::path::MAIN_SEPARATOR, "/") })
     }
 
+    /// Adds or replaces a file when the project is saved.
+    pub(crate) fn add_file(&mut self, path: &str, contents: Vec<u8>) {
+        self.new_files.insert(path.to_owned(), contents);
+    }
+
     /// Writes what changed. Everything is staged before anything is renamed.
     pub(crate) fn save(&self, lock: Option<&Lockfile>) -> Result<()> {
         let mut files: Vec<_> = self
@@ -152,10 +160,13 @@ impl Project {
         }
 
         let mut staged = Vec::new();
-        for (name, contents) in files {
+        let others = self.new_files.iter().map(|(path, bytes)| (path.as_str(), &bytes[..]));
+        for (name, contents) in
+            others.chain(files.iter().map(|(path, text)| (*path, text.as_bytes())))
+        {
             // Through a link, the file to replace is its target.
             let path = self.root.join(name).canonicalize().unwrap_or_else(|_| self.root.join(name));
-            let file = Staged::new(&path)?.with_contents(contents.as_bytes())?;
+            let file = Staged::new(&path)?.with_contents(contents)?;
             if let Ok(metadata) = path.metadata() {
                 file.file().set_permissions(metadata.permissions())?;
             }

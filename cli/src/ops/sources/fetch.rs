@@ -25,7 +25,9 @@ impl Sources<'_> {
         let lacking = wanted
             .into_iter()
             .filter(|(_, blob)| seen.insert(blob.digest) && !self.store.has_blob(blob));
+        let supplied_by = self.supplied_by.borrow();
         let missing: Vec<_> = lacking
+            .map(|(name, blob)| (supplied_by.get(&blob.digest).unwrap_or(name), blob))
             .map(|(name, blob)| Ok((self.origin(name)?, name, blob)))
             .collect::<Result<_>>()?;
         let total = missing.iter().map(|(_, _, blob)| blob.size).sum();

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kpm_format::lockfile::{LockedPackage, Lockfile};
-use kpm_format::manifest::{Dependency, Registry};
+use kpm_format::manifest::{Dependency, Manifest, Registry};
 use kpm_format::{Digest, ErrorKind, Namespace, PackageName, text};
 use kpm_registry::RegistryError;
 use kpm_signing::{Authority, Publisher, Roots, Succession, VerifiedRelease};
@@ -23,6 +23,7 @@ use crate::shell::Shell;
 
 mod connection;
 mod fetch;
+mod supplements;
 
 pub(crate) use connection::Connection;
 
@@ -33,6 +34,9 @@ pub(crate) struct Sources<'a> {
     offline: bool,
     registries: BTreeMap<String, Registry>,
     archive_paths: BTreeMap<PackageName, (String, Option<Digest>)>,
+    supplements: BTreeMap<PackageName, Dependency>,
+    /// The supplement to fetch a blob from, where a merged view lists one that its base lacks.
+    supplied_by: RefCell<BTreeMap<Digest, PackageName>>,
     connections: RefCell<BTreeMap<String, Rc<Connection>>>,
     archives: RefCell<BTreeMap<PackageName, Arc<OpenArchive>>>,
     publishers: RefCell<BTreeMap<(Digest, Digest), Rc<Publisher>>>,
@@ -52,6 +56,7 @@ pub(crate) struct ReleaseId {
     pub(crate) version: Version,
     pub(crate) publisher: Digest,
     pub(crate) digest: Digest,
+    pub(crate) supplements: BTreeMap<PackageName, LockedPackage>,
 }
 
 impl From<&LockedPackage> for ReleaseId {
@@ -60,6 +65,7 @@ impl From<&LockedPackage> for ReleaseId {
             version: locked.version.clone(),
             publisher: locked.publisher,
             digest: locked.release,
+            supplements: locked.supplements.clone(),
         }
     }
 }
@@ -70,13 +76,19 @@ impl From<&VerifiedRelease> for ReleaseId {
             version: release.version.clone(),
             publisher: release.publisher,
             digest: release.digest(),
+            supplements: BTreeMap::new(),
         }
     }
 }
 
 impl From<&kpm_format::index::IndexedVersion> for ReleaseId {
     fn from(entry: &kpm_format::index::IndexedVersion) -> Self {
-        Self { version: entry.version.clone(), publisher: entry.publisher, digest: entry.release }
+        Self {
+            version: entry.version.clone(),
+            publisher: entry.publisher,
+            digest: entry.release,
+            supplements: BTreeMap::new(),
+        }
     }
 }
 
@@ -93,21 +105,32 @@ fn cached<K: Ord + Clone, V: Clone>(
     Ok(value)
 }
 
+fn archive_paths(manifest: &Manifest) -> BTreeMap<PackageName, (String, Option<Digest>)> {
+    let archive = |(name, dependency): (&PackageName, &Dependency)| match dependency {
+        Dependency::Archive { path, publisher } => Some((name.clone(), (path.clone(), *publisher))),
+        Dependency::Registry(_) => None,
+    };
+    manifest.dependencies.iter().chain(&manifest.supplements).filter_map(archive).collect()
+}
+
 impl<'a> Sources<'a> {
     pub(crate) fn new(shell: &'a Shell, project: &Project, offline: bool) -> Result<Self> {
-        let archive = |(name, dependency): (&PackageName, &Dependency)| match dependency {
-            Dependency::Archive { path, publisher } => {
-                Some((name.clone(), (path.clone(), *publisher)))
-            }
-            Dependency::Registry(_) => None,
-        };
+        let Manifest { dependencies, supplements, .. } = &project.manifest;
+        if let Some(name) = supplements.keys().find(|name| dependencies.contains_key(name)) {
+            return Err(Error::new(format!(
+                "kpm.toml lists `{name}` as a dependency and a supplement"
+            ))
+            .with_hint("keep only one"));
+        }
         Ok(Self {
             shell,
             store: StoreWriter::locate()?,
             root: project.root.clone(),
             offline,
             registries: project.manifest.registries.clone(),
-            archive_paths: project.manifest.dependencies.iter().filter_map(archive).collect(),
+            archive_paths: archive_paths(&project.manifest),
+            supplements: supplements.clone(),
+            supplied_by: RefCell::default(),
             connections: RefCell::default(),
             archives: RefCell::default(),
             publishers: RefCell::default(),
@@ -206,8 +229,21 @@ impl<'a> Sources<'a> {
         Ok((self.release(name, &id)?, None))
     }
 
-    /// Verifies a release against the newest revocations, and keeps it in the store.
+    /// A release, merged with those supplements of a lockfile's that the manifest still lists.
     pub(crate) fn release(&self, name: &PackageName, id: &ReleaseId) -> Result<VerifiedRelease> {
+        let mut listed =
+            id.supplements.iter().filter(|(name, _)| self.supplements.contains_key(name));
+        listed.try_fold(self.own_release(name, id)?, |base, (name, locked)| {
+            self.merge(base, self.own_release(name, &locked.into())?)
+        })
+    }
+
+    /// Verifies a release against the newest revocations, and keeps it in the store.
+    pub(crate) fn own_release(
+        &self,
+        name: &PackageName,
+        id: &ReleaseId,
+    ) -> Result<VerifiedRelease> {
         let verify = || {
             let release = match self.origin(name)? {
                 Origin::Registry(connection) => self.release_from_registry(&connection, name, id),

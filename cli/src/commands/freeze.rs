@@ -1,0 +1,84 @@
+use std::path::PathBuf;
+
+use kpm_format::{Code, PackageName, text};
+use serde::Serialize;
+use serde_json::json;
+
+use super::shared::{KeyFlag, OfflineFlag, ReleaseJson};
+use crate::error::Result;
+use crate::ops::freeze::{Added, Frozen, Options, freeze};
+use crate::ops::project::Project;
+use crate::shell::{Shell, columns};
+
+/// Compile IR fallbacks once, into signed binaries that kpm.lock pins
+///
+/// The binaries go into a supplement: an archive in the project that kpm.toml lists. PTX takes
+/// ptxas and bitcode takes clang, and neither needs a GPU. SPIR-V takes the OpenCL device itself.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kpm freeze                                    every fallback of the project's profiles
+  kpm freeze acme/blas --profile sm_120@12.9    one package, for one device")]
+pub(crate) struct Args {
+    /// Packages of the project [default: all]
+    #[arg(value_name = "PKG")]
+    packages: Vec<PackageName>,
+    /// Freeze for this device, and add it to the project if it is new [default: every profile]
+    #[arg(long = "profile", short, value_name = "P")]
+    profiles: Vec<String>,
+    /// The ptxas or clang to use [default: the first on this machine that will do]
+    #[arg(long, value_name = "PATH")]
+    compiler: Option<PathBuf>,
+    /// The supplement's name, to publish it under [default: frozen/NS-NAME]
+    #[arg(long, value_name = "NS/NAME")]
+    name: Option<PackageName>,
+    #[command(flatten)]
+    key: KeyFlag,
+    #[command(flatten)]
+    offline: OfflineFlag,
+}
+
+#[derive(Serialize)]
+struct SupplementJson<'a> {
+    #[serde(flatten)]
+    release: ReleaseJson<'a>,
+    archive: &'a str,
+    base: ReleaseJson<'a>,
+    frozen: Vec<serde_json::Value>,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let Self { packages, profiles, compiler, name, key, offline } = self;
+        let options = Options { packages, profiles, compiler, name, offline: offline.offline };
+        let written = freeze(shell, Project::find()?, &options, || key.signer())?;
+        if written.is_empty() {
+            shell.note("nothing to freeze: none of these pins is IR");
+        }
+        let (mut supplements, mut rows) = (Vec::new(), Vec::new());
+        for Frozen { release, base, archive, added } in &written {
+            let title = format!("{} {}", base.name, base.version);
+            let into = format!("{} {}", release.name, release.version);
+            shell.status("Froze", format!("{title} into {into}; commit `{archive}`"));
+            rows.extend(added.iter().map(|Added { profile, from, to, modules, compiler }| {
+                let change = format!("{from} -> {to} for {}", text::count(*modules, "module"));
+                [title.clone(), profile.clone(), change, compiler.clone()]
+            }));
+            let frozen = added.iter().map(added_json).collect();
+            let (release, base) = (release.into(), base.into());
+            supplements.push(SupplementJson { release, archive, base, frozen });
+        }
+        shell.report(&json!({ "supplements": supplements }), || columns(&rows))
+    }
+}
+
+fn added_json(Added { profile, from, to, modules, compiler }: &Added) -> serde_json::Value {
+    let code = |code: &Code| json!({ "kind": code.kind(), "target": code.target_name() });
+    json!({
+        "profile": profile,
+        "from": code(from),
+        "to": code(to),
+        "modules": modules,
+        "compiler": compiler,
+    })
+}

@@ -1,0 +1,281 @@
+//! `kpm freeze`: compiling the IR in a project's pins into supplements, and pinning those.
+
+use std::path::{Path, PathBuf};
+
+use kpm_format::manifest::{Dependency, Enforcement};
+use kpm_format::{Code, PackageName, archive, text};
+use kpm_signing::VerifiedRelease;
+use semver::Version;
+
+use crate::error::{Error, Result};
+use crate::ops::archive::OpenArchive;
+use crate::ops::devices::Requested;
+use crate::ops::keys::Signer;
+use crate::ops::lock::{Locker, Resolution, groups_of};
+use crate::ops::pack::supplement::{self, FrozenTable};
+use crate::ops::project::Project;
+use crate::ops::sources::Sources;
+use crate::shell::Shell;
+
+mod compilers;
+mod ptxas;
+mod tables;
+
+use compilers::Compilers;
+use tables::Fallback;
+
+const FOLDER: &str = "supplements";
+const DEFAULT_NAMESPACE: &str = "frozen";
+
+pub(crate) struct Options {
+    /// Empty means all, here and in `profiles`.
+    pub(crate) packages: Vec<PackageName>,
+    pub(crate) profiles: Vec<String>,
+    pub(crate) compiler: Option<PathBuf>,
+    pub(crate) name: Option<PackageName>,
+    pub(crate) offline: bool,
+}
+
+/// A supplement that was written.
+pub(crate) struct Frozen {
+    pub(crate) release: VerifiedRelease,
+    pub(crate) base: VerifiedRelease,
+    /// As the manifest has it.
+    pub(crate) archive: String,
+    pub(crate) added: Vec<Added>,
+}
+
+/// A table of IR that one profile no longer runs.
+pub(crate) struct Added {
+    pub(crate) profile: String,
+    pub(crate) from: Code,
+    pub(crate) to: Code,
+    pub(crate) modules: usize,
+    pub(crate) compiler: String,
+}
+
+/// The key is loaded only if there is something to sign. The project changes last, or not at all.
+pub(crate) fn freeze(
+    shell: &Shell,
+    mut project: Project,
+    options: &Options,
+    signer: impl FnOnce() -> Result<Signer>,
+) -> Result<Vec<Frozen>> {
+    let compilers = Compilers::new(options.compiler.as_deref())?;
+    let sources = Sources::new(shell, &project, options.offline)?;
+    let (resolution, profiles) = lock_with_ir(&sources, &mut project, &options.profiles)?;
+
+    let policy = project.manifest.policy;
+    let mut work = Vec::new();
+    for base in chosen(&resolution, &options.packages)? {
+        let fallbacks = tables::fallbacks(shell, &compilers, &resolution, base, &profiles, policy)?;
+        // A name alone asks for the supplement in the project to be renamed.
+        let renames = options.name.as_ref().is_some_and(|name| {
+            let is_local = |found: &VerifiedRelease| sources.is_archive(&found.name);
+            let applied = base.supplements();
+            applied.iter().any(is_local) && applied.iter().all(|found| found.name != *name)
+        });
+        if renames || !fallbacks.is_empty() {
+            work.push((base, fallbacks));
+        }
+    }
+    if options.name.is_some() && work.len() > 1 {
+        let names = text::join(work.iter().map(|(base, _)| format!("`{}`", base.name)));
+        return Err(Error::usage(format!(
+            "`--name` names one supplement, and {names} need one each"
+        ))
+        .with_hint("name one package, as in `kpm freeze PKG --name NS/NAME`"));
+    }
+
+    let scratch = tempfile::Builder::new().prefix("kpm-freeze-").tempdir()?;
+    let (mut frozen, mut archives) = (Vec::new(), Vec::new());
+    if !work.is_empty() {
+        let signer = signer()?;
+        let freezer = Freezer { sources: &sources, signer: &signer, scratch: scratch.path() };
+        for (base, fallbacks) in &work {
+            let (report, archive) =
+                freezer.freeze(&mut project, base, fallbacks, options.name.as_ref())?;
+            frozen.push(report);
+            archives.push(archive);
+        }
+    }
+    let sources = sources.with_unsaved_supplements(&project, archives);
+    let lock = Locker::new(&sources, &resolution.lock).lock(&project)?.lock;
+    // An application that loaded the IR a moment ago must find what replaces it.
+    for Frozen { release, .. } in &frozen {
+        sources.fetch(release.blobs.iter().map(|blob| (&release.name, blob)))?;
+    }
+    project.save(Some(&lock))?;
+    Ok(frozen)
+}
+
+/// Locks as if IR were allowed, with any requested profile that the project lacks added to it.
+/// Also returns the names of the profiles to freeze for.
+fn lock_with_ir(
+    sources: &Sources,
+    project: &mut Project,
+    typed: &[String],
+) -> Result<(Resolution, Vec<String>)> {
+    let requested = Requested::parse_all(typed, Some(project))?;
+    if requested.is_empty() && project.manifest.profiles.is_empty() {
+        return Err(Error::usage("the project has no profiles to freeze for")
+            .with_hint("name a device, as in `kpm freeze --profile sm_120@12.9`"));
+    }
+    let old = project.read_lock()?.unwrap_or_default();
+    let locker = Locker::new(sources, &old);
+    let mut names = Vec::new();
+    for request in &requested {
+        let mut specs = project.profiles()?;
+        let is_meant = |name: &&String| {
+            specs[*name] == request.spec
+                || old.profiles.get(*name).is_some_and(|locked| request.spec.describes(locked))
+        };
+        if let Some(name) = request.named.as_ref().or(specs.keys().find(is_meant)) {
+            names.push(name.clone());
+            continue;
+        }
+        specs.insert(request.spec.to_string(), request.spec.clone());
+        let (releases, _) = allowing_ir(project, |project| locker.solve(project, &specs))?;
+        let profile = request.complete(sources.shell, &groups_of(&releases)).profile;
+        let name = project.name_for(&profile);
+        project.set_profile(&name, &profile)?;
+        names.push(name);
+    }
+    if requested.is_empty() {
+        names.extend(project.manifest.profiles.keys().cloned());
+    }
+    Ok((allowing_ir(project, |project| locker.lock(project))?, names))
+}
+
+fn allowing_ir<T>(project: &mut Project, action: impl FnOnce(&Project) -> T) -> T {
+    let fallback = std::mem::replace(&mut project.manifest.policy.fallback, Enforcement::Warn);
+    let outcome = action(project);
+    project.manifest.policy.fallback = fallback;
+    outcome
+}
+
+fn chosen<'a>(
+    Resolution { releases, .. }: &'a Resolution,
+    named: &[PackageName],
+) -> Result<Vec<&'a VerifiedRelease>> {
+    if let Some(name) = named.iter().find(|name| !releases.contains_key(name)) {
+        return Err(Error::new(format!("the project does not depend on `{name}`"))
+            .with_hint(format!("list it under [dependencies] in kpm.toml: \"{name}\" = \"*\"")));
+    }
+    Ok(releases.values().filter(|base| named.is_empty() || named.contains(&base.name)).collect())
+}
+
+struct Freezer<'a> {
+    sources: &'a Sources<'a>,
+    signer: &'a Signer,
+    scratch: &'a Path,
+}
+
+impl Freezer<'_> {
+    /// Makes or extends the supplement of `base`, and lists it in the unsaved project.
+    fn freeze(
+        &self,
+        project: &mut Project,
+        base: &VerifiedRelease,
+        fallbacks: &[Fallback],
+        name: Option<&PackageName>,
+    ) -> Result<(Frozen, OpenArchive)> {
+        let (name, previous) = self.name_and_predecessor(project, base, name)?;
+        let (tables, added) = self.compile(fallbacks)?;
+        let kept = previous.as_ref().filter(|previous| previous.supplements_release(base));
+        // A requirement on its major version thus stays with one release of the base.
+        let version = match previous.as_ref().map(|previous| &previous.version) {
+            Some(old) if kept.is_some() => Version::new(old.major, old.minor.saturating_add(1), 0),
+            Some(old) => Version::new(old.major.saturating_add(1), 0, 0),
+            None => Version::new(1, 0, 0),
+        };
+        let draft = self.scratch.join(format!("{name}.{}", archive::EXTENSION));
+        let contents = supplement::Contents { name: &name, version, base, kept, tables };
+        let release = supplement::write(self.sources, contents, self.signer, &draft)?.release;
+
+        let archive = match project.manifest.supplements.get(&name) {
+            Some(Dependency::Archive { path, .. }) => path.clone(),
+            _ => format!("{FOLDER}/{name}.{}", archive::EXTENSION),
+        };
+        if let Some(previous) = previous {
+            if previous.name != name {
+                project.remove_supplement(&previous.name)?;
+            }
+            if previous.publisher != release.publisher {
+                let (old, new) = (previous.publisher, release.publisher);
+                let change = format!("`{name}` has a new publisher\nbefore: {old}\nnow:    {new}");
+                self.sources.shell.warn(change);
+            }
+        }
+        let publisher = Some(release.publisher);
+        project.set_supplement(&name, &Dependency::Archive { path: archive.clone(), publisher })?;
+        project.add_file(&archive, fs_err::read(&draft)?);
+        let frozen = Frozen { release, base: base.clone(), archive, added };
+        Ok((frozen, OpenArchive::open(&draft, publisher)?))
+    }
+
+    /// The predecessor is the listed supplement of that name, or else the package's local one.
+    fn name_and_predecessor(
+        &self,
+        project: &Project,
+        base: &VerifiedRelease,
+        name: Option<&PackageName>,
+    ) -> Result<(PackageName, Option<VerifiedRelease>)> {
+        let is_of_base =
+            |found: &VerifiedRelease| found.base.as_ref().is_some_and(|of| of.name == base.name);
+        let listed = |name: &PackageName| {
+            let applied = base.supplements().iter().find(|applied| applied.name == *name);
+            applied.map_or_else(|| self.sources.newest_supplement(name), |found| Ok(found.clone()))
+        };
+        let archives = self.sources.supplement_names().filter(|name| self.sources.is_archive(name));
+        let local = archives.map(listed).collect::<Result<Vec<_>>>()?.into_iter().find(is_of_base);
+        let name = match (name, &local) {
+            (Some(name), _) => name.clone(),
+            (None, Some(local)) => local.name.clone(),
+            (None, None) => {
+                let (namespace, short) = (base.name.namespace(), base.name.short_name());
+                let name = format!("{DEFAULT_NAMESPACE}/{namespace}-{short}").parse();
+                name.map_err(|error| Error::from(error).with_hint(ANOTHER_NAME))?
+            }
+        };
+        let is_listed = self.sources.supplement_names().any(|listed| *listed == name);
+        let previous = if is_listed { Some(listed(&name)?) } else { local };
+        let is_taken = name == base.name
+            || project.manifest.dependencies.contains_key(&name)
+            || (!is_listed && project.manifest.supplements.contains_key(&name))
+            || previous.as_ref().is_some_and(|previous| !is_of_base(previous));
+        if is_taken {
+            return Err(Error::new(format!(
+                "the project uses the name `{name}` for something else"
+            ))
+            .with_hint(ANOTHER_NAME));
+        }
+        Ok((name, previous))
+    }
+
+    fn compile(&self, fallbacks: &[Fallback]) -> Result<(Vec<FrozenTable>, Vec<Added>)> {
+        let (mut tables, mut added) = (Vec::new(), Vec::<Added>::new());
+        for (position, fallback) in fallbacks.iter().enumerate() {
+            let Fallback { release, ir, .. } = fallback;
+            let to = match fallbacks[..position].iter().position(|other| fallback.repeats(other)) {
+                Some(earlier) => added[earlier].to.clone(),
+                None => {
+                    let table = fallback.compile(self.sources, self.scratch)?;
+                    let code = table.requirement.code.clone();
+                    tables.push(table);
+                    code
+                }
+            };
+            added.push(Added {
+                profile: fallback.profile_name.into(),
+                from: release.table(*ir).requirement.code.clone(),
+                to,
+                modules: release.groups[ir.group].modules,
+                compiler: fallback.compiler.identity(),
+            });
+        }
+        Ok((tables, added))
+    }
+}
+
+const ANOTHER_NAME: &str = "give the supplement another name with `--name NS/NAME`";

@@ -1,0 +1,140 @@
+//! Signing binaries that were compiled from another release's IR into an archive.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+
+use kpm_format::blob::{Blob, Class};
+use kpm_format::document::Document;
+use kpm_format::release::{Base, Group, Release, TableId, TableRef};
+use kpm_format::table::{Directory, VariantDetails};
+use kpm_format::{Digest, ModuleName, PackageName, Requirement};
+use kpm_signing::VerifiedRelease;
+use semver::Version;
+
+use super::collect::{Module, Variant};
+use super::layers::{self, BlobList, SealedTable};
+use super::spool::Spool;
+use super::{DEFAULT_LEVEL, Packed};
+use crate::error::{Error, Result};
+use crate::ops::keys::Signer;
+use crate::ops::sources::Sources;
+
+pub(crate) struct Contents<'a> {
+    pub(crate) name: &'a PackageName,
+    pub(crate) version: Version,
+    pub(crate) base: &'a VerifiedRelease,
+    /// An earlier supplement of `base`. Its tables are copied as stored, so their pins hold.
+    pub(crate) kept: Option<&'a VerifiedRelease>,
+    pub(crate) tables: Vec<FrozenTable>,
+}
+
+/// What one of the base's tables of IR was compiled to.
+pub(crate) struct FrozenTable {
+    pub(crate) ir: TableId,
+    pub(crate) requirement: Requirement,
+    pub(crate) variants: BTreeMap<ModuleName, FrozenVariant>,
+}
+
+/// A binary that waits on disk.
+pub(crate) struct FrozenVariant(Variant);
+
+impl FrozenVariant {
+    /// The file lasts as long as `folder` does.
+    pub(crate) fn keep(folder: &Path, binary: &[u8], details: VariantDetails) -> Result<Self> {
+        let (mut file, path) =
+            tempfile::NamedTempFile::new_in(folder)?.keep().map_err(Error::new)?;
+        file.write_all(binary)?;
+        let mut variant = Variant::whole(&path, binary);
+        variant.details = details;
+        Ok(Self(variant))
+    }
+}
+
+pub(crate) fn write(
+    sources: &Sources,
+    Contents { name, version, base, kept, tables }: Contents,
+    signer: &Signer,
+    output: &Path,
+) -> Result<Packed> {
+    let spool = Spool::beside(output)?;
+    let mut sealed = kept.map_or(Ok(Vec::new()), |kept| copy_tables(sources, kept, &spool))?;
+    for table in tables {
+        let replaces = base.table_digest(table.ir);
+        // Two profiles can lead to one binary.
+        if !sealed.iter().any(|(ir, old)| (*ir, &old.requirement) == (replaces, &table.requirement))
+        {
+            sealed.push((replaces, seal(table, &spool)?));
+        }
+    }
+
+    let mut list = BlobList::default();
+    let mut groups = BTreeMap::<usize, Group>::new();
+    for (replaces, table) in sealed {
+        let lacking = || Error::new(format!("`{}` has no table {replaces}", base.name));
+        let position = base.find_table(replaces).ok_or_else(lacking)?.group;
+        let Group { modules, optional, .. } = base.groups[position];
+        let group = groups.entry(position).or_insert(Group { modules, optional, tables: vec![] });
+        group.tables.push(TableRef { replaces: Some(replaces), ..list.add_table(table) });
+    }
+    let names = &base.blobs[base.directory];
+    sources.fetch([(&base.name, names)])?;
+    let names = Directory::from_json(&sources.plain(names)?)?.groups.into_iter().enumerate();
+    let names = names.filter(|(group, _)| groups.contains_key(group)).map(|(_, names)| names);
+    let directory = Blob::seal_document(Class::Meta, &Directory { groups: names.collect() })?;
+    let directory = spool.keep(directory)?;
+
+    let release = Release {
+        license: base.license.clone(),
+        base: Some(Base {
+            name: base.name.clone(),
+            version: base.version.clone(),
+            release: base.digest(),
+        }),
+        directory: list.add(directory.clone()),
+        groups: groups.into_values().collect(),
+        blobs: list.blobs,
+        ..Release::new(name.clone(), version, signer.publisher.id(), directory)
+    };
+    super::sign_into(output, &release, signer, &spool)
+}
+
+fn seal(
+    FrozenTable { requirement, variants, .. }: FrozenTable,
+    spool: &Spool,
+) -> Result<SealedTable> {
+    let module = |(name, FrozenVariant(variant))| Module {
+        name,
+        optional: false,
+        variants: [(requirement.clone(), variant)].into(),
+    };
+    let modules: Vec<_> = variants.into_iter().map(module).collect();
+    let modules: Vec<_> = modules.iter().collect();
+    let plan = layers::plan(&requirement, &modules);
+    layers::seal(&plan, DEFAULT_LEVEL, spool, &indicatif::ProgressBar::hidden())
+}
+
+/// Each table, after the digest of the one that it replaces.
+fn copy_tables(
+    sources: &Sources,
+    supplement: &VerifiedRelease,
+    spool: &Spool,
+) -> Result<Vec<(Digest, SealedTable)>> {
+    sources.fetch(supplement.blobs.iter().map(|blob| (&supplement.name, blob)))?;
+    for blob in &supplement.blobs {
+        let stored = fs_err::read(sources.store.store.blob_path(blob.digest))?;
+        blob.verify(&stored)?;
+        spool.keep((blob.clone(), stored))?;
+    }
+    let blob = |index: usize| supplement.blobs[index].clone();
+    let copy = |(_, table): (_, &TableRef)| {
+        let sealed = SealedTable {
+            requirement: table.requirement.clone(),
+            table: blob(table.table),
+            details: table.details.map(blob),
+            frames: table.frames.iter().copied().map(blob).collect(),
+        };
+        Some((table.replaces?, sealed))
+    };
+    Ok(supplement.tables().filter_map(copy).collect())
+}
