@@ -10,11 +10,13 @@ use crate::typed::{self, TomlError};
 use crate::{ModuleName, PackageName};
 
 mod budget;
+mod build;
 mod launch;
 mod package;
 mod project;
 
 pub use budget::{Budget, KernelBudget, Percent};
+pub use build::{Build, CommandTemplate, Compiler, Flags, Program};
 pub use launch::{KernelEntry, TestEntry};
 pub use package::{FileEntry, Module, Package};
 pub use project::{Binding, Dependency, Enforcement, Policy, ProfileEntry, Registry};
@@ -25,6 +27,7 @@ pub const FILE_NAME: &str = "kpm.toml";
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
     pub package: Option<Package>,
+    pub build: Build,
     #[serde(deserialize_with = "distinct_keys")]
     pub modules: BTreeMap<ModuleName, Module>,
     #[serde(deserialize_with = "distinct_keys")]

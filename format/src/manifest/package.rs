@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use semver::Version;
 use serde::{Deserialize, Deserializer, de};
 
-use super::KernelEntry;
+use super::{Flags, KernelEntry};
 use crate::typed::TextOr;
-use crate::{Declared, DriverRange, PackageName, Target};
+use crate::{Declared, DriverRange, PackageName, Target, TargetList};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +21,7 @@ pub struct Package {
     #[serde(default)]
     pub include: Vec<String>,
     /// The targets that count as coverage where every module is optional.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::target_list::fixed")]
     pub supports: Vec<Target>,
 }
 
@@ -44,13 +44,18 @@ fn publishable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Ver
     Package::parse_version(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Module {
     #[serde(deserialize_with = "file_entries")]
     pub files: Vec<FileEntry>,
     /// Each must have a variant, so that a build which lost one cannot ship.
-    pub targets: Vec<Target>,
+    pub targets: TargetList,
+    /// One file for each language.
+    #[serde(deserialize_with = "super::build::one_or_many")]
+    pub source: Vec<String>,
+    /// They follow those of `[build]`.
+    pub flags: Flags,
     pub optional: bool,
     shared_bytes: Option<u32>,
     avoid_drivers: Vec<DriverRange>,
@@ -104,6 +109,9 @@ pub struct FileEntry {
     pub target: Option<Target>,
     /// Declares an OpenCL program binary: the saved profile of the device that built it.
     pub profile: Option<String>,
+    /// What `kpm build` made it with.
+    #[serde(skip)]
+    pub compiler: Option<String>,
     shared_bytes: Option<u32>,
     avoid_drivers: Option<Vec<DriverRange>>,
     subgroup_size: Option<SubgroupSize>,
