@@ -169,7 +169,8 @@ fn an_archive_answers_at_load_to_its_own_registry_alone() {
 #[test]
 fn gc_takes_only_what_no_project_uses() {
     let world = installed();
-    let (elsewhere, stored) = (world.cd(".."), || files_under(&world.store().join("v1/releases")));
+    let elsewhere = world.other_machine("elsewhere").env("KPM_STORE", world.store());
+    let stored = || files_under(&world.store().join("v1/releases"));
     world.kpm("store gc").succeeds();
     world.kpm("install --locked --offline").succeeds().says("nothing to fetch");
     assert_eq!(world.kpm("store --json").json()["projects"].as_array().unwrap().len(), 1);
