@@ -9,6 +9,7 @@ pub const MODULES: Limit = Limit::new("modules in a package", 100_000);
 pub const PACKAGE_BYTES: Limit = Limit::new("plain bytes in a package", 64 * GIB);
 pub const VARIANT_BYTES: Limit = Limit::new("bytes in a variant", 2 * GIB);
 pub const DOCUMENT_BYTES: Limit = Limit::new("bytes in a manifest or signed document", 16 * MIB);
+pub const README_BYTES: Limit = Limit::new("bytes in a README", MIB);
 pub const METADATA_BYTES: Limit = Limit::new("plain bytes in a table or index", 256 * MIB);
 
 /// A zstd frame may ask for a window of at most 2^27 bytes, 128 MiB.

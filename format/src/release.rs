@@ -36,6 +36,9 @@ pub struct Release {
     /// The [`KnownAnswers`](crate::known_answer::KnownAnswers).
     #[serde(default, skip_serializing_if = "is_default")]
     pub tests: Option<BlobIndex>,
+    /// Markdown in UTF-8, for a registry to show. An install never fetches it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readme: Option<BlobIndex>,
     pub groups: Vec<Group>,
     pub blobs: Vec<Blob>,
 }
@@ -106,6 +109,7 @@ impl Release {
             supports: Vec::new(),
             directory: 0,
             tests: None,
+            readme: None,
             groups: Vec::new(),
             blobs: vec![directory],
         }
@@ -210,7 +214,10 @@ impl Document for Release {
         [self.directory]
             .iter()
             .chain(&self.tests)
+            .chain(&self.readme)
             .try_for_each(|&index| self.expect_meta(index))?;
+        let readme_bytes = self.readme.map_or(0, |index| self.blobs[index].plain);
+        limits::README_BYTES.check(readme_bytes).map_err(|error| error.to_string())?;
         self.groups.iter().try_for_each(|group| self.validate_group(group))?;
 
         let digests: BTreeSet<_> = self.blobs.iter().map(|blob| blob.digest).collect();

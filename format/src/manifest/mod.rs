@@ -18,7 +18,7 @@ mod project;
 pub use budget::{Budget, KernelBudget, Percent};
 pub use build::{Build, CommandTemplate, Compiler, Flags, Program};
 pub use launch::{KernelEntry, TestEntry};
-pub use package::{FileEntry, Module, Package};
+pub use package::{FileEntry, Module, Package, Readme};
 pub use project::{Binding, Dependency, Enforcement, Policy, ProfileEntry, Registry};
 
 pub const FILE_NAME: &str = "kpm.toml";

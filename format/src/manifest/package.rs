@@ -17,12 +17,21 @@ pub struct Package {
     pub version: Version,
     pub description: Option<String>,
     pub license: Option<String>,
+    pub readme: Option<Readme>,
     /// Patterns of data files.
     #[serde(default)]
     pub include: Vec<String>,
     /// The targets that count as coverage where every module is optional.
     #[serde(default, deserialize_with = "crate::target_list::fixed")]
     pub supports: Vec<Target>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "`readme` is a path, or `false` to ship none")]
+pub enum Readme {
+    Path(String),
+    /// Whether to ship `README.md`.
+    Default(bool),
 }
 
 impl Package {

@@ -21,6 +21,7 @@ mod collect;
 mod declared;
 mod layers;
 mod program_binary;
+mod readme;
 mod spool;
 pub(crate) mod supplement;
 
@@ -79,7 +80,8 @@ fn write(
 
     let tests = declared::tests(&project.manifest, &modules)?;
     let spool = spool::Spool::beside(output)?;
-    let layers = layers::build(shell, &modules, &tests, level, &spool)?;
+    let mut layers = layers::build(shell, &modules, &tests, level, &spool)?;
+    let readme = readme::add(project, &spool, &mut layers.blobs)?;
     let release = Release {
         name: package.name.clone(),
         version: package.version.clone(),
@@ -91,6 +93,7 @@ fn write(
         supports: package.supports.iter().map(ToString::to_string).collect(),
         directory: layers.directory,
         tests: layers.tests,
+        readme,
         groups: layers.groups,
         blobs: layers.blobs,
     };
