@@ -9,7 +9,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use kpm_format::blob::{Blob, Class};
 use kpm_format::document::Document;
-use kpm_format::index::{self, IndexedVersion};
+use kpm_format::index::{self, IndexedVersion, NamespaceIndex, PackageIndex};
 use kpm_format::{Digest, limits};
 use kpm_signing::{
     Authority, Envelope, PrivateKey, Publisher, Roots, Succession, VerifiedHead, VerifiedRelease,
@@ -45,6 +45,15 @@ struct Draft {
     blobs: Vec<Blob>,
 }
 
+/// A release that may be published after `head`, with the indexes that it would join.
+struct Admitted {
+    head: VerifiedHead,
+    publisher: Publisher,
+    release: VerifiedRelease,
+    namespace: NamespaceIndex,
+    package: PackageIndex,
+}
+
 impl Writer {
     pub fn new(storage: Arc<dyn Storage>, registry: Digest, index_key: PrivateKey) -> Self {
         Self { client: Client::new(storage.clone()), storage, registry, index_key }
@@ -70,21 +79,10 @@ impl Writer {
     ) -> Result<Published, RegistryError> {
         let mut written_bytes = None;
         for _ in 0..MOST_ATTEMPTS {
-            let head = self.client.head(Some(self.registry)).await?;
-            let publisher = self.newest_keysets(&head, publisher).await?;
-            let release = Authority { publisher: &publisher, roots: Some(head.roots()) }
-                .verify_new(release.clone())?;
+            let Admitted { head, publisher, release, mut namespace, mut package } =
+                self.admit(release, publisher).await?;
             let name = &release.name;
-            let mut namespace = self.client.namespace(&head, name.namespace()).await?;
-            let mut package = self.client.package(&namespace, name).await?;
-            let published = package.get(&release.version).map(|entry| entry.release);
-            if let Some(published) = published.filter(|published| *published != release.digest()) {
-                return Err(RegistryError::VersionExists {
-                    release: format!("`{name}` {}", release.version),
-                    published,
-                    offered: release.digest(),
-                });
-            }
+            let is_new = package.get(&release.version).is_none();
 
             let written_bytes = match written_bytes {
                 Some(bytes) => bytes,
@@ -100,7 +98,7 @@ impl Writer {
                 )
                 .await?;
             index::insert(&mut draft.blobs, keysets);
-            if published.is_none() {
+            if is_new {
                 let entry = IndexedVersion {
                     version: release.version.clone(),
                     release: release.digest(),
@@ -126,10 +124,52 @@ impl Writer {
                 index::insert(&mut draft.blobs, blob);
             }
             if self.commit_after(&head, draft).await? {
-                return Ok(Published { is_new: published.is_none(), written_bytes });
+                return Ok(Published { is_new, written_bytes });
             }
         }
         Err(RegistryError::Contention(MOST_ATTEMPTS))
+    }
+
+    /// What [`Self::publish`] would do, with the same checks and no write.
+    pub async fn rehearse(
+        &self,
+        release: &Envelope,
+        publisher: &Publisher,
+    ) -> Result<Published, RegistryError> {
+        let Admitted { release, package, .. } = self.admit(release, publisher).await?;
+        let mut written_bytes = 0;
+        for blob in &release.blobs {
+            match self.storage.read(&Key::of_package_blob(&release.name, blob), blob.size).await {
+                Ok(Some(stored)) if blob.verify(&stored).is_ok() => {}
+                Ok(_) | Err(RegistryError::TooLong { .. }) => written_bytes += blob.size,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Published { is_new: package.get(&release.version).is_none(), written_bytes })
+    }
+
+    /// Checks the keys, the grant and the version against the newest head.
+    async fn admit(
+        &self,
+        release: &Envelope,
+        publisher: &Publisher,
+    ) -> Result<Admitted, RegistryError> {
+        let head = self.client.head(Some(self.registry)).await?;
+        let publisher = self.newest_keysets(&head, publisher).await?;
+        let release = Authority { publisher: &publisher, roots: Some(head.roots()) }
+            .verify_new(release.clone())?;
+        let name = &release.name;
+        let namespace = self.client.namespace(&head, name.namespace()).await?;
+        let package = self.client.package(&namespace, name).await?;
+        let published = package.get(&release.version).map(|entry| entry.release);
+        if let Some(published) = published.filter(|published| *published != release.digest()) {
+            return Err(RegistryError::VersionExists {
+                release: format!("`{name}` {}", release.version),
+                published,
+                offered: release.digest(),
+            });
+        }
+        Ok(Admitted { head, publisher, release, namespace, package })
     }
 
     /// The longer of the offered chain and the registry's, so that an old archive undoes no rotation.

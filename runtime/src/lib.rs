@@ -44,7 +44,7 @@ pub mod internal {
     pub use crate::error::Fault;
     pub use crate::launch::{argument_from_bytes, bind};
     pub use crate::module::code_of;
-    pub use crate::package::apis_of;
+    pub use crate::package::{apis_of, files_digest};
     pub use crate::project::{find_upwards, read_document, read_lockfile};
     pub use crate::store::{Store, home};
 }

@@ -5,7 +5,7 @@ use kpm_format::api::Api;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::TableId;
 use kpm_format::table::Directory;
-use kpm_format::{ModuleName, PackageName, Profile, ProfileSpec};
+use kpm_format::{Digest, ModuleName, PackageName, Profile, ProfileSpec};
 use kpm_resolver::{AssignError, Assignment, Misfit};
 
 use crate::contents::Contents;
@@ -75,6 +75,13 @@ impl Package {
         let apis =
             release.groups[group].requirements().filter_map(|requirement| requirement.code.api());
         Ok(self.first_local(apis, |device| self.module_for(name, device).map_err(Fault::from))?)
+    }
+
+    /// The paths of its data files. [`Self::module`] reads one, with no device.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        let groups = self.0.contents.release.groups.iter().zip(&self.0.directory.groups);
+        let files = groups.filter(|(group, _)| group.is_files()).flat_map(|(_, names)| names);
+        files.map(ModuleName::as_str)
     }
 
     /// Loads a module for the given device.
@@ -210,6 +217,14 @@ impl Package {
         let requirement = self.0.contents.release.table(id).requirement.clone();
         Ok(Module::new(name, requirement, self.0.contents.variant(id, name)?, choice))
     }
+}
+
+/// Stands for the names and contents of all its data files. `None` if it has none.
+pub fn files_digest(package: &Package) -> Option<Digest> {
+    let release = &package.0.contents.release;
+    let tables = release.tables().filter(|(_, table)| table.requirement.code.is_file());
+    let digests: String = tables.map(|(id, _)| release.table_digest(id).hex()).collect();
+    (!digests.is_empty()).then(|| Digest::of(digests.as_bytes()))
 }
 
 pub fn apis_of(package: &Package) -> BTreeSet<Api> {

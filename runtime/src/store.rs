@@ -128,6 +128,10 @@ impl Store {
         self.root.join("compiled")
     }
 
+    pub fn files_folder(&self) -> PathBuf {
+        self.root.join("files")
+    }
+
     pub fn blob_path(&self, digest: Digest) -> PathBuf {
         self.blobs_folder().join(digest.hex())
     }

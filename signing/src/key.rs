@@ -6,8 +6,8 @@ use std::str::FromStr;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use kpm_format::{Diagnostic, ParseError};
 use serde::{Deserialize, Serialize};
-use ssh_key::LineEnding;
 use ssh_key::private::Ed25519Keypair;
+use ssh_key::{Cipher, Kdf, LineEnding};
 
 #[derive(Clone)]
 pub struct PrivateKey(SigningKey);
@@ -33,9 +33,26 @@ impl PrivateKey {
     }
 
     pub fn to_openssh(&self) -> Result<impl AsRef<str> + use<>, KeyError> {
-        ssh_key::PrivateKey::new(Ed25519Keypair::from(&self.0).into(), "kpm")
+        self.as_ssh().and_then(|key| key.to_openssh(LineEnding::LF)).map_err(KeyError::Unreadable)
+    }
+
+    /// Encrypted as `ssh-keygen` does it. `salt` must be random.
+    pub fn to_encrypted_openssh(
+        &self,
+        passphrase: &str,
+        salt: [u8; 16],
+    ) -> Result<impl AsRef<str> + use<>, KeyError> {
+        let kdf = Kdf::Bcrypt { salt: salt.into(), rounds: 24 };
+        // It only tells a wrong passphrase from the right one, so it need not be secret.
+        let check = u32::from_le_bytes([salt[0], salt[1], salt[2], salt[3]]);
+        self.as_ssh()
+            .and_then(|key| key.encrypt_with(Cipher::Aes256Ctr, kdf, check, passphrase))
             .and_then(|key| key.to_openssh(LineEnding::LF))
             .map_err(KeyError::Unreadable)
+    }
+
+    fn as_ssh(&self) -> ssh_key::Result<ssh_key::PrivateKey> {
+        ssh_key::PrivateKey::new(Ed25519Keypair::from(&self.0).into(), "kpm")
     }
 
     pub fn public(&self) -> PublicKey {

@@ -28,10 +28,10 @@ fn a_key_is_private_and_never_overwritten() {
 }
 
 #[test]
-fn packing_without_a_key_says_how_to_get_one() {
+fn packing_in_ci_without_a_key_says_how_to_get_one() {
     let world = World::unconnected();
     let folder = world.package("acme/gemm", "1.0.0").cubin("sm_90").folder();
-    let keyless = folder.env("KPM_HOME", world.kpm_home());
+    let keyless = folder.env("KPM_HOME", world.kpm_home()).env("CI", "true");
     keyless.changing_nothing(|| keyless.kpm("pack").exits(1).says("kpm key new"));
 }
 

@@ -51,7 +51,7 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let Self { packages, profiles, compiler, name, key, offline } = self;
         let options = Options { packages, profiles, compiler, name, offline: offline.offline };
-        let written = freeze(shell, Project::find()?, &options, || key.signer())?;
+        let written = freeze(shell, Project::find()?, &options, || key.signer(shell))?;
         if written.is_empty() {
             shell.note("nothing to freeze: none of these pins is IR");
         }

@@ -3,6 +3,7 @@ use serde_json::json;
 use super::shared::KeyFlag;
 use crate::error::{Error, Result};
 use crate::ops::keys::{self, Signer};
+use crate::ops::passphrase;
 use crate::shell::Shell;
 
 /// Make or show the key that signs your packages
@@ -19,6 +20,9 @@ enum Action {
         /// The key's name, for `--key`
         #[arg(default_value = keys::DEFAULT_KEY)]
         name: String,
+        /// Encrypt it, under $KPM_KEY_PASSPHRASE or else a passphrase that you type
+        #[arg(long)]
+        passphrase: bool,
     },
     /// Print a key's publisher ID
     Show(KeyFlag),
@@ -27,9 +31,14 @@ enum Action {
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let signer = match self.action {
-            Action::New { name } => {
+            Action::New { name, passphrase } => {
                 let (key, path) = (keys::generate()?, keys::key_path(&name)?);
-                if !keys::save(&key, &path)? {
+                let created = match passphrase {
+                    _ if path.exists() => false,
+                    true => keys::save_encrypted(&key, &passphrase::choose()?, &path)?,
+                    false => keys::save(&key, &path)?,
+                };
+                if !created {
                     return Err(Error::new(format!(
                         "there is a key at `{}` already, and it is never overwritten",
                         path.display()
@@ -44,7 +53,7 @@ impl Args {
                 );
                 Signer::of_key(key)?
             }
-            Action::Show(key) => key.signer()?,
+            Action::Show(key) => key.existing_signer(shell)?,
         };
         let publisher = signer.publisher.id();
         shell.report(&json!({ "publisher": publisher, "public_key": signer.key.public() }), || {

@@ -12,7 +12,9 @@ mod inspect;
 mod install;
 mod key;
 mod list;
+mod manual;
 mod pack;
+mod path;
 mod profile;
 mod publish;
 mod registry;
@@ -58,6 +60,7 @@ pub(crate) enum Command {
     Freeze(freeze::Args),
     Export(export::Args),
     Bundle(bundle::Args),
+    Path(path::Args),
     Profile(profile::Args),
     Registry(registry::Args),
     Device(device::Args),
@@ -72,6 +75,8 @@ pub(crate) enum Command {
     Publish(publish::Args),
     Serve(serve::Args),
     Store(store::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 impl Command {
@@ -86,6 +91,7 @@ impl Command {
             Self::Freeze(args) => args.run(shell),
             Self::Export(args) => args.run(shell),
             Self::Bundle(args) => args.run(shell),
+            Self::Path(args) => args.run(shell),
             Self::Profile(args) => args.run(shell),
             Self::Registry(args) => args.run(shell),
             Self::Device(args) => args.run(shell),
@@ -100,6 +106,8 @@ impl Command {
             Self::Publish(args) => args.run(shell),
             Self::Serve(args) => args.run(shell),
             Self::Store(args) => args.run(shell),
+            Self::Completions(args) => args.run(shell),
+            Self::Man(args) => args.run(shell),
         }
     }
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::shared::{KeyFlag, ReleaseJson};
 use crate::error::Result;
+use crate::ops::keys::Signer;
 use crate::ops::pack::{self, Packed};
 use crate::ops::project::Project;
 use crate::shell::{Shell, size};
@@ -25,7 +26,7 @@ pub(super) struct PackingFlags {
     #[arg(long, default_value_t = pack::DEFAULT_LEVEL, value_parser = clap::value_parser!(i32).range(1..=22))]
     level: i32,
     #[command(flatten)]
-    key: KeyFlag,
+    pub(super) key: KeyFlag,
 }
 
 impl PackingFlags {
@@ -33,9 +34,10 @@ impl PackingFlags {
         &self,
         shell: &Shell,
         project: &Project,
+        signer: &Signer,
         output: &std::path::Path,
     ) -> Result<Packed> {
-        let packed = pack::pack(shell, project, &self.key.signer()?, self.level, output)?;
+        let packed = pack::pack(shell, project, signer, self.level, output)?;
         let release = &packed.release;
         let modules = release.groups.iter().map(|group| group.modules).sum();
         let variants = release.groups.iter().map(|group| group.modules * group.tables.len()).sum();
@@ -62,7 +64,8 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let project = Project::find()?;
         let output = self.output.map_or_else(|| pack::default_output(&project), Ok)?;
-        let packed = self.packing.pack(shell, &project, &output)?;
+        let signer = self.packing.key.signer(shell)?;
+        let packed = self.packing.pack(shell, &project, &signer, &output)?;
         let report = Report {
             release: (&packed.release).into(),
             archive: output.display().to_string(),

@@ -7,7 +7,7 @@ use super::shared::ReleaseJson;
 use crate::error::Result;
 use crate::ops::archive::OpenArchive;
 use crate::ops::project::Project;
-use crate::ops::publish::{Destination, publish};
+use crate::ops::publish::{Destination, publish, rehearse};
 use crate::shell::{Shell, size};
 
 /// Put a release in a registry
@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// A name from kpm.toml, or a location [default: the only one in kpm.toml]
     #[arg(long, value_name = "NAME|LOCATION")]
     registry: Option<String>,
+    /// Check the grant and the version, say what would be uploaded, and write nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     packing: PackingFlags,
 }
@@ -29,6 +32,7 @@ struct Report<'a> {
     release: ReleaseJson<'a>,
     new: bool,
     uploaded_bytes: u64,
+    dry_run: bool,
 }
 
 impl Args {
@@ -44,15 +48,22 @@ impl Args {
             }
             None => {
                 let path = scratch.path().join("release.kpkg");
-                self.packing.pack(shell, &Project::find()?, &path)?;
+                let signer = match self.dry_run {
+                    true => self.packing.key.existing_signer(shell)?,
+                    false => self.packing.key.signer(shell)?,
+                };
+                self.packing.pack(shell, &Project::find()?, &signer, &path)?;
                 OpenArchive::open(&path, None)?
             }
         };
-        let published = publish(shell, &writer, &archive)?;
+        let published = match self.dry_run {
+            true => rehearse(&writer, &archive)?,
+            false => publish(shell, &writer, &archive)?,
+        };
         let (release, location) = (&archive.release, &destination.location);
         match published.is_new {
             true => shell.status(
-                "Published",
+                if self.dry_run { "Would publish" } else { "Published" },
                 format!(
                     "{} {} to {location} ({})",
                     release.name,
@@ -70,6 +81,7 @@ impl Args {
                 release: release.into(),
                 new: published.is_new,
                 uploaded_bytes: published.written_bytes,
+                dry_run: self.dry_run,
             },
             String::new,
         )

@@ -149,7 +149,7 @@ fn unclaimed<'a>(
 
 impl Init {
     fn run(self, shell: &Shell) -> Result<Digest> {
-        let id = publish::init(&self.location, &self.key.signer()?, &self.namespaces)?;
+        let id = publish::init(&self.location, &self.key.signer(shell)?, &self.namespaces)?;
         shell.status(
             "Created",
             format!("a registry at {}, for {}", self.location, text::join(&self.namespaces)),

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::ops::keys::Signer;
+use crate::shell::Shell;
 
 #[derive(clap::Args)]
 pub(super) struct KeyFlag {
@@ -21,8 +22,13 @@ pub(super) struct KeyFlag {
 }
 
 impl KeyFlag {
-    pub(super) fn signer(&self) -> Result<Signer> {
-        Signer::load(self.key.as_deref())
+    pub(super) fn signer(&self, shell: &Shell) -> Result<Signer> {
+        Signer::load_or_create(shell, self.key.as_deref())
+    }
+
+    /// For a command that must not make a key.
+    pub(super) fn existing_signer(&self, shell: &Shell) -> Result<Signer> {
+        Signer::load(shell, self.key.as_deref())
     }
 }
 

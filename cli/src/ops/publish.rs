@@ -4,7 +4,7 @@ use kpm_format::{Digest, Namespace};
 use kpm_registry::{Client, Location, Published, RegistryError, Writer};
 use kpm_signing::{Root, Roots};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::keys::{self, Signer};
@@ -78,7 +78,16 @@ pub(crate) fn publish(shell: &Shell, writer: &Writer, archive: &OpenArchive) -> 
         bar.inc(blob.size);
         Ok(archive.read_unverified(blob)?)
     };
-    block_on(writer.publish(release.envelope(), &archive.publisher, &mut supply)).map_err(|error| {
-        error.context(format!("cannot publish `{}` {}", release.name, release.version))
-    })
+    block_on(writer.publish(release.envelope(), &archive.publisher, &mut supply))
+        .context(|| unpublishable(archive))
+}
+
+/// What [`publish`] would do, found by reading alone.
+pub(crate) fn rehearse(writer: &Writer, archive: &OpenArchive) -> Result<Published> {
+    block_on(writer.rehearse(archive.release.envelope(), &archive.publisher))
+        .context(|| unpublishable(archive))
+}
+
+fn unpublishable(archive: &OpenArchive) -> String {
+    format!("cannot publish `{}` {}", archive.release.name, archive.release.version)
 }

@@ -117,6 +117,7 @@ pub(crate) fn release(groups: &[&str]) -> Release {
         supports: Vec::new(),
         directory,
         tests: None,
+        readme: None,
         groups: groups.iter().map(group).collect(),
         blobs,
     }
