@@ -118,9 +118,8 @@ fn item(typed: &str) -> Result<Vec<Wanted>, ParseError> {
     if let Some(row) = KEYWORDS.iter().find(|row| row.0 == lower.replace('_', "-")) {
         return Ok(vec![row.1.clone()]);
     }
-    let is_bare_number = |name: &str| {
-        name.trim_end_matches(['a', 'f']).bytes().all(|byte| byte.is_ascii_digit())
-    };
+    let is_bare_number =
+        |name: &str| name.trim_end_matches(['a', 'f']).bytes().all(|byte| byte.is_ascii_digit());
     let suffixes = [("+ptx", true, true), ("-real", true, false), ("-virtual", false, true)];
     let suffixed = suffixes
         .iter()
@@ -311,7 +310,10 @@ mod tests {
             let parsed = Manifest::parse(format!("[build]\ntargets = {value}").as_bytes());
             parsed.map(|(manifest, _)| text::join(manifest.build.targets.items()))
         };
-        assert_eq!(read("[8.0, 8.6, 90, '7.5']").unwrap(), "sm_80, sm_86, sm_90, compute_90, sm_75");
+        assert_eq!(
+            read("[8.0, 8.6, 90, '7.5']").unwrap(),
+            "sm_80, sm_86, sm_90, compute_90, sm_75"
+        );
         assert_eq!(read("'8.0 gfx942'").unwrap(), "sm_80, gfx942");
         assert!(read("[8]").unwrap_err().to_string().contains("did you mean `8.0`?"));
         assert!(read("8.65").is_err());

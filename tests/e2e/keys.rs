@@ -57,9 +57,8 @@ fn ssh_keygen_opens_a_key_that_kpm_encrypted() {
     let id = user.env(PASSPHRASE, "sésame").kpm("key new --passphrase").succeeds().id();
 
     let key = user.kpm_home().join("keys/default");
-    let remove = |old| {
-        Run::of(user.command(&ssh_keygen).args(["-p", "-P", old, "-N", "", "-f"]).arg(&key))
-    };
+    let remove =
+        |old| Run::of(user.command(&ssh_keygen).args(["-p", "-P", old, "-N", "", "-f"]).arg(&key));
     remove("guess").exits(255);
     remove("sésame").succeeds();
     assert_eq!(user.kpm("key show").succeeds().id(), id);

@@ -78,7 +78,9 @@ impl<'de> Deserialize<'de> for Flags {
             type Value = Flags;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a list like [\"-DN=4\", \"-O2\"], or a table like { nvcc = [\"-O2\"] }")
+                f.write_str(
+                    "a list like [\"-DN=4\", \"-O2\"], or a table like { nvcc = [\"-O2\"] }",
+                )
             }
 
             fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Flags, A::Error> {

@@ -239,7 +239,8 @@ fn read_module(
     }
     let targets: Vec<_> =
         variants.keys().filter_map(|requirement| requirement.code.target()).collect();
-    if let Some(missing) = declared.targets.fixed()?.iter().find(|target| !targets.contains(target)) {
+    if let Some(missing) = declared.targets.fixed()?.iter().find(|target| !targets.contains(target))
+    {
         return Err(Error::new(format!("module `{name}` declares the target `{missing}`, and no file is built for it\nit has: {}", text::join(&targets)))
             .with_hint("check the compiler's flags, or take the target out of `targets`"));
     }
