@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use kpm_format::lockfile::Lockfile;
 use kpm_runtime::ErrorKind;
+use kpm_runtime::internal::Store;
+use kpm_signing::{PrivateKey, Publisher};
 
 use crate::support::{Terminal, World, contents_under, cubin, fixture_digest, tool};
 
@@ -174,6 +177,43 @@ fn an_archive_from_another_key_is_refused_and_a_missing_one_is_not_loaded() {
     node.write(ARCHIVE, forger.bytes(ARCHIVE));
     node.kpm("install --locked").exits(4).says("publisher ID");
     node.load("acme/gemm", "kernels", Some("sm_120")).unwrap_err().is(ErrorKind::NotInstalled);
+}
+
+#[test]
+fn checks_bundles_and_collection_see_the_supplement() {
+    let Some((_world, user, _)) = running_ptx() else { return };
+    user.kpm("freeze").succeeds();
+    user.append("kpm.toml", DENY);
+    user.kpm("store gc").succeeds();
+    assert_eq!(kind(&user, "sm_120"), "cubin");
+    user.kpm("check").succeeds().prints("binary");
+
+    user.kpm("bundle app.kbundle --no-ir").succeeds();
+    let node = user.other_machine("node").env("KPM_PROJECT", "app.kbundle");
+    node.write("app.kbundle", user.bytes("app.kbundle"));
+    assert_eq!(node.exported("sm_120"), user.exported("sm_120"));
+}
+
+#[test]
+fn frozen_code_stops_loading_when_it_or_its_base_is_revoked() {
+    let Some((world, user, _)) = running_ptx() else { return };
+    user.kpm("freeze").succeeds();
+    let lock = Lockfile::parse(&user.bytes("kpm.lock")).unwrap();
+    assert_eq!(lock.releases().count(), 2);
+    for ((name, locked), signer) in lock.releases().zip([&world.author, &user]) {
+        let key = signer.read(signer.kpm_home().join("keys/default"));
+        let key = PrivateKey::from_openssh(&key, None).unwrap();
+        let first = Publisher::of_key(&key).unwrap();
+        let revoking =
+            first.extend(&[key], |next| next.link.revoked.releases = [locked.release].into());
+
+        let node = clone_of(&user, name.short_name());
+        node.kpm("install --locked").succeeds();
+        let (store, revoking) = (Store::at(&node.store()), revoking.unwrap());
+        node.write(store.publisher_path(&revoking, locked.registry), revoking.to_json());
+        let refusal = node.load("acme/gemm", "kernels", Some("sm_120")).unwrap_err();
+        refusal.is(ErrorKind::Integrity).says(&format!("`{name}` 1.0.0 was revoked"));
+    }
 }
 
 #[test]

@@ -16,7 +16,6 @@ use crate::ops::install::{Want, wants};
 use crate::ops::lock::{Locker, Resolution};
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;
-use crate::ops::store::locked_releases;
 use crate::shell::Shell;
 
 mod output;
@@ -62,7 +61,7 @@ pub(crate) fn bundle(
     let store = &sources.store.store;
     let registries: Vec<_> = project.manifest.registries.values().map(Binding::from).collect();
     let mut documents = BTreeMap::new();
-    for (name, locked) in locked_releases(&lock) {
+    for (name, locked) in lock.releases() {
         let found = store.trust_documents(name, locked, &registries)?;
         documents.extend(found.ok_or_else(|| vanished(format!("`{name}`")))?);
     }
@@ -103,7 +102,7 @@ fn refuse_fallback(resolution: &Resolution, want: &Want) -> Result<()> {
     let problem = format!("`--no-ir` leaves `{profile}` without code\n`{package}` gives it {code}");
     Err(Error::new(problem)
         .with_kind(ErrorKind::NothingFits)
-        .with_hint("name the other profiles with `--profile`, or drop `--no-ir`"))
+        .with_hint("run `kpm freeze`, name the other profiles with `--profile`, or drop `--no-ir`"))
 }
 
 fn stored(store: &Store, path: &Path, blob: &Blob) -> Result<Vec<u8>> {

@@ -65,6 +65,7 @@ pub(crate) fn freeze(
     let sources = Sources::new(shell, &project, options.offline)?;
     let (resolution, profiles) = lock_with_ir(&sources, &mut project, &options.profiles)?;
 
+    let _claim = sources.claim(&resolution.lock)?;
     let policy = project.manifest.policy;
     let mut work = Vec::new();
     for base in chosen(&resolution, &options.packages)? {
@@ -101,6 +102,7 @@ pub(crate) fn freeze(
     }
     let sources = sources.with_unsaved_supplements(&project, archives);
     let lock = Locker::new(&sources, &resolution.lock).lock(&project)?.lock;
+    let _claim = sources.claim(&lock)?;
     // An application that loaded the IR a moment ago must find what replaces it.
     for Frozen { release, .. } in &frozen {
         sources.fetch(release.blobs.iter().map(|blob| (&release.name, blob)))?;

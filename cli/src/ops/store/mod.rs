@@ -18,7 +18,7 @@ use crate::error::Result;
 mod gc;
 mod usage;
 
-pub(crate) use usage::{Claim, locked_releases};
+pub(crate) use usage::Claim;
 
 /// No process is taken to go this long without touching a temporary file of its own.
 const STALE_AFTER: Duration = Duration::from_secs(24 * 60 * 60);

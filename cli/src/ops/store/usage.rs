@@ -7,26 +7,18 @@ use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kpm_format::Digest;
 use kpm_format::document::{self, Document};
-use kpm_format::lockfile::{LockedPackage, Lockfile};
+use kpm_format::lockfile::Lockfile;
 use kpm_format::table::Table;
-use kpm_format::{Digest, PackageName};
 use kpm_registry::durable;
 use kpm_runtime::internal::{Store, read_lockfile};
 
 use super::{StoreWriter, is_stale, named_by_digest};
 use crate::error::{Context, Error, Result};
 
-/// Every release that a lockfile needs. Claims, collection and bundles all start from here.
-pub(crate) fn locked_releases(
-    lock: &Lockfile,
-) -> impl Iterator<Item = (&PackageName, &LockedPackage)> {
-    let supplements = lock.packages.values().flat_map(|locked| &locked.supplements);
-    lock.packages.iter().chain(supplements)
-}
-
 fn release_digests(lock: &Lockfile) -> Vec<Digest> {
-    locked_releases(lock).map(|(_, locked)| locked.release).collect()
+    lock.releases().map(|(_, locked)| locked.release).collect()
 }
 
 /// Keeps a lockfile's releases until it is saved. One left by a killed process blocks nothing.
