@@ -132,6 +132,16 @@ impl Profile {
         }
     }
 
+    /// Whether both are one kind of device, whatever their drivers.
+    pub fn is_same_hardware(&self, other: &Self) -> bool {
+        let product = |profile: &Self| match profile {
+            Self::OpenCl(opencl) => opencl.build.as_ref().map(|build| build.device.clone()),
+            _ => None,
+        };
+        (self.api(), self.architecture(), product(self))
+            == (other.api(), other.architecture(), product(other))
+    }
+
     /// The spelling, and the driver's build if that is known.
     pub fn with_driver_build(&self) -> String {
         if let Self::OpenCl(opencl) = self

@@ -17,6 +17,7 @@ mod damage;
 mod demo;
 mod dependencies;
 mod everyday;
+mod example;
 mod freezing;
 mod installing;
 mod keys;

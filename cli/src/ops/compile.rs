@@ -161,10 +161,7 @@ impl<'a> Compiler<'a> {
                 Compiled::read(self.store, &entry.path())?.key,
             ))
         });
-        let alike = earlier.filter(|(_, key)| {
-            key.profile.api() == profile.api()
-                && key.profile.architecture() == profile.architecture()
-        });
+        let alike = earlier.filter(|(_, key)| key.profile.is_same_hardware(profile));
         let Some((_, before)) = alike.max_by_key(|(time, _)| *time) else { return };
         let change = if before.profile == *profile {
             format!(

@@ -126,8 +126,8 @@ impl Context {
     /// Leaves the thread's own context as it was.
     fn enter<T>(&self, work: impl FnOnce() -> Result<T, DriverError>) -> Result<T, DriverError> {
         // SAFETY: the context is retained.
-        self.api
-            .check("cuCtxPushCurrent", unsafe { (self.api.cuCtxPushCurrent_v2)(self.context.0) })?;
+        let pushed = unsafe { (self.api.cuCtxPushCurrent_v2)(self.context.0) };
+        self.api.check("cuCtxPushCurrent", pushed)?;
         let result = work();
         // SAFETY: this undoes the push.
         unsafe { (self.api.cuCtxPopCurrent_v2)(&mut ptr::null_mut()) };
