@@ -9,11 +9,14 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::api::Api;
 use crate::document::{DocumentError, Header};
+use crate::manifest::Binding;
 use crate::release::{Release, TableId};
 use crate::typed::{self, TomlError};
 use crate::{Diagnostic, Digest, PackageName, Profile, text};
 
 pub const FILE_NAME: &str = "kpm.lock";
+/// From the project's folder. It holds what this machine packed from [`Lockfile::folders`].
+pub const DRAFTS_PATH: &str = ".kpm/drafts.lock";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -22,6 +25,19 @@ pub struct Lockfile {
     pub profiles: BTreeMap<String, Profile>,
     #[serde(default)]
     pub packages: BTreeMap<PackageName, LockedPackage>,
+    /// Packages that each machine builds for itself. Their releases and pins depend on its
+    /// compilers, so they join `packages` only [`Self::with_drafts`].
+    #[serde(default)]
+    pub folders: BTreeMap<PackageName, LockedFolder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct LockedFolder {
+    pub version: Version,
+    /// From the project's folder.
+    pub path: String,
+    #[serde(default)]
+    pub dependencies: Vec<PackageName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -84,10 +100,42 @@ impl Lockfile {
         self.packages.iter().flat_map(|entry| std::iter::once(entry).chain(&entry.1.supplements))
     }
 
+    /// The part that is the same on every machine, as `kpm.lock` holds it.
+    pub fn without_drafts(&self) -> Self {
+        let mut shared = self.clone();
+        shared.packages.retain(|name, _| !self.folders.contains_key(name));
+        shared
+    }
+
+    /// Adds those of this machine's drafts that were packed for this lockfile, and nothing else.
+    pub fn with_drafts(mut self, drafts: Self) -> Self {
+        let is_current = |name: &PackageName| {
+            drafts.profiles == self.profiles
+                && self.folders.get(name).is_some_and(|it| drafts.folders.get(name) == Some(it))
+        };
+        self.packages.extend(drafts.packages.into_iter().filter(|(name, _)| is_current(name)));
+        self
+    }
+
+    /// Those of `registries` that have a say over a package. None has over a draft.
+    pub fn bindings<'a>(&self, name: &PackageName, registries: &'a [Binding]) -> &'a [Binding] {
+        if self.folders.contains_key(name) { &[] } else { registries }
+    }
+
+    /// The file at [`DRAFTS_PATH`].
+    pub fn render_drafts(&self) -> String {
+        let mut drafts = self.clone();
+        drafts.packages.retain(|name, _| self.folders.contains_key(name));
+        drafts.render_under("Written by kpm, for this machine alone.")
+    }
+
     /// TOML 1.0, with one line for each pinned table.
     pub fn render(&self) -> String {
-        let mut out =
-            format!("# Written by kpm. Commit this file, and do not edit it.\nformat = {FORMAT}\n");
+        self.render_under("Written by kpm. Commit this file, and do not edit it.")
+    }
+
+    fn render_under(&self, comment: &str) -> String {
+        let mut out = format!("# {comment}\nformat = {FORMAT}\n");
         // Writing to a `String` cannot fail.
         let _ = self.write_body(&mut out);
         out
@@ -100,13 +148,7 @@ impl Lockfile {
         for (name, package) in &self.packages {
             writeln!(out, "\n[packages.\"{name}\"]")?;
             package.write_identity(out)?;
-            if !package.dependencies.is_empty() {
-                writeln!(
-                    out,
-                    "dependencies = [{}]",
-                    text::join(package.dependencies.iter().map(quoted))
-                )?;
-            }
+            write_dependencies(out, &package.dependencies)?;
             for (profile, tables) in &package.pins {
                 writeln!(out, "pins.{} = [", key(profile))?;
                 for PinnedTable { code, modules, table } in tables {
@@ -123,8 +165,20 @@ impl Lockfile {
                 locked.write_identity(out)?;
             }
         }
+        for (name, LockedFolder { version, path, dependencies }) in &self.folders {
+            writeln!(out, "\n[folders.\"{name}\"]\nversion = \"{version}\"")?;
+            writeln!(out, "path = {}", quoted(path))?;
+            write_dependencies(out, dependencies)?;
+        }
         Ok(())
     }
+}
+
+fn write_dependencies(out: &mut String, names: &[PackageName]) -> std::fmt::Result {
+    if names.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "dependencies = [{}]", text::join(names.iter().map(quoted)))
 }
 
 /// A profile of an API from a newer kpm matches no device here, and must not stop the others.
@@ -198,6 +252,7 @@ mod tests {
         Lockfile {
             profiles: [("gpu 0.a".into(), Profile::cuda(Sm(90), MajorMinor::new(12, 4)))].into(),
             packages: [("acme/blas".parse().unwrap(), package)].into(),
+            folders: BTreeMap::new(),
         }
     }
 

@@ -42,7 +42,11 @@ impl Package {
         };
         let contents = Contents::new(
             store
-                .locked_release(name, &locked, &project.0.registries)?
+                .locked_release(
+                    name,
+                    &locked,
+                    project.0.lock.bindings(name, &project.0.registries),
+                )?
                 .ok_or_else(not_installed)?,
             store,
         );

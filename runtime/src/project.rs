@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -96,13 +97,21 @@ impl Project {
 
     /// The names of the locked packages.
     pub fn packages(&self) -> impl Iterator<Item = String> {
-        self.0.lock.packages.keys().map(PackageName::to_string)
+        let Lockfile { packages, folders, .. } = &self.0.lock;
+        let names: BTreeSet<_> = packages.keys().chain(folders.keys()).collect();
+        names.into_iter().map(PackageName::to_string)
     }
 
     /// Opens a locked package by its name, such as `acme/blas`, and verifies its signature.
     pub fn package(&self, name: &str) -> Result<Package, Error> {
         let name: PackageName = name.parse().map_err(Fault::of)?;
         let Some(locked) = self.0.lock.packages.get(&name) else {
+            if let Some(folder) = self.0.lock.folders.get(&name) {
+                let message =
+                    format!("`{name}` is not installed from the folder `{}`", folder.path);
+                let fault = Fault::new(ErrorKind::NotInstalled, message);
+                return Err(fault.with_hint(self.remedy("")).into());
+            }
             let known: Vec<_> = self.packages().collect();
             let message = format!("`{name}` is not in the lockfile of `{}`", self.0.root.display());
             let fault =
@@ -140,8 +149,14 @@ pub fn find_upwards(start: &Path, file_name: &str) -> Option<PathBuf> {
     start.ancestors().find(|folder| folder.join(file_name).is_file()).map(Path::to_owned)
 }
 
+/// `kpm.lock`, with what this machine packed from its folders.
 pub fn read_lockfile(root: &Path) -> Result<Option<Lockfile>, Fault> {
-    read_document(&root.join(lockfile::FILE_NAME), Lockfile::parse)
+    let read = |path| read_document(&root.join(path), Lockfile::parse);
+    Ok(read(lockfile::FILE_NAME)?.map(|lock| match lock.folders.is_empty() {
+        true => lock,
+        // Damaged drafts count as not installed, and an install writes them again.
+        false => lock.with_drafts(read(lockfile::DRAFTS_PATH).ok().flatten().unwrap_or_default()),
+    }))
 }
 
 /// Reads and parses a file that people may have edited. `None` if there is no such file.

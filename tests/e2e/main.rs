@@ -18,6 +18,7 @@ mod demo;
 mod dependencies;
 mod everyday;
 mod example;
+mod folders;
 mod freezing;
 mod installing;
 mod keys;

@@ -62,10 +62,7 @@ fn locked_and_direct() -> Result<(Lockfile, BTreeSet<PackageName>)> {
         return Ok((lock, description.dependencies.clone()));
     }
     let project = Project::find()?;
-    Ok((
-        project.read_lock()?.unwrap_or_default(),
-        project.manifest.dependencies.into_keys().collect(),
-    ))
+    Ok((project.read_lock()?.unwrap_or_default(), project.manifest.wanted().into_keys().collect()))
 }
 
 fn by_code(pin: &[PinnedTable]) -> BTreeMap<&str, usize> {

@@ -38,6 +38,7 @@ impl Args {
         let mut removed = std::collections::BTreeSet::from_iter(self.packages);
         if let Some(lock) = &mut lock {
             let needed = needed(lock, &project.manifest);
+            lock.folders.retain(|name, _| needed.contains(name));
             for (name, locked) in lock.packages.extract_if(.., |name, _| !needed.contains(name)) {
                 removed.insert(name);
                 for supplement in locked.supplements.into_keys() {

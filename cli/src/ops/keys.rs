@@ -68,6 +68,19 @@ impl Signer {
         Ok(signer)
     }
 
+    /// Signs what is packed from folders, and nothing that is published. It is kept so that
+    /// unchanged files give the same release.
+    pub(crate) fn of_drafts() -> Result<Self> {
+        let path = home()?.join("draft-key");
+        loop {
+            match read(&path)? {
+                Some(key) => return Self::of_key(key),
+                None if save(&generate()?, &path)? || path.exists() => {}
+                None => return Err(Error::new(format!("`{}` is a broken link", path.display()))),
+            }
+        }
+    }
+
     pub(crate) fn of_key(key: PrivateKey) -> Result<Self> {
         Ok(Self { publisher: Publisher::of_key(&key)?, key })
     }

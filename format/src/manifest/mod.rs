@@ -48,6 +48,19 @@ impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<(Self, String), TomlError> {
         typed::parse(&typed::decode(bytes)?)
     }
+
+    /// Its package, if that has anything of its own for an application to load.
+    pub fn own_package(&self) -> Option<&Package> {
+        let has_code = !(self.modules.is_empty() && self.build.sources.is_empty());
+        self.package.as_ref().filter(|package| has_code || !package.include.is_empty())
+    }
+
+    /// What the project installs: its dependencies, and its own package.
+    pub fn wanted(&self) -> BTreeMap<PackageName, Dependency> {
+        let here = Dependency::Path { path: ".".into(), version: None };
+        let own = self.own_package().map(|package| (package.name.clone(), here));
+        self.dependencies.clone().into_iter().chain(own).collect()
+    }
 }
 
 /// A path from the manifest, which may have been typed with backslashes.

@@ -15,6 +15,11 @@ pub enum Dependency {
         path: String,
         publisher: Option<Digest>,
     },
+    /// A package's folder, which `install` builds. `pack` publishes `version` in its place.
+    Path {
+        path: String,
+        version: Option<VersionReq>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -22,6 +27,7 @@ pub enum Dependency {
 struct DependencyTable {
     version: Option<VersionReq>,
     archive: Option<String>,
+    path: Option<String>,
     publisher: Option<Digest>,
 }
 
@@ -33,16 +39,20 @@ impl TryFrom<TextOr<DependencyTable>> for Dependency {
             TextOr::Text(text) => VersionReq::parse(&text)
                 .map(Self::Registry)
                 .map_err(|error| format!("`{text}` is not a version requirement: {error}")),
-            TextOr::Table(DependencyTable {
-                version: Some(version),
-                archive: None,
-                publisher: None,
-            }) => Ok(Self::Registry(version)),
-            TextOr::Table(DependencyTable { version: None, archive: Some(path), publisher }) => {
-                Ok(Self::Archive { path: super::portable_path(&path), publisher })
-            }
-            TextOr::Table(_) => {
-                Err("give either `version`, or `archive` with its `publisher`".into())
+            TextOr::Table(DependencyTable { version, archive, publisher, path }) => {
+                match (version, archive, publisher, path) {
+                    (Some(version), None, None, None) => Ok(Self::Registry(version)),
+                    (None, Some(path), publisher, None) => {
+                        Ok(Self::Archive { path: super::portable_path(&path), publisher })
+                    }
+                    (version, None, None, Some(path)) => {
+                        Ok(Self::Path { path: super::portable_path(&path), version })
+                    }
+                    _ => Err(
+                        "give `version`, `path` or both, or else `archive` with its `publisher`"
+                            .into(),
+                    ),
+                }
             }
         }
     }

@@ -55,6 +55,8 @@ pub(crate) fn bundle(
     if options.no_ir {
         wants.iter().try_for_each(|want| refuse_fallback(&resolution, want))?;
     }
+    // Packages from folders have just been packed again.
+    let lock = resolution.lock.clone();
     let _claim = sources.claim(&lock)?;
     let fetched_bytes = sources.fetch(wants::blobs(&resolution, &wants))?;
 
@@ -62,7 +64,7 @@ pub(crate) fn bundle(
     let registries: Vec<_> = project.manifest.registries.values().map(Binding::from).collect();
     let mut documents = BTreeMap::new();
     for (name, locked) in lock.releases() {
-        let found = store.trust_documents(name, locked, &registries)?;
+        let found = store.trust_documents(name, locked, lock.bindings(name, &registries))?;
         documents.extend(found.ok_or_else(|| vanished(format!("`{name}`")))?);
     }
     let blobs: BTreeMap<PathBuf, &Blob> = wants::blobs(&resolution, &wants)
@@ -71,7 +73,7 @@ pub(crate) fn bundle(
     let description = Description {
         policy: project.manifest.policy,
         registries,
-        dependencies: project.manifest.dependencies.keys().cloned().collect(),
+        dependencies: project.manifest.wanted().into_keys().collect(),
         profiles: wants.iter().filter_map(|want| want.assignment.pinned_by.clone()).collect(),
     };
 

@@ -60,7 +60,7 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
             .with_hint("run `kpm install`, and commit kpm.lock")
         })?
     } else {
-        if project.manifest.profiles.is_empty() && !project.manifest.dependencies.is_empty() {
+        if project.manifest.profiles.is_empty() && !project.manifest.wanted().is_empty() {
             requested =
                 first_profiles::record(shell, &locker, &mut project, &requested, options.software)?;
         }
@@ -105,8 +105,9 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
             }
         }
     }
-    if !options.locked {
-        project.save(Some(&resolution.lock))?;
+    match options.locked {
+        true => project.save_drafts(&resolution.lock)?,
+        false => project.save(Some(&resolution.lock))?,
     }
     Ok(Installed { resolution, wants, fetched_bytes, compiled: compiler.compiled })
 }
@@ -123,7 +124,7 @@ fn add_dependencies(
             Subject::Package(spec) => match &spec.requirement {
                 Some(requirement) => project
                     .set_dependency(&spec.name, &Dependency::Registry(requirement.clone()))?,
-                None if project.manifest.dependencies.contains_key(&spec.name) => {}
+                None if project.manifest.wanted().contains_key(&spec.name) => {}
                 None => {
                     project.set_dependency(&spec.name, &Dependency::Registry(VersionReq::STAR))?;
                     unversioned.push(spec.name.clone());
@@ -148,7 +149,7 @@ fn add_archive(shell: &Shell, project: &mut Project, path: &Path) -> Result<()> 
     };
     let pinned = pinned.or(project
         .read_lock()?
-        .and_then(|lock| Some(lock.packages.get(&release.name)?.publisher)));
+        .and_then(|lock| Some(lock.without_drafts().packages.get(&release.name)?.publisher)));
     if pinned.is_none() {
         shell.warn(format!(
             "trusting the publisher of `{}` from now on; check this ID with them\n{}",

@@ -15,6 +15,7 @@ use crate::ops::sources::{Origin, ReleaseId, Sources};
 use crate::ops::spec::exactly;
 
 mod catalog;
+mod folders;
 mod stale;
 
 use catalog::ProjectCatalog;
@@ -63,6 +64,13 @@ impl<'a> Locker<'a> {
 
     /// The old lockfile if it is current, and otherwise the first way in which it is not.
     pub(crate) fn reuse(&self, project: &Project) -> Result<Result<Resolution, String>> {
+        match self.with_fresh_drafts(project)? {
+            Ok(lock) => Locker::new(self.sources, &lock).reuse_unchanged(project),
+            Err(reason) => Ok(Err(reason)),
+        }
+    }
+
+    fn reuse_unchanged(&self, project: &Project) -> Result<Result<Resolution, String>> {
         if let Some(reason) =
             stale::reason(self.old, &project.manifest, &project.profiles()?, self.sources)?
         {
@@ -134,7 +142,10 @@ impl<'a> Locker<'a> {
             Ok((name.clone(), self.lock_package(project, release, &profiles)?))
         };
         let packages = releases.iter().map(lock_package).collect::<Result<_>>()?;
-        let lock = Lockfile { profiles, packages };
+        let folder =
+            |name: &PackageName| Some((name.clone(), self.sources.folders.locked(name)?.clone()));
+        let folders = releases.keys().filter_map(folder).collect();
+        let lock = Lockfile { profiles, packages, folders };
         self.sources.warn_of_unused_supplements(&lock)?;
         for (name, new) in lock.packages.values().flat_map(|locked| &locked.supplements) {
             let old = self.old.releases().find(|(other, _)| *other == name).map(|(_, old)| old);
@@ -172,7 +183,7 @@ impl<'a> Locker<'a> {
         let request = Request {
             dependencies: project
                 .manifest
-                .dependencies
+                .wanted()
                 .iter()
                 .map(requirement)
                 .collect::<Result<_>>()?,
@@ -292,7 +303,7 @@ impl<'a> Locker<'a> {
     /// An archive's publisher is pinned in the manifest, and a registry package's here.
     fn check_publisher(&self, release: &VerifiedRelease, registry: Option<Digest>) -> Result<()> {
         let (name, offered) = (&release.name, release.publisher);
-        match self.old.packages.get(name) {
+        match self.old.packages.get(name).filter(|_| !self.old.folders.contains_key(name)) {
             Some(locked) if registry.is_some() && locked.publisher != offered && self.accepted != Some(offered) => {
                 Err(Error::new(format!("`{name}` {} is from another publisher than kpm.lock pins\npinned:  {}\noffered: {offered}", release.version, locked.publisher))
                     .with_kind(ErrorKind::Integrity)

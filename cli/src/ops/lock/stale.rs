@@ -16,7 +16,7 @@ pub(super) fn reason(
     profiles: &BTreeMap<String, ProfileSpec>,
     sources: &Sources,
 ) -> Result<Option<String>> {
-    for (name, dependency) in &manifest.dependencies {
+    for (name, dependency) in &manifest.wanted() {
         let Some(locked) = lock.packages.get(name) else {
             return Ok(Some(format!("it lacks `{name}`")));
         };
@@ -27,7 +27,7 @@ pub(super) fn reason(
                     locked.version
                 )));
             }
-            Dependency::Registry(_) => {}
+            Dependency::Registry(_) | Dependency::Path { .. } => {}
             Dependency::Archive { path, .. } => {
                 if matches!(sources.origin(name)?, Origin::Archive(archive) if archive.release.digest() != locked.release)
                 {
@@ -72,10 +72,12 @@ pub(super) fn as_locked<'a>(
 /// The packages that the manifest's dependencies lead to.
 pub(crate) fn needed(lock: &Lockfile, manifest: &Manifest) -> BTreeSet<PackageName> {
     let mut needed = BTreeSet::new();
-    let mut waiting: Vec<_> = manifest.dependencies.keys().collect();
+    let wanted = manifest.wanted();
+    let mut waiting: Vec<_> = wanted.keys().collect();
     while let Some(name) = waiting.pop() {
         if needed.insert(name.clone()) {
             waiting.extend(lock.packages.get(name).iter().flat_map(|locked| &locked.dependencies));
+            waiting.extend(lock.folders.get(name).iter().flat_map(|locked| &locked.dependencies));
         }
     }
     needed

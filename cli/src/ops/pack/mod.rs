@@ -58,9 +58,18 @@ pub(crate) fn pack(
 
 /// Packs into `folder` quickly, under a key that is thrown away, for use on this machine alone.
 pub(crate) fn draft(shell: &Shell, project: &Project, folder: &Path) -> Result<PathBuf> {
+    draft_as(shell, project, &Signer::of_key(keys::generate()?)?, BTreeMap::new(), folder)
+}
+
+pub(crate) fn draft_as(
+    shell: &Shell,
+    project: &Project,
+    signer: &Signer,
+    dependencies: BTreeMap<PackageName, VersionReq>,
+    folder: &Path,
+) -> Result<PathBuf> {
     let output = folder.join("draft.kpkg");
-    write(shell, project, &Signer::of_key(keys::generate()?)?, BTreeMap::new(), 1, &output)
-        .map(|_| output)
+    write(shell, project, signer, dependencies, 1, &output).map(|_| output)
 }
 
 fn write(
@@ -128,7 +137,13 @@ fn sign_into(
 
 fn published_dependencies(manifest: &Manifest) -> Result<BTreeMap<PackageName, VersionReq>> {
     let requirement = |(name, dependency): (&PackageName, &Dependency)| match dependency {
-        Dependency::Registry(requirement) => Ok((name.clone(), requirement.clone())),
+        Dependency::Registry(requirement) | Dependency::Path { version: Some(requirement), .. } => {
+            Ok((name.clone(), requirement.clone()))
+        }
+        Dependency::Path { path, version: None } => Err(Error::new(format!(
+            "the dependency `{name}` is the folder `{path}`, which consumers will not have"
+        ))
+        .with_hint(format!("say what they get: {{ path = \"{path}\", version = \"1.0\" }}"))),
         Dependency::Archive { path, .. } => Err(Error::new(format!(
             "the dependency `{name}` is the local file `{path}`, which consumers will not have"
         ))

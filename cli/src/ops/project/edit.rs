@@ -32,6 +32,11 @@ impl Project {
             Dependency::Registry(requirement) => {
                 requirement.to_string().trim_start_matches('^').into()
             }
+            Dependency::Path { path, version } => {
+                let mut table = InlineTable::from_iter([("path", path)]);
+                table.extend(version.as_ref().map(|version| ("version", version.to_string())));
+                table.into()
+            }
             Dependency::Archive { path, publisher } => {
                 let mut table = InlineTable::from_iter([("archive", path)]);
                 table.extend(publisher.map(|id| ("publisher", id.to_string())));

@@ -13,6 +13,7 @@ use kpm_runtime::internal::{bundle, find_upwards, read_document, read_lockfile};
 
 use crate::error::{Error, Result};
 
+mod drafts;
 mod edit;
 
 pub(crate) struct Project {
@@ -153,8 +154,9 @@ impl Project {
         if self.edited {
             files.push((manifest::FILE_NAME, self.text.clone()));
         }
-        if let Some(lock) = lock
-            && self.read_lock().ok().flatten().as_ref() != Some(lock)
+        lock.map(|lock| self.save_drafts(lock)).transpose()?;
+        if let Some(lock) = lock.map(Lockfile::without_drafts)
+            && self.read_lock().ok().flatten().is_none_or(|saved| saved.without_drafts() != lock)
         {
             files.push((lockfile::FILE_NAME, lock.render()));
         }

@@ -23,6 +23,7 @@ use crate::shell::Shell;
 
 mod connection;
 mod fetch;
+mod folders;
 mod supplements;
 
 pub(crate) use connection::Connection;
@@ -30,6 +31,7 @@ pub(crate) use connection::Connection;
 pub(crate) struct Sources<'a> {
     pub(crate) shell: &'a Shell,
     pub(crate) store: StoreWriter,
+    pub(crate) folders: folders::Folders,
     root: PathBuf,
     offline: bool,
     registries: BTreeMap<String, Registry>,
@@ -108,7 +110,7 @@ fn cached<K: Ord + Clone, V: Clone>(
 fn archive_paths(manifest: &Manifest) -> BTreeMap<PackageName, (String, Option<Digest>)> {
     let archive = |(name, dependency): (&PackageName, &Dependency)| match dependency {
         Dependency::Archive { path, publisher } => Some((name.clone(), (path.clone(), *publisher))),
-        Dependency::Registry(_) => None,
+        Dependency::Registry(_) | Dependency::Path { .. } => None,
     };
     manifest.dependencies.iter().chain(&manifest.supplements).filter_map(archive).collect()
 }
@@ -122,13 +124,20 @@ impl<'a> Sources<'a> {
             ))
             .with_hint("keep only one"));
         }
+        let folders = folders::Folders::find(project)?;
         Ok(Self {
             shell,
             store: StoreWriter::locate()?,
             root: project.root.clone(),
             offline,
             registries: project.manifest.registries.clone(),
-            archive_paths: archive_paths(&project.manifest),
+            archive_paths: folders
+                .archives
+                .clone()
+                .into_iter()
+                .chain(archive_paths(&project.manifest))
+                .collect(),
+            folders,
             supplements: supplements.clone(),
             supplied_by: RefCell::default(),
             connections: RefCell::default(),
@@ -166,7 +175,7 @@ impl<'a> Sources<'a> {
 
     /// The ID of the package's registry, with no network. `None` for an archive.
     pub(crate) fn registry_id(&self, name: &PackageName) -> Result<Option<Digest>> {
-        if self.archive_paths.contains_key(name) {
+        if self.archive_paths.contains_key(name) || self.folders.locked(name).is_some() {
             Ok(None)
         } else {
             Ok(Some(self.bound_registry(name)?.1.id))
@@ -181,6 +190,10 @@ impl<'a> Sources<'a> {
     }
 
     pub(crate) fn origin(&self, name: &PackageName) -> Result<Origin> {
+        if self.folders.locked(name).is_some() {
+            let pack = || self.folders.pack(self.shell, name).map(Arc::new);
+            return cached(&self.archives, name, pack).map(Origin::Archive);
+        }
         let Some((path, publisher)) = self.archive_paths.get(name) else {
             return self.connect(self.bound_registry(name)?).map(Origin::Registry);
         };
@@ -205,6 +218,7 @@ impl<'a> Sources<'a> {
     ) -> Result<(VerifiedRelease, Option<Lockfile>)> {
         let (name, requirement) = (&spec.name, spec.requirement.clone().unwrap_or_default());
         if let Some(lock) = project.read_lock()?
+            && self.folders.locked(name).is_none()
             && let Some(locked) = lock.packages.get(name)
             && (spec.requirement.is_none() || requirement.matches(&locked.version))
         {
@@ -294,7 +308,10 @@ impl<'a> Sources<'a> {
     fn release_from_archive(&self, archive: &OpenArchive) -> Result<VerifiedRelease> {
         let namespace = archive.release.name.namespace();
         let mut authority_of_namespace = None;
-        if let Some(bound) = self.binding(namespace)? {
+        // No registry has a say over a draft, which never leaves this project.
+        if self.folders.locked(&archive.release.name).is_none()
+            && let Some(bound) = self.binding(namespace)?
+        {
             let connection = self.connect(bound)?;
             // A registry that takes all namespaces speaks only for those that it has granted.
             if !bound.1.namespaces.is_empty()

@@ -1,0 +1,19 @@
+//! This machine's half of the lockfile: the releases that it packed from folders.
+
+use kpm_format::lockfile::{DRAFTS_PATH, Lockfile};
+use kpm_registry::durable::{self, folder_of};
+
+use super::Project;
+use crate::error::Result;
+
+impl Project {
+    /// Unlike kpm.lock, this is written under `--locked` too.
+    pub(crate) fn save_drafts(&self, lock: &Lockfile) -> Result<()> {
+        let (path, text) = (self.root.join(DRAFTS_PATH), lock.render_drafts());
+        if lock.folders.is_empty() || std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
+            return Ok(());
+        }
+        durable::write(&folder_of(&path).join(".gitignore"), b"*\n")?;
+        Ok(durable::write(&path, text.as_bytes())?)
+    }
+}

@@ -1,0 +1,182 @@
+//! Packages that come from a folder: path dependencies, and the project's own package.
+//!
+//! Each is built and packed as a draft, and from there on is an archive like any other.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use kpm_format::lockfile::LockedFolder;
+use kpm_format::manifest::{self, Dependency, Manifest};
+use kpm_format::{Digest, PackageName};
+use semver::VersionReq;
+use tempfile::TempDir;
+
+use crate::error::{Context, Error, Result};
+use crate::ops::archive::OpenArchive;
+use crate::ops::keys::Signer;
+use crate::ops::pack;
+use crate::ops::project::Project;
+use crate::ops::spec::exactly;
+use crate::shell::Shell;
+
+/// Every folder that the manifest leads to, directly or through another folder's manifest.
+#[derive(Default)]
+pub(crate) struct Folders {
+    found: BTreeMap<PackageName, Folder>,
+    /// The archives that those manifests name, by their paths from the project.
+    pub(super) archives: BTreeMap<PackageName, (String, Option<Digest>)>,
+}
+
+struct Folder {
+    /// With links resolved.
+    root: PathBuf,
+    locked: LockedFolder,
+    dependencies: BTreeMap<PackageName, VersionReq>,
+    /// Holds its draft.
+    scratch: OnceCell<TempDir>,
+}
+
+impl Folders {
+    /// Reads manifests, and builds nothing.
+    pub(super) fn find(project: &Project) -> Result<Self> {
+        let is_path = |(_, source): &(_, &Dependency)| matches!(source, Dependency::Path { .. });
+        if let Some((name, _)) = project.manifest.supplements.iter().find(is_path) {
+            return Err(Error::new(format!("the supplement `{name}` cannot come from a `path`"))
+                .with_hint("give its `archive`, or its `version`"));
+        }
+        let mut folders = Self::default();
+        if let Some(own) = project.manifest.own_package() {
+            folders.add(
+                project,
+                &own.name,
+                &project.manifest,
+                project.root.canonicalize()?,
+                ".",
+            )?;
+        }
+        for (name, dependency) in &project.manifest.dependencies {
+            if let Dependency::Path { path, version } = dependency {
+                folders
+                    .visit(project, name, path, version.as_ref())
+                    .context(|| unusable(name, path))?;
+            }
+        }
+        Ok(folders)
+    }
+
+    /// Finds what the manifest in the folder `base` depends on. Returns what its draft requires.
+    fn follow(
+        &mut self,
+        project: &Project,
+        manifest: &Manifest,
+        base: &str,
+    ) -> Result<BTreeMap<PackageName, VersionReq>> {
+        let mut requirements = BTreeMap::new();
+        for (name, dependency) in &manifest.dependencies {
+            let requirement = match dependency {
+                Dependency::Registry(requirement) => requirement.clone(),
+                Dependency::Archive { path, publisher } => {
+                    let path = join(base, path);
+                    let archive = OpenArchive::open(&project.root.join(&path), *publisher)?;
+                    self.archives.entry(name.clone()).or_insert((path, *publisher));
+                    exactly(&archive.release.version)
+                }
+                Dependency::Path { path, version } => {
+                    let path = join(base, path);
+                    self.visit(project, name, &path, version.as_ref())
+                        .context(|| unusable(name, &path))?
+                }
+            };
+            requirements.insert(name.clone(), requirement);
+        }
+        Ok(requirements)
+    }
+
+    fn visit(
+        &mut self,
+        project: &Project,
+        name: &PackageName,
+        path: &str,
+        required: Option<&VersionReq>,
+    ) -> Result<VersionReq> {
+        let root = project.root.join(path);
+        if !root.join(manifest::FILE_NAME).is_file() {
+            return Err(Error::new("there is no kpm.toml in it")
+                .with_hint("a `path` starts from the folder of the kpm.toml that has it"));
+        }
+        let root = fs_err::canonicalize(root)?;
+        match self.found.get(name) {
+            None => self.add(project, name, &Project::at(&root)?.manifest, root, path)?,
+            Some(first) if first.root == root => {}
+            Some(first) => {
+                return Err(Error::new(format!("it also comes from `{}`", first.locked.path))
+                    .with_hint("a project has one copy of a package; make the paths agree"));
+            }
+        }
+        let version = &self.found[name].locked.version;
+        match required {
+            Some(required) if !required.matches(version) => {
+                Err(Error::new(format!("it holds version {version}, and {required} is required"))
+                    .with_hint("change the `version` beside the `path`"))
+            }
+            _ => Ok(exactly(version)),
+        }
+    }
+
+    fn add(
+        &mut self,
+        project: &Project,
+        name: &PackageName,
+        manifest: &Manifest,
+        root: PathBuf,
+        path: &str,
+    ) -> Result<()> {
+        let version = match &manifest.package {
+            Some(package) if package.name == *name => package.version.clone(),
+            Some(other) => return Err(Error::new(format!("it holds `{}`", other.name))),
+            None => return Err(Error::new("its kpm.toml has no [package]")),
+        };
+        let names = manifest.dependencies.keys().cloned().collect();
+        let locked = LockedFolder { version, path: path.into(), dependencies: names };
+        // It is listed before its dependencies are followed, so that a cycle ends.
+        let folder =
+            Folder { root, locked, dependencies: BTreeMap::new(), scratch: OnceCell::new() };
+        self.found.insert(name.clone(), folder);
+        let dependencies = self.follow(project, manifest, path)?;
+        self.found.entry(name.clone()).and_modify(|folder| folder.dependencies = dependencies);
+        Ok(())
+    }
+
+    /// What kpm.lock should say of this package, if it comes from a folder.
+    pub(crate) fn locked(&self, name: &PackageName) -> Option<&LockedFolder> {
+        self.found.get(name).map(|folder| &folder.locked)
+    }
+
+    /// Builds and packs a package that [`Self::locked`] knows. Equal files give the same release.
+    pub(super) fn pack(&self, shell: &Shell, name: &PackageName) -> Result<OpenArchive> {
+        let folder = &self.found[name];
+        let pack = || {
+            let (project, scratch) = (Project::at(&folder.root)?, tempfile::tempdir()?);
+            let scratch = folder.scratch.get_or_init(|| scratch).path();
+            let (signer, dependencies) = (Signer::of_drafts()?, folder.dependencies.clone());
+            OpenArchive::open(
+                &pack::draft_as(shell, &project, &signer, dependencies, scratch)?,
+                None,
+            )
+        };
+        pack().context(|| format!("cannot pack `{name}` from the folder `{}`", folder.locked.path))
+    }
+}
+
+/// A path in the manifest at `base`, as seen from the project. `..` stays: `base` may be a link.
+fn join(base: &str, path: &str) -> String {
+    match base == "." || Path::new(path).is_absolute() {
+        true => path.into(),
+        false => format!("{}/{path}", base.trim_end_matches('/')),
+    }
+}
+
+fn unusable(name: &PackageName, path: &str) -> String {
+    format!("cannot take `{name}` from the folder `{path}`")
+}
