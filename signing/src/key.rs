@@ -20,7 +20,10 @@ impl PrivateKey {
 
     pub fn from_openssh(text: &str, passphrase: Option<&str>) -> Result<Self, KeyError> {
         let mut key =
-            ssh_key::PrivateKey::from_openssh(tidy_pem(text)?).map_err(KeyError::Unreadable)?;
+            ssh_key::PrivateKey::from_openssh(tidy_pem(text)?).map_err(|error| match error {
+                ssh_key::Error::AlgorithmUnknown => KeyError::Algorithm("unsupported".into()),
+                other => KeyError::Unreadable(other),
+            })?;
         if !key.algorithm().is_ed25519() {
             return Err(KeyError::Algorithm(key.algorithm().to_string()));
         }

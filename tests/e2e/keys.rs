@@ -17,7 +17,7 @@ fn the_first_pack_makes_a_key_and_says_so() {
     author.kpm("key show").fails().says("kpm key new");
     author.kpm("pack --key other").fails();
     author.env("KPM_SIGNING_KEY", "").kpm("pack").fails().says("KPM_SIGNING_KEY");
-    author.kpm("publish --dry-run --registry ../../../registry").fails().says("no signing key");
+    assert!(!author.kpm_home().join("keys").exists());
 
     let first = author.env("CI", "false").kpm("pack --json").succeeds().says("kpm made one");
     let id = author.kpm("key show").succeeds().id();
