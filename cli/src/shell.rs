@@ -78,9 +78,18 @@ impl Shell {
     pub(crate) fn progress(&self, verb: &'static str, total_bytes: u64) -> ProgressBar {
         let template =
             "{prefix:.green.bold} {bar:30} {decimal_bytes}/{decimal_total_bytes} {wide_msg}";
+        self.bar(verb, total_bytes, template)
+    }
+
+    /// The same, for a number of steps.
+    pub(crate) fn counter(&self, verb: &'static str, steps: usize) -> ProgressBar {
+        self.bar(verb, steps as u64, "{prefix:.green.bold} {bar:30} {pos}/{len} {wide_msg}")
+    }
+
+    fn bar(&self, verb: &'static str, total: u64, template: &str) -> ProgressBar {
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = ProgressBar::new(total_bytes).with_style(style).with_prefix(verb);
+        let bar = ProgressBar::new(total).with_style(style).with_prefix(verb);
         self.bars.add(bar.with_finish(ProgressFinish::AndClear))
     }
 

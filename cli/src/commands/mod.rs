@@ -1,5 +1,6 @@
 //! The command line. Each command has an `Args` type with a `run` method, in a file of its own.
 
+mod build;
 mod bundle;
 mod check;
 mod device;
@@ -71,6 +72,7 @@ pub(crate) enum Command {
     Verify(verify::Args),
     Key(key::Args),
     Import(import::Args),
+    Build(build::Args),
     Pack(pack::Args),
     Publish(publish::Args),
     Serve(serve::Args),
@@ -102,6 +104,7 @@ impl Command {
             Self::Verify(args) => args.run(shell),
             Self::Key(args) => args.run(shell),
             Self::Import(args) => args.run(shell),
+            Self::Build(args) => args.run(shell),
             Self::Pack(args) => args.run(shell),
             Self::Publish(args) => args.run(shell),
             Self::Serve(args) => args.run(shell),

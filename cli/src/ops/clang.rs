@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use kpm_format::api::bitcode::Bitcode;
-use kpm_format::api::cpu::{CpuProfile, Libc, Machine};
+use kpm_format::api::cpu::{CpuProfile, CpuTarget, Libc, Machine};
 use kpm_format::api::hip::{HipProfile, Hsaco};
 use kpm_format::{Code, ErrorKind, Profile, Target, binary, text};
 
@@ -126,7 +126,7 @@ fn command(program: &Path) -> Command {
 }
 
 /// `clang` on the path, then each `clang-NN` from the newest, then ROCm's.
-fn installed() -> Vec<PathBuf> {
+pub(crate) fn installed() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
     let mut found: Vec<_> = (folders.flat_map(fs_err::read_dir).flatten().flatten())
@@ -163,23 +163,27 @@ fn amd_options(bitcode: &Bitcode, gpu: &HipProfile) -> (Target, Vec<String>) {
 fn cpu_options(cpu: &CpuProfile) -> (Target, Vec<String>) {
     let mut options = ["-shared", "-fPIC", "-nostdlib", "-fuse-ld=lld"].map(String::from).to_vec();
     let libc = if cpu.runtime == Libc::Musl { "musl" } else { "gnu" };
-    let features = cpu.arch.features.iter();
-    match cpu.arch.machine {
+    options.push(format!("--target={}-linux-{libc}", cpu.arch.machine.family().replace('-', "_")));
+    options.extend(instruction_set(&cpu.arch));
+    (Target::Cpu(cpu.arch.clone()), options)
+}
+
+/// The options with which clang and GCC use these instructions and no others.
+pub(crate) fn instruction_set(target: &CpuTarget) -> Vec<String> {
+    let features = target.features.iter();
+    match target.machine {
         machine @ Machine::X86_64 { .. } => {
-            options.extend([format!("--target=x86_64-linux-{libc}"), format!("-march={machine}")]);
-            options.extend(features.map(|feature| format!("-m{feature}")));
+            let features = features.map(|feature| format!("-m{feature}"));
+            [format!("-march={machine}")].into_iter().chain(features).collect()
         }
         Machine::Aarch64 => {
             let features: String = features
                 .flat_map(|feature| ["+", kpm_format::api::cpu::compilers_name(feature)])
                 .collect();
-            options.push(format!("--target=aarch64-linux-{libc}"));
-            options.push(format!("-march=armv8-a{features}"));
             // Otherwise atomics call helpers that only libgcc's static library has.
-            options.push("-mno-outline-atomics".into());
+            vec![format!("-march=armv8-a{features}"), "-mno-outline-atomics".into()]
         }
     }
-    (Target::Cpu(cpu.arch.clone()), options)
 }
 
 /// What a compiler's output is, given the target that it was asked for.

@@ -3,6 +3,7 @@
 pub(crate) mod archive;
 pub(crate) mod blocking;
 pub(crate) mod budgets;
+pub(crate) mod build;
 pub(crate) mod bundle;
 pub(crate) mod check;
 pub(crate) mod clang;

@@ -96,6 +96,16 @@ pub trait Driver: Sync {
     ) -> Result<(Code, Vec<u8>), DriverError> {
         Err(DriverError(format!("this driver gives no binary for {code}")))
     }
+
+    /// Compiles the API's own source language to a binary for this device and driver.
+    fn build_source(
+        &self,
+        _device: &LocalDevice,
+        _source: &[u8],
+        _options: &str,
+    ) -> Result<Vec<u8>, DriverError> {
+        Err(DriverError("this driver compiles no source".into()))
+    }
 }
 
 /// A module on a device. Dropping it unloads it.

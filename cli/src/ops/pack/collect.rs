@@ -69,8 +69,11 @@ pub(crate) fn unreadable(path: &Path) -> String {
 }
 
 /// The modules and data files, by name.
-pub(super) fn modules(shell: &Shell, project: &Project) -> Result<Vec<Module>> {
-    let declared = &project.manifest.modules;
+pub(super) fn modules(
+    shell: &Shell,
+    project: &Project,
+    declared: &BTreeMap<ModuleName, manifest::Module>,
+) -> Result<Vec<Module>> {
     limits::MODULES.check(declared.len() as u64)?;
     let data_files = data_files(project)?;
     limits::MODULES.check((declared.len() + data_files.len()) as u64)?;
@@ -118,7 +121,7 @@ fn check_names<'a>(names: impl Iterator<Item = &'a ModuleName>) -> Result<()> {
 }
 
 /// The files that a path or pattern names, in order. Naming none is an error.
-fn expand(root: &Path, typed: &str) -> Result<Vec<PathBuf>> {
+pub(crate) fn expand(root: &Path, typed: &str) -> Result<Vec<PathBuf>> {
     let pattern = manifest::portable_path(typed);
     if root.join(&pattern).is_file() {
         return Ok(vec![root.join(pattern)]);
@@ -147,7 +150,7 @@ fn files_of<'a>(
 ) -> Result<Vec<(PathBuf, &'a FileEntry)>> {
     if module.files.is_empty() {
         return Err(Error::new(format!("module `{name}` has no files"))
-            .with_hint("give it files = [\"PATH\"]"));
+            .with_hint("give it files = [\"PATH\"], or a `source` to build"));
     }
     let literal = |entry: &FileEntry| root.join(manifest::portable_path(&entry.path));
     let named: HashSet<_> = module.files.iter().map(literal).collect();
@@ -214,6 +217,8 @@ fn read_module(
         for (code, mut variant) in
             read_variants(root, path, &file, file_entry).context(|| unreadable(path))?
         {
+            let compiler = &mut variant.details.compiler;
+            *compiler = file_entry.compiler.clone().or(compiler.take());
             let kernels = &mut variant.details.kernels;
             super::declared::apply(&declared.kernels(file_entry), &code, kernels)
                 .context(|| unreadable(path))?;

@@ -9,6 +9,7 @@ use kpm_format::{Code, text};
 
 use super::collect::Module;
 use crate::error::{Error, Result};
+use crate::ops::build::Built;
 
 /// Every GPU gives a block this much, so needing no more is not a requirement.
 const SHARED_BYTES_EVERYWHERE: u32 = 48 << 10;
@@ -87,8 +88,13 @@ pub(super) fn shared_bytes(kernels: &[Kernel]) -> Option<u32> {
 }
 
 /// The manifest's tests, each checked against every variant that it may run on.
-pub(super) fn tests(manifest: &Manifest, modules: &[Module]) -> Result<KnownAnswers> {
-    let tests: Vec<KnownAnswer> = manifest.tests.iter().cloned().map(KnownAnswer::from).collect();
+pub(super) fn tests(
+    manifest: &Manifest,
+    built: &Built,
+    modules: &[Module],
+) -> Result<KnownAnswers> {
+    let mut tests: Vec<_> = manifest.tests.iter().cloned().map(KnownAnswer::from).collect();
+    tests.retain(|test| !built.left_out.contains(&test.module));
     for test in &tests {
         check_test(test, modules).map_err(|problem| {
             Error::new(format!("test `{}` cannot run\n{problem}", test.name))

@@ -13,6 +13,7 @@ use kpm_signing::{Authority, Envelope, VerifiedRelease};
 use semver::VersionReq;
 
 use crate::error::{Error, Result};
+use crate::ops::build::{self, Built};
 use crate::ops::keys::{self, Signer};
 use crate::ops::project::Project;
 use crate::shell::Shell;
@@ -25,7 +26,7 @@ mod readme;
 mod spool;
 pub(crate) mod supplement;
 
-pub(crate) use collect::{read_variant_file, unreadable};
+pub(crate) use collect::{expand, read_variant_file, unreadable};
 
 /// zstd's level 9 is within a fifth of its best size, at a twenty-fifth of the time.
 pub(crate) const DEFAULT_LEVEL: i32 = 9;
@@ -53,7 +54,9 @@ pub(crate) fn pack(
     level: i32,
     output: &Path,
 ) -> Result<Packed> {
-    write(shell, project, signer, published_dependencies(&project.manifest)?, level, output)
+    let dependencies = published_dependencies(&project.manifest)?;
+    let built = build::build(shell, project, &build::Options::default())?;
+    write(shell, project, &built, signer, dependencies, level, output)
 }
 
 /// Packs into `folder` quickly, under a key that is thrown away, for use on this machine alone.
@@ -69,25 +72,28 @@ pub(crate) fn draft_as(
     folder: &Path,
 ) -> Result<PathBuf> {
     let output = folder.join("draft.kpkg");
-    write(shell, project, signer, dependencies, 1, &output).map(|_| output)
+    let options = build::Options { is_draft: true, ..build::Options::default() };
+    let built = build::build(shell, project, &options)?;
+    write(shell, project, &built, signer, dependencies, 1, &output).map(|_| output)
 }
 
 fn write(
     shell: &Shell,
     project: &Project,
+    built: &Built,
     signer: &Signer,
     dependencies: BTreeMap<PackageName, VersionReq>,
     level: i32,
     output: &Path,
 ) -> Result<Packed> {
     let package = project.package()?;
-    let modules = collect::modules(shell, project)?;
+    let modules = collect::modules(shell, project, &built.modules)?;
     if modules.is_empty() && dependencies.is_empty() {
         return Err(Error::new(format!("`{}` has nothing to pack", package.name))
-            .with_hint("add a module to kpm.toml: [modules.NAME] with files = [\"PATH\"]"));
+            .with_hint("add a module to kpm.toml: [modules.NAME] with a `source` or `files`"));
     }
 
-    let tests = declared::tests(&project.manifest, &modules)?;
+    let tests = declared::tests(&project.manifest, built, &modules)?;
     let spool = spool::Spool::beside(output)?;
     let mut layers = layers::build(shell, &modules, &tests, level, &spool)?;
     let readme = readme::add(project, &spool, &mut layers.blobs)?;
@@ -106,7 +112,9 @@ fn write(
         groups: layers.groups,
         blobs: layers.blobs,
     };
-    check_supports(&release)?;
+    if !built.is_partial {
+        check_supports(&release)?;
+    }
     sign_into(output, &release, signer, &spool)
 }
 

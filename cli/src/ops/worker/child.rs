@@ -31,6 +31,14 @@ pub(crate) fn serve() -> io::Result<()> {
                 Ok((code, binary)) => send(&mut replies, &Ok::<_, String>(code), &binary)?,
                 Err(refusal) => send(&mut replies, &Err::<(), _>(refusal), &[])?,
             },
+            Job::Build { device, folder, options } => {
+                std::env::set_current_dir(folder)?;
+                let build = |driver: &dyn Driver| driver.build_source(&device, &bytes, &options);
+                match driver_of(&device).and_then(|driver| build(driver).map_err(|error| error.0)) {
+                    Ok(binary) => send(&mut replies, &Ok::<_, String>(()), &binary)?,
+                    Err(refusal) => send(&mut replies, &Err::<(), _>(refusal), &[])?,
+                }
+            }
             Job::Run { device, code, test } => {
                 send(&mut replies, &run(&device, &code, &bytes, test.as_deref()), &[])?
             }

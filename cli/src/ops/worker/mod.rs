@@ -31,6 +31,8 @@ pub(crate) enum Job {
     Probe(Api),
     /// Gives the `Code` of the binary, with its bytes.
     Compile { device: LocalDevice, code: Code },
+    /// Builds source, with `folder` as the current one. Gives `()`, with the program binary.
+    Build { device: LocalDevice, folder: std::path::PathBuf, options: String },
     /// Loads the bytes and runs the test, if there is one. Gives what was wrong, as `Option<String>`.
     Run { device: LocalDevice, code: Code, test: Option<Box<(Kernel, KnownAnswer)>> },
 }
@@ -39,7 +41,7 @@ impl Job {
     fn time_limit(&self) -> Duration {
         let usual = match self {
             Self::Probe(_) => 30.0,
-            Self::Compile { .. } => 1800.0,
+            Self::Compile { .. } | Self::Build { .. } => 1800.0,
             Self::Run { .. } => 300.0,
         };
         let chosen = std::env::var(TIMEOUT_VARIABLE).ok().and_then(|text| text.trim().parse().ok());

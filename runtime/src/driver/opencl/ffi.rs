@@ -37,6 +37,7 @@ functions! {
         fn clCreateContext(Void, u32, *const Handle, Void, Out, *mut Status) -> Handle;
         fn clCreateCommandQueue(Handle, Handle, u64, *mut Status) -> Handle;
         fn clReleaseCommandQueue(Handle) -> Status;
+        fn clCreateProgramWithSource(Handle, u32, *const *const u8, *const usize, *mut Status) -> Handle;
         fn clCreateProgramWithBinary(Handle, u32, *const Handle, *const usize, *const *const u8, *mut Status, *mut Status) -> Handle;
         fn clBuildProgram(Handle, u32, *const Handle, *const c_char, Void, Out) -> Status;
         fn clGetProgramInfo(Handle, u32, usize, Out, *mut usize) -> Status;

@@ -52,12 +52,25 @@ impl Driver for OpenCl {
     ) -> Result<(Code, Vec<u8>), DriverError> {
         let session = Session::on(device)?;
         let build = session.profile.build.clone().ok_or_else(|| gone(device))?;
-        let mut binary = Program::build(session, code, bytes)?.binary()?;
-        if cfg!(target_os = "linux") && !device.class.is_gpu() && binary.starts_with(pocl::MAGIC) {
-            binary = pocl::machine_code_only(binary)?;
-        }
-        Ok((Code::OpenClBinary(build), binary))
+        Ok((Code::OpenClBinary(build), binary_of(&Program::build(session, code, bytes)?, device)?))
     }
+
+    fn build_source(
+        &self,
+        device: &LocalDevice,
+        source: &[u8],
+        options: &str,
+    ) -> Result<Vec<u8>, DriverError> {
+        binary_of(&Program::from_source(Session::on(device)?, source, options)?, device)
+    }
+}
+
+fn binary_of(program: &Program, device: &LocalDevice) -> Result<Vec<u8>, DriverError> {
+    let binary = program.binary()?;
+    if cfg!(target_os = "linux") && !device.class.is_gpu() && binary.starts_with(pocl::MAGIC) {
+        return pocl::machine_code_only(binary);
+    }
+    Ok(binary)
 }
 
 /// The loader and its devices. It reads its list of platforms only once, so kpm does too.

@@ -1,6 +1,6 @@
 //! Building a program, and running its kernels.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::{null, null_mut};
 
 use kpm_format::{Code, limits};
@@ -50,11 +50,34 @@ impl Program {
             }
             _ => Err(DriverError(format!("this OpenCL driver does not take {code}"))),
         }?;
+        Self::finish(session, handle, c"")
+    }
+
+    pub(super) fn from_source(
+        session: Session,
+        source: &[u8],
+        options: &str,
+    ) -> Result<Self, DriverError> {
+        let options = CString::new(options).map_err(|error| DriverError(error.to_string()))?;
+        // A length of zero would mean a C string, which this is not.
+        let source = if source.is_empty() { b"\n" } else { source };
+        let (start, length) = (source.as_ptr(), source.len());
+        // SAFETY: each list has one item, and the driver copies the text.
+        let handle = create("clCreateProgramWithSource", |status| unsafe {
+            (session.cl.clCreateProgramWithSource)(session.context, 1, &start, &length, status)
+        })?;
+        Self::finish(session, handle, &options)
+    }
+
+    /// Takes over a program that was just created, and builds it.
+    fn finish(session: Session, handle: Handle, options: &CStr) -> Result<Self, DriverError> {
+        let Session { cl, device, context, .. } = session;
         let program = Owned { handle, release: cl.clReleaseProgram };
 
         // SAFETY: the list holds one device. With no callback, the build ends before the call does.
-        let status =
-            unsafe { (cl.clBuildProgram)(handle, 1, &device, c"".as_ptr(), null(), null_mut()) };
+        let status = unsafe {
+            (cl.clBuildProgram)(handle, 1, &device, options.as_ptr(), null(), null_mut())
+        };
         check("clBuildProgram", status).map_err(|error| {
             // SAFETY: `query` passes a buffer of the size that it states.
             let log = Info::query("clGetProgramBuildInfo", |size, out, needed| unsafe {

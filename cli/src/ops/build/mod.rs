@@ -1,0 +1,145 @@
+//! Compiling a package's sources for its targets, with the compilers on this machine.
+//!
+//! [`sources`] finds the modules, [`plan`] pairs each with its goals, [`programs`] finds the
+//! compilers, [`recipe`] words their commands, and [`run`] runs those whose [`record`] is stale.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kpm_format::manifest::{FileEntry, Module};
+use kpm_format::{ModuleName, Target, TargetList, text};
+use serde::Serialize;
+
+use crate::error::{Context, Error, Result};
+use crate::ops::project::Project;
+use crate::shell::Shell;
+
+mod goal;
+mod inputs;
+mod plan;
+mod programs;
+mod recipe;
+mod record;
+mod run;
+mod sources;
+mod template;
+
+/// From the manifest's folder, as are all paths that a compiler is given.
+const FOLDER: &str = ".kpm/build";
+
+#[derive(Default)]
+pub(crate) struct Options {
+    /// In place of the manifest's.
+    pub(crate) targets: Option<TargetList>,
+    /// How many compilers run at once. One for each core, unless given.
+    pub(crate) jobs: Option<usize>,
+    /// Leave out a target if this machine has neither its compiler nor its device.
+    pub(crate) is_draft: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Output {
+    module: ModuleName,
+    target: Target,
+    source: String,
+    path: String,
+    compiler: String,
+    /// False if it was up to date.
+    pub(crate) compiled: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Built {
+    /// Every module of the package, as if the manifest had listed the outputs among its `files`.
+    pub(crate) modules: BTreeMap<ModuleName, Module>,
+    pub(crate) outputs: Vec<Output>,
+    /// The modules of a draft that have no variant left.
+    pub(crate) left_out: BTreeSet<ModuleName>,
+    /// Whether a draft lacks any target.
+    pub(crate) is_partial: bool,
+}
+
+/// Brings every output up to date. For a package with no sources it writes and runs nothing.
+pub(crate) fn build(shell: &Shell, project: &Project, options: &Options) -> Result<Built> {
+    let settings = &project.manifest.build;
+    let mut built = Built { modules: project.manifest.modules.clone(), ..Built::default() };
+    let units = sources::find(project)?;
+    if units.is_empty() {
+        return Ok(built);
+    }
+    let mut programs = programs::Programs::new(project);
+    let plan = plan::make(shell, project, &units, options, &mut programs)?;
+
+    let (mut recipes, mut templates) = (Vec::new(), template::Templates::new(&project.root));
+    let mut skipped = plan.skipped.clone();
+    for step in &plan.steps {
+        let attempt = || format!("cannot build module `{}` for {}", step.unit.name, step.goal);
+        match recipe::word(settings, step, &mut programs, &mut templates).context(attempt)? {
+            Ok(recipe) => recipes.push(recipe),
+            Err(_) if options.is_draft && !step.goal.is_here(shell) => {
+                skipped.insert(step.goal.to_string());
+            }
+            Err(missing) => return Err(missing.0.context(attempt())),
+        }
+    }
+    built.is_partial = !skipped.is_empty();
+    if built.is_partial {
+        let skipped = text::join(skipped);
+        shell.note(format!("leaving out {skipped}: there is no compiler and no device here"));
+    }
+
+    let compiled = run::all(shell, &project.root, &recipes, options.jobs)?;
+    for unit in &units {
+        built.modules.entry(unit.name.clone()).or_default().targets = plan.prebuilt_targets(unit);
+    }
+    for (recipe, compiled) in recipes.into_iter().zip(compiled) {
+        built.add(recipe, compiled);
+    }
+    for unit in units.iter().filter(|_| built.is_partial) {
+        if built.modules.get(&unit.name).is_some_and(|module| module.files.is_empty()) {
+            built.modules.remove(&unit.name);
+            built.left_out.insert(unit.name.clone());
+        }
+    }
+    if built.modules.is_empty() {
+        return Err(Error::new("this machine has no compiler and no device for any target")
+            .with_kind(kpm_format::ErrorKind::NothingFits)
+            .with_hint("`kpm build` says how to install the compilers"));
+    }
+    if built.outputs.iter().any(|output| output.compiled) {
+        shell.status("Built", built.summary());
+    }
+    Ok(built)
+}
+
+impl Built {
+    fn add(&mut self, recipe: recipe::Recipe, compiled: bool) {
+        let plan::Step { unit, source, goal, .. } = recipe.step;
+        let mut file = FileEntry::default();
+        (file.path, file.compiler) = (recipe.output.clone(), Some(recipe.identity.clone()));
+        match goal.device {
+            Some(_) => file.profile = Some(goal.profile_path()),
+            None => file.target = Some(goal.target.clone()),
+        }
+        self.modules.entry(unit.name.clone()).or_default().files.push(file);
+        self.outputs.push(Output {
+            module: unit.name.clone(),
+            target: goal.target.clone(),
+            source: source.path.clone(),
+            path: recipe.output,
+            compiler: recipe.identity,
+            compiled,
+        });
+    }
+
+    /// `6 variants of 2 modules (1 compiled, 5 up to date)`
+    pub(crate) fn summary(&self) -> String {
+        let modules: BTreeSet<_> = self.outputs.iter().map(|output| &output.module).collect();
+        let compiled = self.outputs.iter().filter(|output| output.compiled).count();
+        format!(
+            "{} of {} ({compiled} compiled, {} up to date)",
+            text::count(self.outputs.len(), "variant"),
+            text::count(modules.len(), "module"),
+            self.outputs.len() - compiled
+        )
+    }
+}

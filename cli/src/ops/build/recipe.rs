@@ -1,0 +1,202 @@
+//! The command that makes each output. Paths are relative, so that no output names its checkout.
+
+use std::path::PathBuf;
+
+use kpm_format::Target;
+use kpm_format::api::bitcode::BitcodeTarget;
+use kpm_format::api::cpu::CpuTarget;
+use kpm_format::manifest::{Build, Compiler};
+use serde::Serialize;
+
+use super::goal::is_this_family;
+use super::plan::Step;
+use super::programs::{Missing, Program, Programs};
+use super::sources::{Language, Maker};
+use super::template::Templates;
+use crate::error::Result;
+use crate::ops::clang;
+
+/// Stands in for ROCm's header of the same name.
+pub(super) const HIP_SHIM: &str = include_str!("hip_runtime.h");
+pub(super) const HIP_HEADER: &str = "hip/hip_runtime.h";
+pub(super) const SHIM_FOLDER: &str = ".kpm/build/include";
+
+/// All that decides an output, apart from the contents of its inputs.
+#[derive(Serialize)]
+pub(super) struct Recipe<'a> {
+    #[serde(skip)]
+    pub(super) step: &'a Step<'a>,
+    pub(super) output: String,
+    pub(super) identity: String,
+    /// Empty where a driver is the compiler.
+    #[serde(skip)]
+    pub(super) program: PathBuf,
+    pub(super) arguments: Vec<String>,
+    /// The author's own, which `arguments` holds too.
+    pub(super) flags: Vec<String>,
+    /// Those known before it runs.
+    pub(super) inputs: Vec<String>,
+}
+
+impl Recipe<'_> {
+    pub(super) fn depfile(&self) -> String {
+        format!("{}.d", self.output)
+    }
+}
+
+/// The outer error is a mistake in the manifest.
+pub(super) fn word<'a>(
+    settings: &Build,
+    step: &'a Step<'a>,
+    programs: &mut Programs,
+    templates: &mut Templates,
+) -> Result<Result<Recipe<'a>, Missing>> {
+    let Step { unit, source, maker, goal } = step;
+    let compiler = match maker {
+        Maker::Compiler(compiler) => Some(*compiler),
+        Maker::Driver => Some(Compiler::OpenCl),
+        Maker::Command(_) => None,
+    };
+    let own = unit.declared.map_or(&[][..], |module| module.flags.of(compiler));
+    let mut recipe = Recipe {
+        step,
+        output: format!("{}/{}.{}", goal.folder(), unit.name, goal.extension()),
+        identity: goal.device.and_then(|it| it.profile.driver_build()).unwrap_or_default(),
+        program: PathBuf::new(),
+        arguments: Vec::new(),
+        flags: [settings.flags.of(compiler), own].concat(),
+        inputs: vec![source.path.clone()],
+    };
+    match *maker {
+        Maker::Driver => {}
+        Maker::Command(template) => {
+            return Ok(templates.fill(template, &mut recipe)?.map(|()| recipe));
+        }
+        Maker::Compiler(compiler) => match programs.find(compiler, &goal.target) {
+            Ok(program) => {
+                recipe.arguments = arguments(compiler, &program, &recipe);
+                (recipe.program, recipe.identity) = (program.path, program.identity);
+            }
+            Err(missing) => return Ok(Err(missing)),
+        },
+    }
+    Ok(Ok(recipe))
+}
+
+/// Splits options that kpm wrote itself, and that hold no path.
+fn words(options: &str) -> Vec<String> {
+    options.split_whitespace().map(String::from).collect()
+}
+
+fn owned<const N: usize>(arguments: [&str; N]) -> Vec<String> {
+    arguments.map(String::from).into()
+}
+
+/// The author's flags follow kpm's own, and so override them.
+fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<String> {
+    let Step { source, goal, .. } = recipe.step;
+    let (target, depfile) = (&goal.target, recipe.depfile());
+    let lists_headers = owned(["-MMD", "-MF", &depfile]);
+    let (options, tracking) = match (compiler, target) {
+        (Compiler::Nvcc, Target::Ptx(_)) => (words(&format!("-ptx -arch={target}")), lists_headers),
+        (Compiler::Nvcc, _) => (words(&format!("-cubin -arch={target}")), lists_headers),
+        (Compiler::Ptxas, _) => (words(&format!("-arch={target}")), Vec::new()),
+        (Compiler::Hip, _) => {
+            // In device-only mode, the driver drops `-MMD` for some targets.
+            let front_end = ["-dependency-file", &depfile, "-MT", "output"];
+            (hip(program, target), front_end.iter().flat_map(|it| owned(["-Xclang", it])).collect())
+        }
+        (Compiler::OpenCl, _) => {
+            (words(&format!("--target={target} -x cl -cl-std=CL1.2 -O2 -c")), lists_headers)
+        }
+        (Compiler::Ocloc, _) => return ocloc(recipe),
+        (Compiler::Glslang, _) => {
+            let hlsl = if source.language == Some(Language::Hlsl) { "-D -e main" } else { "" };
+            let options = format!("--quiet -V -g0 --target-env vulkan1.1 -S comp {hlsl}");
+            (words(&options), owned(["--depfile", &depfile]))
+        }
+        (_, Target::Cpu(cpu)) => (cc(cpu, source.language), lists_headers),
+        (_, Target::Bitcode(bitcode)) => {
+            let options = format!("--target={} -fPIC {UNOPTIMISED_IR}", triple(*bitcode));
+            (words(&options), lists_headers)
+        }
+        _ => Default::default(),
+    };
+    // A library must follow the code that calls it.
+    let libraries = match (target, source.language) {
+        (Target::Cpu(cpu), _) if !is_this_family(cpu.machine) => "",
+        (Target::Cpu(_), Some(Language::Cpp)) => "-lstdc++ -lm",
+        (Target::Cpu(_), _) => "-lm",
+        _ => "",
+    };
+    let files = owned([&source.path, "-o", &recipe.output]);
+    [options, tracking, files, recipe.flags.clone(), words(libraries)].concat()
+}
+
+/// Text, from which the processor's name is then removed. It is optimised where it is installed.
+const UNOPTIMISED_IR: &str = "-O3 -Xclang -disable-llvm-passes -S -emit-llvm";
+
+pub(super) fn triple(target: BitcodeTarget) -> &'static str {
+    match target {
+        BitcodeTarget::Amdgcn => "amdgcn-amd-amdhsa",
+        BitcodeTarget::X86_64 => "x86_64-linux-gnu",
+        BitcodeTarget::Aarch64 => "aarch64-linux-gnu",
+    }
+}
+
+fn hip(program: &Program, target: &Target) -> Vec<String> {
+    let mut options = words("-x hip --cuda-device-only --no-gpu-bundle-output -fuse-cuid=none");
+    // Version 5 loads on more ROCm releases than 6, which only generic targets need.
+    options.extend(words(&match target {
+        Target::Hsaco(gpu) => {
+            let version = if gpu.is_generic() { 6 } else { 5 };
+            format!("--offload-arch={gpu} -mcode-object-version={version} -O3")
+        }
+        Target::AmdgcnSpirv => "--offload-arch=amdgcnspirv -use-spirv-backend -O3".into(),
+        _ => format!("--offload-arch=gfx900 -mcode-object-version=5 {UNOPTIMISED_IR}"),
+    }));
+    let rocm = kpm_runtime::internal::rocm_folder();
+    // ROCm's device libraries would tie bitcode to one processor.
+    let is_neutral = matches!(target, Target::Bitcode(_));
+    if is_neutral || !(program.is_hipcc() || rocm.join("include").join(HIP_HEADER).exists()) {
+        options.extend(owned(["-nogpuinc", "-nogpulib", "-I", SHIM_FOLDER]));
+    } else if !program.is_hipcc() {
+        options.push(format!("--rocm-path={}", rocm.display()));
+    }
+    [options, owned(["-include", HIP_HEADER])].concat()
+}
+
+fn cc(cpu: &CpuTarget, language: Option<Language>) -> Vec<String> {
+    let linking = match language {
+        // Another family's C library is seldom installed. The process supplies what the code calls.
+        _ if !is_this_family(cpu.machine) => {
+            let family = cpu.machine.family().replace('-', "_");
+            format!("--target={family}-linux-gnu -nostdlib -fuse-ld=lld")
+        }
+        Some(Language::Cpp) => "-Wl,--as-needed".into(),
+        // So code that calls no library needs none, and loads under any.
+        _ => "-nostartfiles -Wl,--as-needed".into(),
+    };
+    [words("-O3 -shared -fPIC"), clang::instruction_set(cpu), words(&linking)].concat()
+}
+
+fn ocloc(recipe: &Recipe) -> Vec<String> {
+    let Step { source, goal, .. } = recipe.step;
+    let device = goal.target.to_string().replace("intel-", "");
+    let (folder, file) = recipe.output.rsplit_once('/').unwrap_or_default();
+    let options = format!("compile -q -device {device} --format zebin -exclude_ir");
+    let files = ["-file", &source.path, "-out_dir", folder, "-output", file, "-output_no_suffix"];
+    let own = opencl_options(recipe);
+    [words(&options), owned(files), owned(["-options", &own])].concat()
+}
+
+/// OpenCL takes options as one string, and does not know which folder its source came from.
+pub(super) fn opencl_options(recipe: &Recipe) -> String {
+    let folder = recipe.step.source.path.rsplit_once('/').map_or(".", |(folder, _)| folder);
+    let quoted = |word: &str| match word.contains(' ') {
+        true => format!("\"{word}\""),
+        false => word.to_owned(),
+    };
+    let all = ["-I", folder].into_iter().chain(recipe.flags.iter().map(String::as_str));
+    all.map(quoted).collect::<Vec<_>>().join(" ")
+}

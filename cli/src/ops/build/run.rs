@@ -1,0 +1,184 @@
+//! Running the recipes that are out of date, in parallel.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use kpm_format::manifest::Compiler;
+use kpm_format::{Target, binary};
+use kpm_registry::durable::folder_of;
+use kpm_runtime::internal::LocalDevice;
+use rayon::prelude::*;
+
+use super::recipe::{self, HIP_HEADER, HIP_SHIM, Recipe, SHIM_FOLDER};
+use super::record::Records;
+use super::sources::Maker;
+use super::{FOLDER, inputs};
+use crate::error::{Context, Error, Result};
+use crate::ops::pack::read_variant_file;
+use crate::ops::worker::{Job, Worker};
+use crate::shell::Shell;
+
+/// Says for each recipe whether it had to run. After a failure, no more are started.
+pub(super) fn all(
+    shell: &Shell,
+    root: &Path,
+    recipes: &[Recipe],
+    jobs: Option<usize>,
+) -> Result<Vec<bool>> {
+    let _lock = prepare(shell, root, recipes)?;
+    let records = Records::new(root);
+    let is_stale: Vec<_> = recipes.par_iter().map(|recipe| !records.is_fresh(recipe)).collect();
+    let stale: Vec<_> = recipes.iter().zip(&is_stale).filter(|it| *it.1).map(|it| it.0).collect();
+
+    let (bar, has_failed) = (shell.counter("Compiling", stale.len()), AtomicBool::new(false));
+    let attempt = |(position, recipe): (usize, &&Recipe)| {
+        let step = recipe.step;
+        let what = format!("`{}` for {}", step.source.path, step.goal);
+        let outcome = (!has_failed.load(Ordering::Relaxed)).then(|| {
+            bar.set_message(step.goal.target.to_string());
+            one(root, recipe, &records).context(|| format!("cannot compile {what}"))
+        })?;
+        has_failed.fetch_or(outcome.is_err(), Ordering::Relaxed);
+        bar.inc(1);
+        Some((position, what, outcome))
+    };
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(jobs.unwrap_or(0).min(stale.len().max(1)));
+    let mut outcomes: Vec<_> = (pool.build().map_err(Error::new)?)
+        .install(|| stale.iter().enumerate().par_bridge().filter_map(attempt).collect());
+    outcomes.sort_by_key(|(position, ..)| *position);
+
+    // Each target of a source tends to get the same warning.
+    let mut shown = BTreeSet::new();
+    for (_, what, outcome) in outcomes {
+        let log = outcome?;
+        if !log.is_empty() && shown.insert(log.clone()) {
+            shell.warn(format!("while compiling {what}\n{log}"));
+        }
+    }
+    Ok(is_stale)
+}
+
+/// Makes the build folder, and keeps other builds out of it while the returned file is open.
+fn prepare(shell: &Shell, root: &Path, recipes: &[Recipe]) -> Result<std::fs::File> {
+    let keep = |path: String, contents: &str| -> Result<()> {
+        let path = root.join(path);
+        if std::fs::read(&path).ok().as_deref() != Some(contents.as_bytes()) {
+            fs_err::create_dir_all(folder_of(&path))?;
+            fs_err::write(path, contents)?;
+        }
+        Ok(())
+    };
+    keep(format!("{FOLDER}/.gitignore"), "*\n")?;
+    let lock = fs_err::File::create(root.join(FOLDER).join(".lock"))?.into_file();
+    if let Err(std::fs::TryLockError::WouldBlock) = lock.try_lock() {
+        shell.note("waiting for another build of this package");
+        lock.lock()?;
+    }
+    keep(format!("{SHIM_FOLDER}/{HIP_HEADER}"), HIP_SHIM)?;
+    for goal in recipes.iter().map(|recipe| &recipe.step.goal) {
+        if let Some(device) = goal.device {
+            keep(goal.profile_path(), &device.profile.for_lockfile().to_saved())?;
+        }
+    }
+    Ok(lock)
+}
+
+/// Makes one output, and gives what its compiler printed.
+fn one(root: &Path, recipe: &Recipe, records: &Records) -> Result<String> {
+    let (step, output) = (recipe.step, root.join(&recipe.output));
+    let depfile = root.join(recipe.depfile());
+    fs_err::create_dir_all(folder_of(&output))?;
+    for earlier in [&records.path(recipe), &output, &depfile].into_iter().filter(|it| it.exists()) {
+        fs_err::remove_file(earlier)?;
+    }
+
+    let started = SystemTime::now();
+    let log = match step.goal.device {
+        Some(device) => by_driver(root, recipe, device).map(|()| String::new()),
+        None => execute(root, recipe, &recipe.arguments),
+    }?;
+    if let (Maker::Compiler(_), Target::Bitcode(target)) = (step.maker, &step.goal.target) {
+        let listing = format!("{}.ll", recipe.output);
+        fs_err::write(root.join(&listing), neutral(&fs_err::read_to_string(&output)?))?;
+        let triple = format!("--target={}", recipe::triple(*target));
+        let options = [&triple, "-w", "-nogpulib", "-Xclang", "-disable-llvm-passes", "-emit-llvm"];
+        let files = ["-c", "-x", "ir", &listing, "-o", &recipe.output];
+        execute(root, recipe, &[options, files].concat())?;
+    }
+    if !output.is_file() {
+        return Err(Error::new(format!("{} wrote no `{}`\n{log}", recipe.identity, recipe.output))
+            .with_hint("a command must write the file that {output} names"));
+    }
+    if step.goal.device.is_none() {
+        check(&output, &step.goal.target)?;
+    }
+
+    let mut headers =
+        std::fs::read_to_string(&depfile).map_or(Vec::new(), |it| inputs::in_depfile(&it));
+    // glslang escapes no spaces in its depfile, and the others here write none.
+    if let Maker::Driver | Maker::Compiler(Compiler::Ocloc | Compiler::Glslang) = step.maker {
+        headers.retain(|header| root.join(header).is_file());
+        headers.extend(inputs::by_scanning(root, &step.source.path, &recipe.flags));
+    }
+    records.write(recipe, headers, started)?;
+    Ok(log)
+}
+
+fn execute(root: &Path, recipe: &Recipe, arguments: &[impl AsRef<str>]) -> Result<String> {
+    let mut command = Command::new(&recipe.program);
+    command.args(arguments.iter().map(AsRef::as_ref)).current_dir(root).stdin(Stdio::null());
+    let program = recipe.program.display();
+    let output =
+        command.output().map_err(|error| Error::new(format!("cannot run `{program}`: {error}")))?;
+    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).replace('\r', "");
+    let log = log.trim_end();
+    if output.status.success() {
+        return Ok(log.into());
+    }
+    let line = arguments.iter().fold(program.to_string(), |line, it| line + " " + it.as_ref());
+    let mut hint = format!("the command was: {line}");
+    if log.contains("invalid linker name") || log.contains("lld\" doesn't exist") {
+        hint += "\ninstall clang's linker, as with `apt install lld-22`";
+    } else if line.contains(SHIM_FOLDER)
+        && (log.contains("undeclared") || log.contains("not found"))
+    {
+        hint += "\nwithout ROCm, kpm declares only the basics of HIP; install hipcc for the rest";
+    }
+    Err(Error::new(format!("{} failed ({})\n{log}", recipe.identity, output.status))
+        .with_hint(hint))
+}
+
+fn by_driver(root: &Path, recipe: &Recipe, device: &LocalDevice) -> Result<()> {
+    let source = root.join(&recipe.step.source.path);
+    let options = recipe::opencl_options(recipe);
+    let job = Job::Build { device: device.clone(), folder: root.to_owned(), options };
+    let ((), binary) = Worker::default().ask(&job, &fs_err::read(source)?).map_err(Error::new)?;
+    Ok(fs_err::write(root.join(&recipe.output), binary)?)
+}
+
+/// A flag or a command may have made something other than the target.
+fn check(output: &Path, target: &Target) -> Result<()> {
+    let file = read_variant_file(output)?;
+    for entry in binary::entries(&file)? {
+        entry.read()?.1.declare(target)?;
+    }
+    Ok(())
+}
+
+/// LLVM's text, without the source's name and the attributes that tie functions to one processor.
+fn neutral(listing: &str) -> String {
+    let tying = ["\"target-cpu\"=", "\"target-features\"=", "\"tune-cpu\"="];
+    let line = |line: &str| match line {
+        _ if line.starts_with("source_filename") => "source_filename = \"module\"\n".into(),
+        _ if line.starts_with("attributes #") => {
+            let kept = line.split(' ').filter(|it| !tying.iter().any(|key| it.starts_with(key)));
+            kept.collect::<Vec<_>>().join(" ") + "\n"
+        }
+        _ => format!("{line}\n"),
+    };
+    listing.lines().map(line).collect()
+}
