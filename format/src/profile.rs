@@ -52,11 +52,11 @@ impl Profile {
 
     /// Reads a saved profile.
     pub fn from_saved(bytes: &[u8]) -> Result<Self, TomlError> {
-        let text = typed::decode(bytes)?;
-        typed::parse_exact::<Header>(&text)?
+        let (header, text) = typed::parse::<Header>(&typed::decode(bytes)?)?;
+        header
             .check("saved profile", FORMAT)
             .map_err(|error| TomlError::new(&error, error.hint()))?;
-        typed::parse_exact(&text)
+        typed::parse(&text).map(|(profile, _)| profile)
     }
 
     pub fn to_saved(&self) -> String {

@@ -47,6 +47,8 @@ impl TomlError {
         };
         let number = text::line_after(before.as_bytes());
         let line = source.lines().nth(number - 1).unwrap_or_default();
+        let is_fence = line.starts_with("```");
+        let hint = hint.or_else(|| is_fence.then(|| "delete Markdown's ``` lines".into()));
         let hint = hint.or_else(|| {
             line.contains('\\')
                 .then(|| "write paths with `/`, or put them in 'single quotes'".into())
@@ -110,6 +112,34 @@ pub(crate) fn parse<T: DeserializeOwned>(source: &str) -> Result<(T, String), To
 }
 
 fn mend(source: &str, error: &toml::de::Error) -> Option<String> {
+    if source.contains('\r') && !source.contains('\n') {
+        return Some(source.replace('\r', "\n"));
+    }
+    mend_word(source, error)
+        .or_else(|| mend_space(source, error))
+        .or_else(|| unquote(source, error))
+}
+
+/// Text copied from a web page has no-break spaces. Those in quotes or comments stay.
+fn mend_space(source: &str, error: &toml::de::Error) -> Option<String> {
+    let span = error.span()?;
+    let rest = source.get(span.start..)?.char_indices();
+    let mut bare = rest.take_while(|(at, c)| *at <= span.len() && !"\"'#".contains(*c));
+    let (at, space) = bare.find(|(_, c)| c.is_whitespace() && !c.is_ascii())?;
+    let start = span.start + at;
+    Some([&source[..start], " ", &source[start + space.len_utf8()..]].concat())
+}
+
+/// Takes `"128"` for `128`, where only a whole number will do.
+fn unquote(source: &str, error: &toml::de::Error) -> Option<String> {
+    let (_, expected) = error.message().strip_prefix("invalid type: string")?.rsplit_once(' ')?;
+    let span = error.span().filter(|_| ["u32", "i32", "u64"].contains(&expected))?;
+    let digits = source.get(span.clone())?.trim_matches(['"', '\'']);
+    let number: i64 = digits.parse().ok()?;
+    Some(format!("{}{number}{}", &source[..span.start], &source[span.end..]))
+}
+
+fn mend_word(source: &str, error: &toml::de::Error) -> Option<String> {
     let word = UnknownWord::in_message(error.message())?;
     let span = error.span()?;
     let start = span.start + source.get(span)?.find(word.typed)?;

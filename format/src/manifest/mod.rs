@@ -130,6 +130,14 @@ mod tests {
     }
 
     #[test]
+    fn text_pasted_from_a_web_page_is_read_or_explained() {
+        let typed = "[modules.a]\r\u{a0} shared_bytes =\u{a0}\"4\"\rfiles\u{a0}= ['a\u{a0}b']";
+        let (_, mended) = Manifest::parse(typed.as_bytes()).unwrap();
+        assert_eq!(mended, "[modules.a]\n  shared_bytes = 4\nfiles = ['a\u{a0}b']");
+        assert!(refusal("```toml\n[policy]\n```").contains("Markdown"));
+    }
+
+    #[test]
     fn two_spellings_of_one_package_are_refused() {
         assert!(
             refusal("[dependencies]\n'a/b_c' = '1'\n'a/b-c' = '2'")
