@@ -155,6 +155,13 @@ impl Release {
             .collect()
     }
 
+    /// Stands for the names and contents of all its data files. `None` if it has none.
+    pub fn files_digest(&self) -> Option<Digest> {
+        let tables = self.tables().filter(|(_, table)| table.requirement.code.is_file());
+        let digests: String = tables.map(|(id, _)| self.table_digest(id).hex()).collect();
+        (!digests.is_empty()).then(|| Digest::of(digests.as_bytes()))
+    }
+
     /// Each group's requirements.
     pub fn requirements(&self) -> Vec<Vec<&Requirement>> {
         self.groups.iter().map(|group| group.requirements().collect()).collect()

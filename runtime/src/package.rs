@@ -223,12 +223,8 @@ impl Package {
     }
 }
 
-/// Stands for the names and contents of all its data files. `None` if it has none.
 pub fn files_digest(package: &Package) -> Option<Digest> {
-    let release = &package.0.contents.release;
-    let tables = release.tables().filter(|(_, table)| table.requirement.code.is_file());
-    let digests: String = tables.map(|(id, _)| release.table_digest(id).hex()).collect();
-    (!digests.is_empty()).then(|| Digest::of(digests.as_bytes()))
+    package.0.contents.release.files_digest()
 }
 
 pub fn apis_of(package: &Package) -> BTreeSet<Api> {

@@ -64,6 +64,12 @@ fn path_gives_real_files_and_mends_them() {
     world.kpm("path acme/gemm ..").exits(1).says("no data file");
     world.kpm("path acme/bare").exits(1).says("no data files");
     world.checkout("fresh").kpm("path acme/gemm").exits(1).says("kpm install");
+
+    world.kpm("store gc").succeeds();
+    assert_eq!(contents_under(&folder), sound);
+    world.kpm("remove acme/gemm").succeeds();
+    world.kpm("store gc").succeeds();
+    assert!(!world.has(&header));
 }
 
 #[test]

@@ -83,8 +83,12 @@ fn folders_lead_to_folders_and_registries_and_give_way_to_a_release() {
     assert_eq!(world.locked(), ["acme/fx 1.0.0"]);
     assert!(!world.read("kpm.lock").contains("folders"));
 
-    world.edit("kpm.toml", "\"1\"", "{ path = '../libs/fx' }");
-    world.kpm("install").succeeds();
+    world.kpm("install ../libs/fx").succeeds();
+    assert!(world.read("kpm.toml").contains(r#"{ path = "../libs/fx", version = "^1" }"#));
+    world.kpm("bundle out").succeeds();
+    let shipped = world.other_machine("shipped").env("KPM_PROJECT", world.path("out"));
+    shipped.load("acme/fx", "kernels", Some("sm_90")).unwrap();
+    world.kpm("check").succeeds();
     world.kpm("remove acme/fx").succeeds();
     assert!(!world.read("kpm.lock").contains("acme") && !world.read("kpm.lock").contains("studio"));
 }

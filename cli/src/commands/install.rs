@@ -6,7 +6,7 @@ use super::shared::{CodeCount, OfflineFlag, ReleaseJson, SoftwareFlag, count_cod
 use crate::error::Result;
 use crate::ops::install::{Installed, Options, Want, install};
 use crate::ops::project::Project;
-use crate::ops::spec::Subject;
+use crate::ops::spec::{Subject, is_package_folder};
 use crate::shell::{Shell, columns, size};
 
 /// Add packages to the project, and fetch the code that its devices need
@@ -20,8 +20,8 @@ Examples:
   kpm install acme/blas@1.2 --profile h100@12.4 for another
   kpm install --locked                          exactly what kpm.lock pins, for every profile")]
 pub(crate) struct Args {
-    /// Packages or archives to add [default: install what kpm.toml lists]
-    #[arg(value_name = "PKG[@REQ]|ARCHIVE")]
+    /// Packages, archives or packages' folders to add [default: install what kpm.toml lists]
+    #[arg(value_name = "PKG[@REQ]|ARCHIVE|DIR")]
     packages: Vec<PathBuf>,
     /// Install for this device and not for this machine's: a name from kpm.toml, a spelling such
     /// as sm_90@12.4, or a saved file
@@ -63,9 +63,12 @@ struct ProfileJson<'a> {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project =
+        let mut project =
             if self.packages.is_empty() { Project::find()? } else { Project::find_or_start()? };
-        let add = self.packages.iter().map(|typed| Subject::parse(typed)).collect::<Result<_>>()?;
+        let (folders, others): (Vec<_>, Vec<_>) =
+            self.packages.iter().partition(|typed| is_package_folder(typed));
+        folders.into_iter().try_for_each(|folder| project.add_folder(folder))?;
+        let add = others.into_iter().map(|typed| Subject::parse(typed)).collect::<Result<_>>()?;
         let options = Options {
             add,
             profiles: self.profiles,

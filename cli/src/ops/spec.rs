@@ -54,6 +54,12 @@ fn requirement(op: semver::Op, version: &Version) -> VersionReq {
     }
 }
 
+/// A package's name never means a folder: `libs/fx` has to be typed `./libs/fx`.
+pub(crate) fn is_package_folder(typed: &Path) -> bool {
+    typed.join(kpm_format::manifest::FILE_NAME).is_file()
+        && typed.to_string_lossy().parse::<PackageSpec>().is_err()
+}
+
 pub(crate) enum Subject {
     Package(PackageSpec),
     Archive(PathBuf),

@@ -1,5 +1,7 @@
 //! Edits to the manifest that keep its comments and layout.
 
+use std::path::Path;
+
 use kpm_format::manifest::{Dependency, Manifest, Registry};
 use kpm_format::{PackageName, Profile};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
@@ -17,6 +19,21 @@ impl Project {
             return Ok(());
         }
         self.set_package("dependencies", name, dependency)
+    }
+
+    /// Depends on the package in `folder`, and keeps the version that the manifest asked for.
+    pub(crate) fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        if fs_err::canonicalize(folder)? == fs_err::canonicalize(&self.root)? {
+            return Ok(());
+        }
+        let name = Self::at(folder)?.package()?.name.clone();
+        let version = match self.manifest.dependencies.get(&name) {
+            Some(Dependency::Registry(version)) => Some(version.clone()),
+            Some(Dependency::Path { version, .. }) => version.clone(),
+            _ => None,
+        };
+        let path = self.path_for_manifest(folder)?;
+        self.set_dependency(&name, &Dependency::Path { path, version })
     }
 
     pub(crate) fn set_supplement(&mut self, name: &PackageName, source: &Dependency) -> Result<()> {

@@ -78,6 +78,7 @@ impl StoreWriter {
     fn collectable(&self) -> Result<Vec<PathBuf>> {
         let store = &self.store;
         let mut files = self.compiled_files()?;
+        files.extend(files_under(&store.files_folder())?);
         for folder in [store.blobs_folder(), store.releases_folder(), store.projects_folder()] {
             files.extend(named_by_digest(&folder)?.into_iter().map(|(_, path)| path));
         }

@@ -101,7 +101,7 @@ fn damaged(path: &Path) -> Error {
 
 #[derive(Default)]
 pub(super) struct Usage {
-    /// Files, and folders of compiled IR.
+    /// Files, and folders of compiled IR or unpacked data files.
     used: HashSet<PathBuf>,
     /// Why some project's needs are unknown. It may then need anything.
     pub(super) doubts: Vec<Error>,
@@ -144,7 +144,7 @@ impl Usage {
     }
 
     pub(super) fn keeps(&self, file: &Path) -> bool {
-        !self.doubts.is_empty() || file.ancestors().take(2).any(|path| self.used.contains(path))
+        !self.doubts.is_empty() || file.ancestors().any(|path| self.used.contains(path))
     }
 }
 
@@ -164,6 +164,7 @@ fn files_of(store: &Store, digest: Digest) -> Result<Vec<PathBuf>> {
     }
     let release = envelope.peek_release()?;
     files.extend(release.blobs.iter().map(|blob| store.blob_path(blob.digest)));
+    files.extend(release.files_digest().map(|digest| store.files_folder().join(digest.hex())));
     for (_, reference) in release.tables().filter(|(_, table)| table.requirement.code.is_ir()) {
         if let Some(table) = store.blob(&release.blobs[reference.table])? {
             let variants = Table::from_json(&table)?.modules.into_values();
