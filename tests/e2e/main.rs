@@ -30,6 +30,7 @@ mod occupancy;
 mod opencl;
 mod publishing;
 mod specification;
+mod templates;
 mod updating;
 mod usage;
 mod vulkan;

@@ -14,6 +14,7 @@ mod install;
 mod key;
 mod list;
 mod manual;
+mod new;
 mod pack;
 mod path;
 mod profile;
@@ -70,6 +71,7 @@ pub(crate) enum Command {
     Explain(explain::Args),
     Diff(diff::Args),
     Verify(verify::Args),
+    New(new::Args),
     Key(key::Args),
     Import(import::Args),
     Build(build::Args),
@@ -102,6 +104,7 @@ impl Command {
             Self::Explain(args) => args.run(shell),
             Self::Diff(args) => args.run(shell),
             Self::Verify(args) => args.run(shell),
+            Self::New(args) => args.run(shell),
             Self::Key(args) => args.run(shell),
             Self::Import(args) => args.run(shell),
             Self::Build(args) => args.run(shell),

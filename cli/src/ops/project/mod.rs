@@ -63,7 +63,7 @@ impl Project {
         refuse_bundle()?;
         Self::try_find()?.ok_or_else(|| {
             Error::new("there is no kpm.toml in this folder or above it")
-                .with_hint("`kpm registry add` or `kpm install ARCHIVE` starts a project; a package's is written by hand")
+                .with_hint("`kpm registry add` or `kpm install ARCHIVE` starts a project, and `kpm new` a package")
         })
     }
 

@@ -1,0 +1,28 @@
+use kpm_format::PackageName;
+use serde_json::json;
+
+use crate::error::Result;
+use crate::ops::new::{Template, create};
+use crate::shell::Shell;
+
+/// Start a package in a new folder, with a kernel and its test
+#[derive(clap::Args)]
+#[command(after_help = "Example: kpm new acme/blas --template cuda")]
+pub(crate) struct Args {
+    /// The package; its folder is ./NAME
+    #[arg(value_name = "NS/NAME")]
+    name: PackageName,
+    /// The kernel's language. Each has the kernel in C too, so its test runs without a GPU
+    #[arg(long, short, value_enum, ignore_case = true, default_value_t = Template::Cpu)]
+    template: Template,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let Self { name, template } = self;
+        let folder = create(&std::env::current_dir()?, &name, template)?;
+        let short = name.short_name();
+        shell.status("Created", format!("{name}; try it with `cd {short} && kpm test`"));
+        shell.report(&json!({ "name": name, "folder": folder.display().to_string() }), String::new)
+    }
+}

@@ -1,0 +1,10 @@
+#version 450
+layout(local_size_x = 256) in;
+layout(push_constant) uniform Scalars { int n; float a; };
+layout(binding = 0) readonly buffer X { float x[]; };
+layout(binding = 1) buffer Y { float y[]; };
+
+void main() {
+  uint i = gl_GlobalInvocationID.x;
+  if (i < n) y[i] += a * x[i];
+}

@@ -1,0 +1,7 @@
+#include <hip/hip_runtime.h>
+
+// Without extern "C", the kernel would have a mangled name.
+extern "C" __global__ void saxpy(int n, float a, const float *x, float *y) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] += a * x[i];
+}
