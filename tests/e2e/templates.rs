@@ -51,7 +51,7 @@ fn a_new_package_tests_and_loads_itself_at_once() {
 
 #[test]
 fn the_cuda_template_builds() {
-    let Some(user) = with_tool("NVCC") else { return };
+    let Some(user) = with_tool("NVCC_13") else { return };
     passes(&packed(&user, "cuda", &["cpu", "cubin", "ptx"]), "cpu");
 }
 
