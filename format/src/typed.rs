@@ -123,10 +123,13 @@ fn mend(source: &str, error: &toml::de::Error) -> Option<String> {
 /// Text copied from a web page has no-break spaces. Those in quotes or comments stay.
 fn mend_space(source: &str, error: &toml::de::Error) -> Option<String> {
     let span = error.span()?;
-    let rest = source.get(span.start..)?.char_indices();
-    let mut bare = rest.take_while(|(at, c)| *at <= span.len() && !"\"'#".contains(*c));
-    let (at, space) = bare.find(|(_, c)| c.is_whitespace() && !c.is_ascii())?;
-    let start = span.start + at;
+    let line = source.get(..span.start)?.rfind('\n').map_or(0, |end| end + 1);
+    let odd_space_from = |from: usize| {
+        let rest = source[from..].char_indices().map(|(at, c)| (from + at, c));
+        let mut bare = rest.take_while(|(at, c)| *at <= span.end && !"\"'#".contains(*c));
+        bare.find(|(_, c)| c.is_whitespace() && !c.is_ascii())
+    };
+    let (start, space) = odd_space_from(line).or_else(|| odd_space_from(span.start))?;
     Some([&source[..start], " ", &source[start + space.len_utf8()..]].concat())
 }
 

@@ -86,6 +86,8 @@ fn finish(
     project.save(Some(&new.lock))?;
     match new.lock == *old {
         true => shell.status("Unchanged", "kpm.lock is up to date"),
+        false if new.lock.without_drafts() == old.without_drafts() => shell
+            .status("Unchanged", "kpm.lock is up to date; `kpm install` takes a folder's new code"),
         false => shell.status("Locked", "kpm.lock has changed; `kpm install` fetches the code"),
     }
     Ok(())
