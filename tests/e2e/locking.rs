@@ -126,3 +126,19 @@ fn a_registry_that_is_down_does_not_stop_a_locked_install() {
     let install = || world.kpm("install --locked");
     http.with_fault("", crate::support::Fault::Status(503), install).succeeds().says("revocations");
 }
+
+#[test]
+fn a_pin_holds_where_a_newer_driver_could_load_a_nearer_cubin() {
+    let world = World::new();
+    let nearer = "nvidia/cuda13.5/kernels.sm_86.cubin";
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").file(nearer).publish();
+    let fresh = world.checkout("fresh");
+    fresh.kpm("install acme/gemm --profile sm_86@13.0").succeeds();
+    assert_eq!(fresh.exported("sm_86@13.0"), [fixture_digest(nearer)].into());
+
+    world.kpm("install acme/gemm --profile sm_86@12.4").succeeds();
+    let updated = world.checkout("updated");
+    updated.kpm("install --locked --profile sm_86@13.0").succeeds().never_mentions("warning");
+    assert_eq!(updated.exported("sm_86@13.0"), [fixture_digest(&cubin("sm_80"))].into());
+    assert_eq!(updated.exported("sm_86@13.0"), world.exported("sm_86@12.4"));
+}

@@ -20,6 +20,7 @@ mod everyday;
 mod example;
 mod folders;
 mod freezing;
+mod guides;
 mod installing;
 mod keys;
 mod libraries;
