@@ -5,15 +5,16 @@ use std::path::Path;
 
 use crate::support::{Run, Terminal, World, example_program, kpm_program, repository, tool};
 
-fn built_example(user: &Terminal) -> Terminal {
-    Run::of(user.command(repository().join("examples/blas/build")).arg("../blas")).succeeds();
+fn copied_example(user: &Terminal) -> Terminal {
+    Run::of(user.command("cp").arg("-R").arg(repository().join("examples/blas")).arg("../blas"))
+        .succeeds();
     user.cd("../blas")
 }
 
 #[test]
 fn one_package_gives_right_numbers_on_pocl_lavapipe_and_the_cpu() {
     let (Some(pocl), Some(lavapipe)) = (tool("POCL_7"), tool("LAVAPIPE")) else { return };
-    let author = built_example(&World::empty())
+    let author = copied_example(&World::empty())
         .env("OCL_ICD_VENDORS", pocl)
         .env("VK_ICD_FILENAMES", lavapipe);
 
@@ -41,7 +42,8 @@ fn one_package_gives_right_numbers_on_pocl_lavapipe_and_the_cpu() {
 fn each_x86_64_cpu_gets_the_level_that_runs_on_it() {
     let Some(qemu) = tool("QEMU_X86_64") else { return };
     let user = World::empty();
-    let author = built_example(&user);
+    let author = copied_example(&user);
+    author.edit("kpm.toml", "\"native\"", "\"x86-64 x86-64-v2 x86-64-v3\"");
     author.kpm("key new").succeeds();
     author.kpm("pack -o ../blas.kpkg").succeeds();
 

@@ -11,6 +11,7 @@ mod amd;
 mod authoring;
 mod bitcode;
 mod budgets;
+mod building;
 mod bundles;
 mod choosing;
 mod damage;

@@ -43,6 +43,12 @@ impl Program {
                 toolkits::Tool::at(nvidia_name(compiler), path)?.to_string()
             }
             Compiler::Ocloc => format!("ocloc {}", ocloc_version(path)?),
+            Compiler::Glslang => {
+                // `Glslang Version: 11:12.0.0`
+                let printed = printed(Command::new(path).arg("--version"))?;
+                let line = printed.lines().next().unwrap_or_default();
+                format!("glslang {}", text::excerpt(line.rsplit(':').next().unwrap_or(line).trim()))
+            }
             _ => {
                 let printed = printed(Command::new(path).arg("--version"))?;
                 let mut lines = printed.lines();

@@ -6,6 +6,7 @@ use kpm_format::Target;
 use kpm_format::api::bitcode::BitcodeTarget;
 use kpm_format::api::cpu::CpuTarget;
 use kpm_format::manifest::{Build, Compiler};
+use kpm_runtime::internal::LocalDevice;
 use serde::Serialize;
 
 use super::goal::is_this_family;
@@ -13,7 +14,7 @@ use super::plan::Step;
 use super::programs::{Missing, Program, Programs};
 use super::sources::{Language, Maker};
 use super::template::Templates;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ops::clang;
 
 /// Stands in for ROCm's header of the same name.
@@ -61,7 +62,7 @@ pub(super) fn word<'a>(
     let mut recipe = Recipe {
         step,
         output: format!("{}/{}.{}", goal.folder(), unit.name, goal.extension()),
-        identity: goal.device.and_then(|it| it.profile.driver_build()).unwrap_or_default(),
+        identity: goal.device.map(driver_identity).unwrap_or_default(),
         program: PathBuf::new(),
         arguments: Vec::new(),
         flags: [settings.flags.of(compiler), own].concat(),
@@ -74,6 +75,9 @@ pub(super) fn word<'a>(
         }
         Maker::Compiler(compiler) => match programs.find(compiler, &goal.target) {
             Ok(program) => {
+                if compiler == Compiler::Nvcc || program.is_hipcc() {
+                    check_inert(&source.path).and(check_inert(&recipe.output))?;
+                }
                 recipe.arguments = arguments(compiler, &program, &recipe);
                 (recipe.program, recipe.identity) = (program.path, program.identity);
             }
@@ -81,6 +85,21 @@ pub(super) fn word<'a>(
         },
     }
     Ok(Ok(recipe))
+}
+
+fn driver_identity(device: &LocalDevice) -> String {
+    format!("OpenCL driver {}", device.profile.driver_build().unwrap_or_default())
+}
+
+/// nvcc and hipcc run their own steps through a shell, with paths in double quotes.
+fn check_inert(path: &str) -> Result<()> {
+    match path.chars().find(|c| "$`\"".contains(*c)) {
+        Some(active) => {
+            let problem = format!("its compiler would let a shell act on the {active} in `{path}`");
+            Err(Error::new(problem).with_hint("rename it"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Splits options that kpm wrote itself, and that hold no path.
@@ -98,8 +117,7 @@ fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<Stri
     let (target, depfile) = (&goal.target, recipe.depfile());
     let lists_headers = owned(["-MMD", "-MF", &depfile]);
     let (options, tracking) = match (compiler, target) {
-        (Compiler::Nvcc, Target::Ptx(_)) => (words(&format!("-ptx -arch={target}")), lists_headers),
-        (Compiler::Nvcc, _) => (words(&format!("-cubin -arch={target}")), lists_headers),
+        (Compiler::Nvcc, _) => (nvcc(target, &source.path), lists_headers),
         (Compiler::Ptxas, _) => (words(&format!("-arch={target}")), Vec::new()),
         (Compiler::Hip, _) => {
             // In device-only mode, the driver drops `-MMD` for some targets.
@@ -142,6 +160,13 @@ pub(super) fn triple(target: BitcodeTarget) -> &'static str {
         BitcodeTarget::X86_64 => "x86_64-linux-gnu",
         BitcodeTarget::Aarch64 => "aarch64-linux-gnu",
     }
+}
+
+fn nvcc(target: &Target, source: &str) -> Vec<String> {
+    let kind = if matches!(target, Target::Ptx(_)) { "-ptx" } else { "-cubin" };
+    // The names in an anonymous namespace hold a hash of this path, which nvcc makes absolute.
+    let name = source.replace(|c: char| !c.is_ascii_alphanumeric() && !"./".contains(c), "_");
+    words(&format!("{kind} -arch={target} -Xcicc --orig_src_path_name={name}"))
 }
 
 fn hip(program: &Program, target: &Target) -> Vec<String> {
