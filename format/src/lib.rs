@@ -8,6 +8,7 @@ mod macros;
 
 pub mod api;
 pub mod archive;
+pub mod audit;
 pub mod binary;
 pub mod blob;
 mod diagnostic;

@@ -7,6 +7,7 @@
 //! This crate is pure: no network, clock or environment. It is internal to kpm.
 
 mod assign;
+pub mod common;
 mod complete;
 mod coverage;
 mod misfit;

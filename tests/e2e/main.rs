@@ -31,6 +31,7 @@ mod nvidia;
 mod occupancy;
 mod opencl;
 mod publishing;
+mod secrets;
 mod specification;
 mod templates;
 mod updating;

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use crate::support::{Run, Terminal, World, fixture, skip, tool};
 
 const SPIRV: &str = r#""kernels.spv""#;
-const BINARY: &str = r#"{ path = "kernels.bin", profile = "device.toml" }"#;
+const BINARY: &str =
+    r#"{ path = "kernels.bin", profile = "device.toml", allow = ["paths", "embedded-ir"] }"#;
 const MANIFEST: &str = r#"
 [package]
 name = "acme/blas"

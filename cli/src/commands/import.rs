@@ -5,7 +5,7 @@ use kpm_format::{PackageName, text};
 use semver::Version;
 
 use crate::error::Result;
-use crate::ops::import::{Account, import};
+use crate::ops::import::{Account, import, triton};
 use crate::shell::{Shell, columns};
 
 /// Make a package folder from the GPU code in libraries, programs or wheels
@@ -17,7 +17,8 @@ use crate::shell::{Shell, columns};
     after_help = "Example: kpm import libcurand.so.10 --name acme/rand --version 1.0.0 -o rand"
 )]
 pub(crate) struct Args {
-    /// Shared or static libraries, programs, wheels, zip files, or loose kernel files
+    /// Shared or static libraries, programs, wheels, zip files, or loose kernel files; or folders
+    /// of Triton's output, such as ~/.triton/cache
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The package's name
@@ -29,12 +30,20 @@ pub(crate) struct Args {
     /// The folder to write, which must be new or empty
     #[arg(long, short, value_name = "DIR")]
     output: PathBuf,
+    /// Also take the PTX of Triton's kernels
+    #[arg(long)]
+    ptx: bool,
 }
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let Self { files, name, version, output } = self;
-        let account = import(&files, &name, &version, &output, shell)?;
+        let Self { files, name, version, output, ptx } = self;
+        let compiled = triton::find(&files, shell)?;
+        let account = if compiled.is_empty() {
+            import(&files, &name, &version, &output, shell)?
+        } else {
+            triton::import(compiled, ptx, &name, &version, &output, shell)?
+        };
         shell.status("Imported", format!("{name} {version} into {}", output.display()));
         shell.report(&account, || describe(&account))
     }

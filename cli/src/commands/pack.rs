@@ -48,6 +48,7 @@ impl PackingFlags {
             size(packed.size)
         );
         shell.status("Packed", format!("{} {} ({contents})", release.name, release.version));
+        pack::show_coverage(shell, release);
         Ok(packed)
     }
 }

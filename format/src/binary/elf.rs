@@ -4,6 +4,7 @@ use object::elf::{self, FileHeader64, SectionHeader64, SectionType, Sym64};
 use object::read::elf::{FileHeader, Note, SectionHeader, SectionTable};
 use object::{LittleEndian as LE, StringTable};
 
+use super::codec::Codec;
 use super::error::{BinaryError, Result};
 use super::region::Region;
 
@@ -13,18 +14,37 @@ pub(super) type Header = FileHeader64<LE>;
 /// over is built to exhaust memory.
 const MOST_SHARING: u64 = 8;
 
-pub(super) struct Elf<'a> {
+pub(crate) struct Elf<'a> {
     pub(super) file: Region<'a>,
     pub(super) header: &'a Header,
     pub(super) table: SectionTable<'a, Header>,
-    pub(super) sections: Vec<Section<'a>>,
+    pub(crate) sections: Vec<Section<'a>>,
 }
 
-pub(super) struct Section<'a> {
-    pub(super) name: &'a [u8],
+pub(crate) struct Section<'a> {
+    pub(crate) name: &'a [u8],
     pub(super) header: &'a SectionHeader64<LE>,
     /// Empty for a section that takes no room in the file.
-    pub(super) data: Region<'a>,
+    pub(crate) data: Region<'a>,
+}
+
+impl Section<'_> {
+    pub(crate) fn is_code(&self) -> bool {
+        self.header.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0
+    }
+
+    /// Its plain bytes, if it is compressed, sound, and of a size that passes `is_affordable`.
+    pub(crate) fn decompressed(&self, is_affordable: impl FnOnce(u64) -> bool) -> Option<Vec<u8>> {
+        let is_compressed = self.header.sh_flags(LE).0 & elf::SHF_COMPRESSED.0 != 0;
+        let codec = match self.data.u32(0).ok().filter(|_| is_compressed)? {
+            1 => Codec::Zlib,
+            2 => Codec::Zstd,
+            _ => return None,
+        };
+        let size = self.data.u64(8).ok()?;
+        let stored = self.data.rest("the contents", 24).ok().filter(|_| is_affordable(size))?;
+        codec.decompress(stored, size).ok()
+    }
 }
 
 pub(super) struct Symbol<'a> {
@@ -35,7 +55,7 @@ pub(super) struct Symbol<'a> {
 }
 
 impl<'a> Elf<'a> {
-    pub(super) fn parse(format: &'static str, bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn parse(format: &'static str, bytes: &'a [u8]) -> Result<Self> {
         let file = Region::new(format, bytes, 0);
         file.part("the ELF header", 0, size_of::<Header>() as u64)?;
         let header = Header::parse(bytes).map_err(|error| file.damaged(0, error))?;

@@ -4,14 +4,14 @@
 //! says comes from the variant's own bytes: a container's label, like an author's declaration, is
 //! only checked against them. Readers borrow their input, check every bound and do no I/O.
 
-mod bitcode;
+pub(crate) mod bitcode;
 mod bundle;
 mod codec;
 mod container;
 mod cpu;
 mod cubin;
 mod dxil;
-mod elf;
+pub(crate) mod elf;
 mod entry;
 mod error;
 mod fatbin;
@@ -20,11 +20,11 @@ mod inspected;
 mod ltoir;
 mod metallib;
 mod ptx;
-mod region;
-mod sniff;
-mod spirv;
+pub(crate) mod region;
+pub(crate) mod sniff;
+pub(crate) mod spirv;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod zebin;
 
 pub use container::{ContainerFormat, Found, find_containers};

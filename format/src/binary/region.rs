@@ -4,18 +4,18 @@ use super::error::{BinaryError, Result};
 
 /// Bytes that know where they lie in their file, so that every error has an offset.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Region<'a> {
-    pub(super) bytes: &'a [u8],
+pub(crate) struct Region<'a> {
+    pub(crate) bytes: &'a [u8],
     pub(super) offset: usize,
     format: &'static str,
 }
 
 impl<'a> Region<'a> {
-    pub(super) fn new(format: &'static str, bytes: &'a [u8], offset: usize) -> Self {
+    pub(crate) fn new(format: &'static str, bytes: &'a [u8], offset: usize) -> Self {
         Self { bytes, offset, format }
     }
 
-    pub(super) fn len(&self) -> u64 {
+    pub(crate) fn len(&self) -> u64 {
         self.bytes.len() as u64
     }
 
@@ -25,7 +25,7 @@ impl<'a> Region<'a> {
     }
 
     /// The `length` bytes at `at`, which errors call `what`.
-    pub(super) fn part(&self, what: &str, at: u64, length: u64) -> Result<Self> {
+    pub(crate) fn part(&self, what: &str, at: u64, length: u64) -> Result<Self> {
         match at.checked_add(length).filter(|end| *end <= self.len()) {
             Some(end) => Ok(Self {
                 bytes: &self.bytes[at as usize..end as usize],
@@ -55,7 +55,7 @@ impl<'a> Region<'a> {
         self.array(at).map(u16::from_le_bytes)
     }
 
-    pub(super) fn u32(&self, at: u64) -> Result<u32> {
+    pub(crate) fn u32(&self, at: u64) -> Result<u32> {
         self.array(at).map(u32::from_le_bytes)
     }
 
@@ -65,7 +65,7 @@ impl<'a> Region<'a> {
 }
 
 /// The text before the first NUL.
-pub(super) fn c_string(bytes: &[u8]) -> String {
+pub(crate) fn c_string(bytes: &[u8]) -> String {
     let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());
     String::from_utf8_lossy(&bytes[..end]).into_owned()
 }

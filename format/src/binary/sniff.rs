@@ -6,11 +6,11 @@ use super::inspected::Inspected;
 use super::region::Region;
 use super::{bitcode, cpu, cubin, dxil, hsaco, ltoir, metallib, ptx, spirv, zebin};
 
-const ELF_MAGIC: &[u8] = b"\x7fELF";
+pub(crate) const ELF_MAGIC: &[u8] = b"\x7fELF";
 
 /// A format that holds one variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Cubin,
     Ptx,
     LtoIr,
@@ -39,7 +39,7 @@ const DECLARE_PROFILE: &str = "on the machine that built it, run `kpm device --a
 const CPU_PLATFORMS: &str = "CPU kernels are Linux shared objects for x86-64 or aarch64";
 
 impl Format {
-    pub(super) fn of(file: &[u8]) -> Result<Self> {
+    pub(crate) fn of(file: &[u8]) -> Result<Self> {
         if file.starts_with(ELF_MAGIC) {
             Self::of_elf(file)
         } else if file.starts_with(spirv::MAGIC) {

@@ -14,7 +14,7 @@ mod opencl;
 mod usage;
 pub(super) mod vulkan;
 
-pub(super) const MAGIC: &[u8] = b"\x03\x02\x23\x07";
+pub(crate) const MAGIC: &[u8] = b"\x03\x02\x23\x07";
 
 const HEADER_BYTES: u64 = 20;
 /// The generator version by which LLVM marks a module for `spirv64-amd-amdhsa`.
@@ -57,14 +57,14 @@ enum Dialect {
     Vulkan,
 }
 
-struct Module<'a> {
+pub(crate) struct Module<'a> {
     version: MajorMinor,
     generator_version: u16,
-    instructions: Vec<Instruction<'a>>,
+    pub(crate) instructions: Vec<Instruction<'a>>,
 }
 
-struct Instruction<'a> {
-    opcode: u16,
+pub(crate) struct Instruction<'a> {
+    pub(crate) opcode: u16,
     operands: Region<'a>,
 }
 
@@ -73,13 +73,13 @@ impl Instruction<'_> {
         self.operands.u32(index * 4)
     }
 
-    fn string(&self, index: u64) -> Result<String> {
+    pub(crate) fn string(&self, index: u64) -> Result<String> {
         Ok(c_string(self.operands.rest("a string", index * 4)?.bytes))
     }
 }
 
 impl<'a> Module<'a> {
-    fn parse(bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
         let file = Region::new("SPIR-V", bytes, 0);
         let header = file.part("the header", 0, HEADER_BYTES)?;
         let [_, minor, major, _] = header.u32(4)?.to_le_bytes();

@@ -6,6 +6,7 @@ use semver::Version;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{Flags, KernelEntry};
+use crate::audit::Concern;
 use crate::typed::TextOr;
 use crate::{Declared, DriverRange, PackageName, Target, TargetList};
 
@@ -24,6 +25,9 @@ pub struct Package {
     /// The targets that count as coverage where every module is optional.
     #[serde(default, deserialize_with = "crate::target_list::fixed")]
     pub supports: Vec<Target>,
+    /// What `kpm pack` lets through. Modules and files add to it.
+    #[serde(default)]
+    pub allow: Vec<Concern>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -66,6 +70,7 @@ pub struct Module {
     /// They follow those of `[build]`.
     pub flags: Flags,
     pub optional: bool,
+    pub allow: Vec<Concern>,
     shared_bytes: Option<u32>,
     avoid_drivers: Vec<DriverRange>,
     subgroup_size: Option<SubgroupSize>,
@@ -118,6 +123,8 @@ pub struct FileEntry {
     pub target: Option<Target>,
     /// Declares an OpenCL program binary: the saved profile of the device that built it.
     pub profile: Option<String>,
+    #[serde(default)]
+    pub allow: Vec<Concern>,
     /// What `kpm build` made it with.
     #[serde(skip)]
     pub compiler: Option<String>,

@@ -58,6 +58,12 @@ impl Package {
         self
     }
 
+    /// Lets one thing past the audit, for the whole package.
+    pub(crate) fn allow(mut self, concern: &str) -> Self {
+        self.header += &format!("allow = [{concern:?}]\n");
+        self
+    }
+
     pub(crate) fn cubin(self, target: &str) -> Self {
         self.file(&cubin(target))
     }

@@ -9,11 +9,12 @@ use kpm_format::{ModuleName, PackageName, Target, limits};
 use semver::Version;
 use tempfile::TempDir;
 
-use super::names;
 use super::scan::Unit;
+use super::{names, plan};
 use crate::error::{Context, Error, Result};
+use crate::ops::pack::allow_line;
 
-const MODULES: &str = "modules";
+pub(super) const MODULES: &str = "modules";
 
 pub(super) struct Folder {
     out: PathBuf,
@@ -57,11 +58,21 @@ impl Folder {
             "[package]\nname = \"{name}\"\nversion = \"{version}\"\n\
              # A device is covered when it can load one of these targets.\nsupports = {supports}\n"
         );
+        let allow = plan::allow(modules);
+        if !allow.is_empty() {
+            manifest += "# These binaries were built so, and `kpm pack` would refuse them.\n";
+            manifest += &format!("{}\n", allow_line(&allow));
+        }
         fs_err::create_dir(self.scratch().join(MODULES))?;
         for (module, unit) in modules {
             let files = array(self.place(module, unit)?);
             manifest += &format!("\n[modules.\"{module}\"]\nfiles = {files}\noptional = true\n");
         }
+        self.commit(&manifest)
+    }
+
+    /// Moves the manifest and the scratch folder's modules into place.
+    pub(super) fn commit(self, manifest: &str) -> Result<()> {
         limits::DOCUMENT_BYTES.check(manifest.len() as u64)?;
         fs_err::write(self.scratch().join(FILE_NAME), manifest)?;
 

@@ -10,6 +10,7 @@ mod plan;
 mod scan;
 #[cfg(test)]
 mod tests;
+pub(crate) mod triton;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};

@@ -8,7 +8,7 @@ use kpm_format::{Code, Digest, ModuleName};
 use crate::error::Result;
 
 const LONGEST_PART: usize = 64;
-const HASH_DIGITS: usize = 8;
+pub(super) const HASH_DIGITS: usize = 8;
 
 /// What nvcc puts in the names of things private to a source file, along with hashes of that file.
 const PRIVATE_MARKS: &[&str] = &["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"];
@@ -20,13 +20,20 @@ pub(super) struct KernelNames {
     pub(super) count: usize,
     /// Equal where the names are.
     pub(super) all: Digest,
+    /// Equal where the parameters are.
+    pub(super) layouts: Digest,
     pub(super) smallest: Option<String>,
 }
 
 impl KernelNames {
     pub(super) fn of(kernels: &[Kernel]) -> Self {
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).collect();
+        let numbers = kernels.iter().flat_map(|kernel| {
+            let parameters = kernel.parameters.iter().flatten();
+            parameters.flat_map(|it| [it.offset, it.size]).chain([u32::MAX])
+        });
         Self {
+            layouts: Digest::of(&numbers.flat_map(u32::to_le_bytes).collect::<Vec<_>>()),
             count: names.len(),
             all: Digest::of(names.join("\0").as_bytes()),
             smallest: names.into_iter().map(without_hashes).min(),

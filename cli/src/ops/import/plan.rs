@@ -1,7 +1,8 @@
 //! Sorts what was found into modules, and decides which targets the package supports.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use kpm_format::audit::{self, Concern};
 use kpm_format::{ModuleName, Target};
 
 use super::names::{self, Namer};
@@ -40,7 +41,7 @@ pub(super) fn modules(mut findings: Findings) -> Result<BTreeMap<ModuleName, Uni
 fn join_siblings(units: &mut [(&str, Unit)]) {
     let mut families: HashMap<_, Vec<_>> = HashMap::new();
     for (index, (library, unit)) in units.iter().enumerate() {
-        if let [Variant { code, kernels }] = &unit.variants[..]
+        if let [Variant { code, kernels, .. }] = &unit.variants[..]
             && kernels.count > 0
         {
             families.entry((*library, kernels.all)).or_default().push((index, names::target(code)));
@@ -57,6 +58,24 @@ fn join_siblings(units: &mut [(&str, Unit)]) {
             }
         }
     }
+}
+
+/// What `kpm pack` would refuse. Nobody can rebuild another's binaries, so it is allowed.
+pub(super) fn allow(modules: &BTreeMap<ModuleName, Unit>) -> BTreeSet<Concern> {
+    let variants = || modules.values().flat_map(|unit| &unit.variants);
+    let mut allow: BTreeSet<_> = variants().flat_map(|it| it.concerns.iter().copied()).collect();
+    if variants().any(|variant| audit::is_declared_ir(&variant.code)) {
+        allow.remove(&Concern::EmbeddedIr);
+    }
+    let disagrees = |unit: &Unit| {
+        let mut models = BTreeMap::new();
+        unit.variants.iter().any(|Variant { code, kernels, .. }| {
+            let own = (kernels.all, kernels.layouts);
+            code.api().is_some_and(|api| *models.entry(api).or_insert(own) != own)
+        })
+    };
+    allow.extend(modules.values().any(disagrees).then_some(Concern::KernelMismatch));
+    allow
 }
 
 /// The targets that count as coverage, and the stubs that do not.

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::ProgressBar;
-use kpm_format::binary::{self, BinaryError, ContainerFormat, Entry, Inspected};
+use kpm_format::audit::{self, Concern};
+use kpm_format::binary::{self, BinaryError, ContainerFormat, Entry};
 use kpm_format::{Code, Digest, Target};
 use rayon::prelude::*;
 
@@ -53,11 +54,14 @@ pub(super) struct Staged {
 pub(super) struct Variant {
     pub(super) code: Code,
     pub(super) kernels: KernelNames,
+    pub(super) concerns: Vec<Concern>,
 }
 
-impl From<Inspected> for Variant {
-    fn from(inspected: Inspected) -> Self {
-        Self { kernels: KernelNames::of(&inspected.kernels), code: inspected.code }
+impl Variant {
+    fn read(entry: &Entry<'_>) -> Result<Self, BinaryError> {
+        let (bytes, inspected) = entry.read()?;
+        let concerns = audit::scan(&inspected.code, &bytes).iter().map(|it| it.concern).collect();
+        Ok(Self { kernels: KernelNames::of(&inspected.kernels), code: inspected.code, concerns })
     }
 }
 
@@ -176,7 +180,7 @@ impl<'a> Scanner<'a> {
 fn read(bytes: &[u8]) -> (Vec<Entry<'_>>, Vec<Result<Variant, BinaryError>>) {
     match binary::entries(bytes) {
         Ok(entries) => {
-            let variants = entries.par_iter().map(|entry| Ok(entry.read()?.1.into())).collect();
+            let variants = entries.par_iter().map(Variant::read).collect();
             (entries, variants)
         }
         Err(BinaryError::EmptyContainer) => Default::default(),

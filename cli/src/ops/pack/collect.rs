@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
+use kpm_format::audit::{self, Concern, Finding};
 use kpm_format::binary::{self, Entry};
 use kpm_format::manifest::{self, FileEntry};
 use kpm_format::table::VariantDetails;
@@ -27,6 +28,10 @@ pub(super) struct Variant {
     pub(super) digest: Digest,
     pub(super) size: u64,
     pub(super) details: VariantDetails,
+    /// What it holds that the manifest does not allow.
+    pub(super) findings: Vec<Finding>,
+    /// Whether its kernels may differ from those of the module's other variants.
+    pub(super) may_differ: bool,
 }
 
 impl Variant {
@@ -37,7 +42,14 @@ impl Variant {
             digest: Digest::of(file),
             size: file.len() as u64,
             details: VariantDetails::default(),
+            findings: Vec::new(),
+            may_differ: false,
         }
+    }
+
+    /// Whether it is a binary that takes the right to read IR.
+    pub(super) fn embeds_ir(&self) -> bool {
+        self.findings.iter().any(|finding| finding.concern == Concern::EmbeddedIr)
     }
 
     /// Reads its bytes again, onto the end of `frame`.
@@ -91,7 +103,7 @@ pub(super) fn modules(
     let bar = shell.progress("Reading", total);
     let code = found
         .par_iter()
-        .map(|(name, module, files)| read_module(&project.root, name, module, files, &bar));
+        .map(|(name, module, files)| read_module(project, name, module, files, &bar));
     let data = data_files.par_iter().map(|(name, path)| read_data_file(name, path, &bar));
     // Collected in two steps, so that the same fault is reported first on every run.
     let mut modules =
@@ -205,12 +217,13 @@ fn read_data_file(name: &ModuleName, path: &Path, bar: &ProgressBar) -> Result<M
 }
 
 fn read_module(
-    root: &Path,
+    project: &Project,
     name: &ModuleName,
     declared: &manifest::Module,
     files: &[(PathBuf, &FileEntry)],
     bar: &ProgressBar,
 ) -> Result<Module> {
+    let (root, package) = (&project.root, project.package()?);
     let mut variants = BTreeMap::<Requirement, Variant>::new();
     for (path, file_entry) in files {
         let file = read_variant_file(path)?;
@@ -219,6 +232,10 @@ fn read_module(
         {
             let compiler = &mut variant.details.compiler;
             *compiler = file_entry.compiler.clone().or(compiler.take());
+            let lists = [&package.allow, &declared.allow, &file_entry.allow];
+            let allows = |concern| lists.iter().any(|list| list.contains(&concern));
+            variant.findings.retain(|finding| !allows(finding.concern));
+            variant.may_differ = allows(Concern::KernelMismatch);
             let kernels = &mut variant.details.kernels;
             super::declared::apply(&declared.kernels(file_entry), &code, kernels)
                 .context(|| unreadable(path))?;
@@ -259,7 +276,8 @@ fn read_variants(
     declared: &FileEntry,
 ) -> Result<Vec<(Code, Variant)>> {
     if let Some(code) = super::program_binary::declared(root, declared, file)? {
-        return Ok(vec![(code, Variant::whole(path, file))]);
+        let findings = audit::scan(&code, file);
+        return Ok(vec![(code, Variant { findings, ..Variant::whole(path, file) })]);
     }
     let read = |(position, entry)| read_variant(path, position, entry, declared);
     binary::entries(file)?.iter().enumerate().map(read).collect()
@@ -279,6 +297,7 @@ fn read_variant(
         return Err(Error::new("it does not say which x86-64 level it needs, and a wrong guess would crash on older CPUs")
             .with_hint(format!("declare it in `files`: {{ path = \"{}\", target = \"x86-64-v3\" }}", declared.path)));
     }
+    let findings = audit::scan(&inspected.code, &bytes);
     let details = VariantDetails { compiler: inspected.compiler, kernels: inspected.kernels };
     Ok((
         inspected.code,
@@ -288,6 +307,8 @@ fn read_variant(
             digest: Digest::of(&bytes),
             size: bytes.len() as u64,
             details,
+            findings,
+            may_differ: false,
         },
     ))
 }

@@ -84,16 +84,21 @@ pub(super) fn build(
     Ok(Layers { directory, tests, groups: groups.collect(), blobs: list.blobs })
 }
 
-/// Fills frames in the order of module names. Equal variants are stored once.
+/// Fills frames in the order of module names. Equal variants are stored once, and binaries that
+/// embed IR share no frame with those that do not.
 pub(super) fn plan<'a>(requirement: &Requirement, modules: &'a [&'a Module]) -> TablePlan<'a> {
     let mut frames: Vec<Vec<&Variant>> = Vec::new();
     let (mut current, mut offset) = (Vec::new(), 0);
     let mut placed = HashMap::new();
     let mut locations = BTreeMap::new();
-    for module in modules {
+    let mut ordered = modules.to_vec();
+    ordered.sort_by_key(|module| module.variants[requirement].embeds_ir());
+    for module in ordered {
         let variant = &module.variants[requirement];
         let location = *placed.entry(variant.digest).or_insert_with(|| {
-            if !current.is_empty() && (offset >= FRAME_BYTES || variant.size > 2 * FRAME_BYTES) {
+            let is_full = offset >= FRAME_BYTES || variant.size > 2 * FRAME_BYTES;
+            let is_unlike = |last: &&Variant| last.embeds_ir() != variant.embeds_ir();
+            if current.last().is_some_and(|last| is_full || is_unlike(last)) {
                 frames.push(std::mem::take(&mut current));
                 offset = 0;
             }
@@ -133,7 +138,9 @@ pub(super) fn seal(
         let mut frame =
             Vec::with_capacity(variants.iter().map(|variant| variant.size as usize).sum());
         variants.iter().try_for_each(|variant| variant.append_to(&mut frame))?;
-        let blob = spool.keep(Blob::seal(class.clone(), &frame, level)?)?;
+        let embeds_ir = variants.iter().any(|variant| variant.embeds_ir());
+        let class = if embeds_ir { Class::Ir } else { class.clone() };
+        let blob = spool.keep(Blob::seal(class, &frame, level)?)?;
         bar.inc(blob.plain);
         Ok(blob)
     };

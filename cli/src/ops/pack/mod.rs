@@ -18,7 +18,9 @@ use crate::ops::keys::{self, Signer};
 use crate::ops::project::Project;
 use crate::shell::Shell;
 
+mod audit;
 mod collect;
+mod coverage;
 mod declared;
 mod layers;
 mod program_binary;
@@ -26,7 +28,9 @@ mod readme;
 mod spool;
 pub(crate) mod supplement;
 
+pub(crate) use audit::allow_line;
 pub(crate) use collect::{expand, read_variant_file, unreadable};
+pub(crate) use coverage::show_coverage;
 
 /// zstd's level 9 is within a fifth of its best size, at a twenty-fifth of the time.
 pub(crate) const DEFAULT_LEVEL: i32 = 9;
@@ -56,7 +60,7 @@ pub(crate) fn pack(
 ) -> Result<Packed> {
     let dependencies = published_dependencies(&project.manifest)?;
     let built = build::build(shell, project, &build::Options::default())?;
-    write(shell, project, &built, signer, dependencies, level, output)
+    write(shell, project, &built, signer, dependencies, Purpose::Shipping { level }, output)
 }
 
 /// Packs into `folder` quickly, under a key that is thrown away, for use on this machine alone.
@@ -74,7 +78,16 @@ pub(crate) fn draft_as(
     let output = folder.join("draft.kpkg");
     let options = build::Options { is_draft: true, ..build::Options::default() };
     let built = build::build(shell, project, &options)?;
-    write(shell, project, &built, signer, dependencies, 1, &output).map(|_| output)
+    write(shell, project, &built, signer, dependencies, Purpose::Draft, &output).map(|_| output)
+}
+
+#[derive(Clone, Copy)]
+enum Purpose {
+    Shipping {
+        level: i32,
+    },
+    /// It never leaves this machine, so it is not audited.
+    Draft,
 }
 
 fn write(
@@ -83,7 +96,7 @@ fn write(
     built: &Built,
     signer: &Signer,
     dependencies: BTreeMap<PackageName, VersionReq>,
-    level: i32,
+    purpose: Purpose,
     output: &Path,
 ) -> Result<Packed> {
     let package = project.package()?;
@@ -93,6 +106,13 @@ fn write(
             .with_hint("add a module to kpm.toml: [modules.NAME] with a `source` or `files`"));
     }
 
+    let level = match purpose {
+        Purpose::Shipping { level } => {
+            audit::check(shell, &project.root, &modules)?;
+            level
+        }
+        Purpose::Draft => 1,
+    };
     let tests = declared::tests(&project.manifest, built, &modules)?;
     let spool = spool::Spool::beside(output)?;
     let mut layers = layers::build(shell, &modules, &tests, level, &spool)?;

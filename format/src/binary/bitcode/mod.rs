@@ -2,6 +2,7 @@
 //! those of LLVM's `LLVMBitCodes.h`.
 
 mod stream;
+pub(crate) mod texts;
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ use crate::api::bitcode::{Bitcode, BitcodeTarget};
 use crate::kernel::Kernel;
 use crate::{Code, text};
 
-pub(super) const MAGIC: &[u8] = b"BC\xc0\xde";
+pub(crate) const MAGIC: &[u8] = b"BC\xc0\xde";
 
 const BLOCK_MODULE: u64 = 8;
 const BLOCK_ATTRIBUTES: u64 = 10;
@@ -121,6 +122,19 @@ fn narrowed(record: &Record<'_>) -> Vec<u8> {
     record.operands.iter().map(|operand| u8::try_from(*operand).unwrap_or(u8::MAX)).collect()
 }
 
+/// One record holds all of a block's strings: their lengths, and then their bytes.
+fn metadata_strings(record: &Record<'_>, mut visitor: impl FnMut(&[u8])) -> Result<()> {
+    if let (&[count, mut at], Some(blob)) = (&record.operands[..], record.blob) {
+        let mut lengths = Bits::new(blob.part("the strings' lengths", 0, at)?);
+        for _ in 0..count {
+            let string = blob.part("a string", at, lengths.variable(6)?)?;
+            at += string.len();
+            visitor(string.bytes);
+        }
+    }
+    Ok(())
+}
+
 struct Function {
     name_at: u64,
     name_length: u64,
@@ -209,17 +223,13 @@ impl Outline {
     fn read_flags(&mut self, stream: &mut Stream, mut block: Block<'_>) -> Result<()> {
         let (mut number, mut flag, mut integers) = (0, None, BTreeMap::new());
         while let Some(record) = stream.next_record(&mut block)? {
-            if let (METADATA_STRINGS, &[count, mut at], Some(blob)) =
-                (record.code, &record.operands[..], record.blob)
-            {
-                let mut lengths = Bits::new(blob.part("the strings' lengths", 0, at)?);
-                for _ in 0..count {
-                    let string = blob.part("a string", at, lengths.variable(6)?)?;
-                    (at, number) = (at + string.len(), number + 1);
-                    if OBJECT_VERSION_FLAGS.contains(&string.bytes) {
+            if record.code == METADATA_STRINGS {
+                metadata_strings(&record, |string| {
+                    number += 1;
+                    if OBJECT_VERSION_FLAGS.contains(&string) {
                         flag = Some(number);
                     }
-                }
+                })?;
             } else if !METADATA_UNNUMBERED.contains(&record.code) {
                 number += 1;
                 match (record.code, &record.operands[..]) {

@@ -14,12 +14,12 @@ fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures")
 }
 
-fn fixture(name: &str) -> Vec<u8> {
+pub(crate) fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(fixtures().join(name)).unwrap()
 }
 
 /// Every compiled fixture, as `folder/name`.
-fn fixture_names() -> Vec<String> {
+pub(crate) fn fixture_names() -> Vec<String> {
     let mut names = Vec::new();
     let mut paths: Vec<_> = ["amd", "cpu", "intel", "nvidia", "opencl", "triton", "vulkan"]
         .map(|folder| fixtures().join(folder))
