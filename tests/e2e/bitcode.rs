@@ -71,7 +71,8 @@ fn the_printed_command_mends_bitcode_that_names_a_cpu() {
     let command = command.trim_start_matches("hint:");
     Run::of(world.command("sh").args(["-c", command])).succeeds();
 
-    world.package("acme/gemm", "1.0.0").made("k.bc", world.bytes("OUT.bc")).publish_tested("");
+    let package = world.package("acme/gemm", "1.0.0").allow("paths");
+    package.made("k.bc", world.bytes("OUT.bc")).publish_tested("");
     let user = world.env("KPM_CLANG", clang);
     user.kpm("install acme/gemm").succeeds().says("Compiled");
     user.kpm("test acme/gemm").succeeds().prints("1 passed");

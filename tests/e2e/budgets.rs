@@ -57,7 +57,8 @@ fn diff_names_what_archives_gained_and_lost() {
     let world = World::new();
     let old = world.package("acme/blas", "1.0.0").cubin("sm_80").hsaco("gfx942");
     let old = old.module("extra").cubin("sm_80").pack();
-    let new = world.package("acme/blas", "2.0.0").file(NEW_HEAVY).cubin("sm_90").pack();
+    let new = world.package("acme/blas", "2.0.0").file(NEW_HEAVY).cubin("sm_90");
+    let new = new.allow("kernel-mismatch").pack();
     (world.kpm_with("diff --fail-on targets", &[&old.path, &new.path]).exits(1))
         .prints("gfx942: target lost")
         .prints("sm_90: target gained")

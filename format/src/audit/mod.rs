@@ -65,6 +65,7 @@ impl Concern {
             (Self::EmbeddedIr, _) => "drop -fembed-bitcode, and link no GPU code into it",
             (Self::Source, _) => "drop -g and -gembed-source",
             (Self::DebugInfo, _) => "drop -g",
+            (Self::Paths, Code::Bitcode(_)) => "drop -g, and name the source by a relative path",
             (Self::Paths, _) => {
                 "drop -g and -rpath, and name the source by a relative path or use \
                  -ffile-prefix-map=FOLDER=."
