@@ -3,6 +3,7 @@
 //! A repository is only files and holds no secrets. `docs/formats.md` specifies it. This crate is
 //! internal to kpm: the layout and the routes are stable, and these Rust items are not.
 
+mod api;
 mod client;
 pub mod durable;
 mod error;
@@ -12,6 +13,7 @@ pub mod server;
 pub mod storage;
 #[cfg(test)]
 mod tests;
+pub mod tokens;
 mod writer;
 
 pub use client::{BlobCache, Client};

@@ -1,5 +1,13 @@
 //! `kpm serve`: the repository's files over HTTP, under the same paths.
 
+mod access;
+mod problem;
+mod state;
+
+pub(crate) use access::Access;
+pub(crate) use problem::Problem;
+pub(crate) use state::AppState;
+
 use std::future::Future;
 use std::io;
 use std::sync::Arc;

@@ -1,0 +1,136 @@
+//! Who is asking, and what they may do. Rights never depend on what exists.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use jiff::Timestamp;
+use kpm_format::{Namespace, PackageName};
+
+use super::{AppState, Problem};
+use crate::Key;
+use crate::tokens::{Prefix, Rights, TokenName};
+
+/// The cookie in which a browser holds its token. It serves for reading only, so that another
+/// site cannot make a browser change anything.
+pub(crate) const LOGIN_COOKIE: &str = "kpm_token";
+
+/// A reader that the server admits. Extracting it answers 401 to anyone else.
+#[derive(Clone)]
+pub(crate) struct Access {
+    is_public: bool,
+    /// Without a valid token, the reason.
+    token: Result<(TokenName, Rights), Problem>,
+}
+
+impl Access {
+    /// Checks a token. On a public server, one that is not valid leaves its holder anonymous.
+    pub(crate) async fn of_token(state: &AppState, token: Option<&str>) -> Result<Self, Problem> {
+        let refuse = |why: String| {
+            Err(Problem::new(StatusCode::UNAUTHORIZED, why)
+                .with_hint("get a token from the registry's operator, and run `kpm login URL`"))
+        };
+        let token = match token.map(|token| token.trim().to_owned()) {
+            None => refuse("this takes a token, and none was sent".into()),
+            Some(token) => {
+                let tokens = state.tokens.clone();
+                let found = tokio::task::spawn_blocking(move || tokens.find(&token)).await;
+                match found.map_err(Problem::internal)?.map_err(Problem::internal)? {
+                    None => refuse("the token is not one of this registry's".into()),
+                    Some((name, rights)) if rights.has_expired(Timestamp::now()) => {
+                        refuse(format!("the token `{name}` has expired"))
+                    }
+                    Some(valid) => Ok(valid),
+                }
+            }
+        };
+        match token {
+            Err(problem) if !state.is_public => Err(problem),
+            token => Ok(Self { is_public: state.is_public, token }),
+        }
+    }
+
+    /// `None` for an anonymous reader.
+    pub(crate) fn token_name(&self) -> Option<&TokenName> {
+        self.token.as_ref().ok().map(|(name, _)| name)
+    }
+
+    pub(crate) fn may_read(&self, package: &PackageName) -> bool {
+        self.reads(|prefix| prefix.covers(package))
+    }
+
+    /// Whether it may see the names of a namespace's packages.
+    pub(crate) fn may_list(&self, namespace: &Namespace) -> bool {
+        self.reads(|prefix| prefix.touches(namespace))
+    }
+
+    /// Whether it may read the IR of the packages that it may read.
+    pub(crate) fn may_read_ir(&self) -> bool {
+        self.is_public || self.token.as_ref().is_ok_and(|(_, rights)| rights.ir)
+    }
+
+    fn reads(&self, wanted: impl Fn(&Prefix) -> bool) -> bool {
+        let has = |rights: &Rights| rights.read.iter().chain(&rights.publish).any(&wanted);
+        self.is_public || self.token.as_ref().is_ok_and(|(_, rights)| has(rights))
+    }
+
+    pub(super) fn require_read(&self, key: &Key) -> Result<(), Problem> {
+        match key {
+            Key::NamespaceIndex(namespace, _) if !self.may_list(namespace) => {
+                Err(forbidden(format!("the token may not read the namespace `{namespace}`")))
+            }
+            Key::Release(package, _) | Key::Blob(package, _) | Key::Ir(package, _)
+                if !self.may_read(package) =>
+            {
+                Err(forbidden(format!("the token may not read `{package}`")))
+            }
+            Key::Ir(package, _) if !self.may_read_ir() => {
+                Err(forbidden(format!("the token excludes IR, and this is IR of `{package}`")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The token's name, if it may publish under any prefix that is `wanted`.
+    pub(super) fn require_publish(
+        &self,
+        what: &str,
+        wanted: impl Fn(&Prefix) -> bool,
+    ) -> Result<&TokenName, Problem> {
+        let (name, rights) = self.token.as_ref().map_err(Problem::clone)?;
+        match rights.publish.iter().any(wanted) {
+            true => Ok(name),
+            false => Err(forbidden(format!("the token `{name}` may not publish {what}"))),
+        }
+    }
+}
+
+fn forbidden(why: String) -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, why)
+        .with_hint("ask the registry's operator for a token with that right")
+}
+
+fn offered_token(parts: &Parts) -> Option<&str> {
+    if let Some(value) = parts.headers.get(header::AUTHORIZATION)
+        && let Some((scheme, token)) = value.to_str().ok()?.split_once(' ')
+        && scheme.eq_ignore_ascii_case("bearer")
+    {
+        return Some(token);
+    }
+    let lines = parts.headers.get_all(header::COOKIE).iter().filter(|_| parts.method.is_safe());
+    let mut cookies = lines.filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(';'));
+    cookies.find_map(|cookie| cookie.trim().strip_prefix(LOGIN_COOKIE)?.strip_prefix('='))
+}
+
+impl FromRequestParts<AppState> for Access {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Problem> {
+        // The rate limiter asks first, and the handler gets the same answer.
+        if let Some(known) = parts.extensions.get::<Result<Self, Problem>>() {
+            return known.clone();
+        }
+        let access = Self::of_token(state, offered_token(parts)).await;
+        parts.extensions.insert(access.clone());
+        access
+    }
+}

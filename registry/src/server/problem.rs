@@ -1,0 +1,71 @@
+//! Refusals and failures, as the server answers them.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use kpm_format::{Diagnostic, ErrorKind};
+
+use crate::RegistryError;
+use crate::api::Refusal;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    pub(crate) status: StatusCode,
+    pub(crate) message: String,
+    hint: Option<String>,
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, message: impl ToString) -> Self {
+        Self { status, message: message.to_string(), hint: None }
+    }
+
+    pub(crate) fn with_hint(self, hint: impl ToString) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    pub(crate) fn not_found() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "there is nothing at this path")
+    }
+
+    /// The cause goes to the log alone, since it names the server's own files and services.
+    pub(crate) fn internal(cause: impl std::fmt::Display) -> Self {
+        tracing::error!(%cause, "failed");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot use its storage")
+            .with_hint("try again; the server's log has the cause")
+    }
+}
+
+impl From<RegistryError> for Problem {
+    fn from(error: RegistryError) -> Self {
+        use RegistryError as E;
+        let status = match &error {
+            E::Trust(_) | E::Blob(_) | E::UnknownPublisher(_) | E::KeysetConflict
+                if error.kind() == ErrorKind::Integrity =>
+            {
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
+            E::Trust(_) | E::Blob(_) => StatusCode::BAD_REQUEST,
+            E::VersionExists { .. } => StatusCode::CONFLICT,
+            _ => return Self::internal(error),
+        };
+        Self { status, message: error.to_string(), hint: error.hint() }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let refusal = Refusal { error: self.message, hint: self.hint };
+        let mut response = (self.status, Json(refusal)).into_response();
+        let headers = response.headers_mut();
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        match self.status {
+            StatusCode::UNAUTHORIZED => {
+                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
+            StatusCode::TOO_MANY_REQUESTS => headers.insert(header::RETRY_AFTER, 1.into()),
+            _ => None,
+        };
+        response
+    }
+}
