@@ -34,10 +34,11 @@ pub(super) fn scan(scan: &mut Scan, text: &[u8]) -> Result<(), BinaryError> {
 fn lines_from<'a>(text: &'a [u8], start: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let mut end = 0;
     memmem::find_iter(text, start).filter_map(move |at| {
-        (at >= end).then(|| {
-            end = memchr::memchr(b'\n', &text[at + 1..]).map_or(text.len(), |more| at + 1 + more);
-            &text[at..end]
-        })
+        if at < end {
+            return None;
+        }
+        end = memchr::memchr(b'\n', &text[at + 1..]).map_or(text.len(), |more| at + 1 + more);
+        Some(&text[at..end])
     })
 }
 
