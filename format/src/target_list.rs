@@ -83,7 +83,8 @@ impl TargetList {
         let mut words = text.split(separates).filter(|word| !word.is_empty()).peekable();
         while let Some(word) = words.next() {
             let (mut word, lower) = (word.to_owned(), word.to_ascii_lowercase());
-            if ["-gencode", "--generate-code"].contains(&&*lower) && words.peek().is_some() {
+            if ["-gencode", "--generate-code", "code="].contains(&&*lower) && words.peek().is_some()
+            {
                 continue;
             }
             // nvcc's `arch=` names only the dialect that the `code=` after it is made from.

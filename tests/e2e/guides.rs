@@ -19,7 +19,8 @@ fn follow(page: &str, tools: &[&Path]) {
     }
     assert!(!steps.is_empty(), "{page} shows no command");
 
-    let script = steps.iter().map(|(command, _)| format!("echo '{MARK}'\n{{ {command}\n}} || exit\n"));
+    let script =
+        steps.iter().map(|(command, _)| format!("echo '{MARK}'\n{{ {command}\n}} || exit\n"));
     let (kpm, inherited) = (kpm_program(), std::env::var_os("PATH").unwrap());
     let folders = tools.iter().copied().chain([&*kpm]).map(|tool| tool.parent().unwrap().into());
     let path = std::env::join_paths(folders.chain(std::env::split_paths(&inherited))).unwrap();
@@ -29,7 +30,9 @@ fn follow(page: &str, tools: &[&Path]) {
 
     for ((command, shown), mut printed) in steps.iter().zip(run.stdout.split(MARK).skip(1)) {
         for part in shown.iter().flat_map(|line| line.split('…')) {
-            let Some((_, after)) = printed.split_once(part) else { panic!("`{command}` does not print `{part}` here:\n{printed}") };
+            let Some((_, after)) = printed.split_once(part) else {
+                panic!("`{command}` does not print `{part}` here:\n{printed}")
+            };
             printed = after;
         }
     }

@@ -81,7 +81,7 @@ pub(super) fn make<'a>(
                 Wanted::Target(target) if own.is_some() && has_files => {
                     plan.prebuilt.entry(&unit.name).or_default().push(target.clone());
                 }
-                _ if own.is_some() => return Err(cannot_make(unit, &[wanted.clone()])),
+                _ if own.is_some() => return Err(cannot_make(unit, std::slice::from_ref(wanted))),
                 _ if has_files => {}
                 _ => unmade.entry(wanted).or_default().push(&unit.name),
             }
