@@ -9,6 +9,7 @@ pub mod durable;
 mod error;
 mod layout;
 mod location;
+pub mod search;
 pub mod server;
 pub mod storage;
 #[cfg(test)]

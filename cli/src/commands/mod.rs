@@ -21,6 +21,7 @@ mod profile;
 mod publish;
 mod registry;
 mod remove;
+mod search;
 mod serve;
 mod shared;
 mod store;
@@ -53,6 +54,7 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    Search(search::Args),
     Install(install::Args),
     Remove(remove::Args),
     Lock(update::LockArgs),
@@ -86,6 +88,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         match self {
+            Self::Search(args) => args.run(shell),
             Self::Install(args) => args.run(shell),
             Self::Remove(args) => args.run(shell),
             Self::Lock(args) => args.run(shell),

@@ -1,0 +1,232 @@
+//! Finding packages by name, description or target. The web pages and `kpm search` share it.
+//!
+//! It reads only the repository's files, so it works on a folder or a static site too.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use kpm_format::api::Api;
+use kpm_format::blob::{Blob, Class};
+use kpm_format::index::{IndexedVersion, NamespaceIndex, PackageIndex};
+use kpm_format::{Digest, Namespace, PackageName};
+use kpm_signing::{Authority, TrustError, VerifiedHead, VerifiedRelease};
+use semver::Version;
+use serde::Serialize;
+
+use crate::{Client, RegistryError};
+
+const READS_AT_ONCE: usize = 16;
+
+/// A package, as its default version describes it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub name: PackageName,
+    pub version: Version,
+    pub description: Option<String>,
+    /// Only when every version is.
+    pub yanked: bool,
+    pub apis: BTreeSet<Api>,
+    pub targets: BTreeSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Found {
+    /// Best match first.
+    pub packages: Vec<Summary>,
+    /// Packages that could not be read or verified. One of them must not hide the rest.
+    pub damaged: Vec<(PackageName, RegistryError)>,
+}
+
+/// Remembers each package's summary until its index, or whom the registry trusts, changes.
+#[derive(Default)]
+pub struct Search {
+    summaries: Mutex<HashMap<PackageName, Remembered>>,
+}
+
+struct Remembered {
+    index: Digest,
+    trust: Digest,
+    summary: Option<Summary>,
+}
+
+impl Search {
+    /// The packages that hold every one of `words`, among those that `may_read` and the registry
+    /// both allow.
+    pub async fn find(
+        &self,
+        client: &Client,
+        head: &VerifiedHead,
+        words: &str,
+        may_read: impl Fn(&PackageName) -> bool,
+    ) -> Result<Found, RegistryError> {
+        let trust = trust_digest(head);
+        let mut reads = Vec::new();
+        for namespace in readable_namespaces(client, head).await? {
+            for (short_name, blob) in named(&namespace.blobs, Class::Package) {
+                let name = format!("{}/{short_name}", namespace.namespace).parse();
+                let Some(name) = name.ok().filter(&may_read) else { continue };
+                let (namespace, index) = (Arc::clone(&namespace), blob.digest);
+                reads.push(async move {
+                    (self.summary(client, head, &namespace, &name, index, trust).await, name)
+                });
+            }
+        }
+
+        let mut found = Found::default();
+        let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
+        while let Some((summary, name)) = reads.next().await {
+            match summary {
+                Ok(summary) => found.packages.extend(summary),
+                Err(error) if is_forbidden(&error) => {}
+                Err(error) if error.is_unavailable() => return Err(error),
+                Err(error) => found.damaged.push((name, error)),
+            }
+        }
+        found.packages = ranked(found.packages, words);
+        Ok(found)
+    }
+
+    async fn summary(
+        &self,
+        client: &Client,
+        head: &VerifiedHead,
+        namespace: &NamespaceIndex,
+        name: &PackageName,
+        index: Digest,
+        trust: Digest,
+    ) -> Result<Option<Summary>, RegistryError> {
+        let is_current = |known: &&Remembered| (known.index, known.trust) == (index, trust);
+        if let Some(known) = self.summaries().get(name).filter(is_current) {
+            return Ok(known.summary.clone());
+        }
+        let package = client.package(namespace, name).await?;
+        let summary = default_release(client, head, &package).await?.map(|(entry, release)| {
+            let codes = release.tables().map(|(_, table)| &table.requirement.code);
+            Summary {
+                name: name.clone(),
+                version: entry.version.clone(),
+                description: release.description.clone(),
+                yanked: entry.yanked.is_some(),
+                apis: release.apis(),
+                targets: codes.filter_map(|code| Some(code.target()?.to_string())).collect(),
+            }
+        });
+        let remembered = Remembered { index, trust, summary: summary.clone() };
+        self.summaries().insert(name.clone(), remembered);
+        Ok(summary)
+    }
+
+    fn summaries(&self) -> MutexGuard<'_, HashMap<PackageName, Remembered>> {
+        self.summaries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The version to show when none is named: the newest, preferring one that is not yanked and then
+/// one that is no pre-release. `None` if every version is revoked.
+pub(crate) async fn default_release<'a>(
+    client: &Client,
+    head: &VerifiedHead,
+    package: &'a PackageIndex,
+) -> Result<Option<(&'a IndexedVersion, VerifiedRelease)>, RegistryError> {
+    let mut entries: Vec<_> = package.versions.iter().collect();
+    entries.sort_by_key(|entry| {
+        (entry.yanked.is_none(), entry.version.pre.is_empty(), &entry.version)
+    });
+    while let Some(entry) = entries.pop() {
+        if let Some(release) = unrevoked_release(client, head, &package.name, entry).await? {
+            return Ok(Some((entry, release)));
+        }
+    }
+    Ok(None)
+}
+
+/// `None` if the release, or the key that signed it, is revoked.
+pub(crate) async fn unrevoked_release(
+    client: &Client,
+    head: &VerifiedHead,
+    name: &PackageName,
+    entry: &IndexedVersion,
+) -> Result<Option<VerifiedRelease>, RegistryError> {
+    let publisher = client.publisher(head, entry.publisher).await?;
+    let publisher = publisher.ok_or(RegistryError::UnknownPublisher(entry.publisher))?;
+    let authority = Authority { publisher: &publisher, roots: Some(head.roots()) };
+    // Asked first, since a purged release has no file left to read.
+    if authority.revoker(entry.release).is_some() {
+        return Ok(None);
+    }
+    match authority.verify(client.release(name, entry.release).await?) {
+        Err(TrustError::RevokedKey { .. }) => Ok(None),
+        verdict => Ok(Some(verdict?.expect(name, &entry.version, entry.release)?)),
+    }
+}
+
+async fn readable_namespaces(
+    client: &Client,
+    head: &VerifiedHead,
+) -> Result<Vec<Arc<NamespaceIndex>>, RegistryError> {
+    let read = |namespace: Namespace| async move {
+        match client.namespace(head, &namespace).await {
+            Err(error) if is_forbidden(&error) => Ok(None),
+            index => index.map(|index| Some(Arc::new(index))),
+        }
+    };
+    let names = named(&head.head().blobs, Class::Namespace);
+    let reads: Vec<_> = names.filter_map(|(name, _)| name.parse().ok()).map(read).collect();
+    let indexes: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
+    Ok(indexes.into_iter().flatten().collect())
+}
+
+fn named(blobs: &[Blob], class: Class) -> impl Iterator<Item = (&str, &Blob)> {
+    let of_class = blobs.iter().filter(move |blob| blob.class == class);
+    of_class.filter_map(|blob| Some((blob.name.as_deref()?, blob)))
+}
+
+/// Changes with any root or keyset, and so with any revocation.
+fn trust_digest(head: &VerifiedHead) -> Digest {
+    let chains = head.head().blobs.iter().filter(|blob| blob.class != Class::Namespace);
+    Digest::of(chains.map(|blob| blob.digest.hex()).collect::<String>().as_bytes())
+}
+
+fn is_forbidden(error: &RegistryError) -> bool {
+    matches!(error, RegistryError::Denied { .. })
+}
+
+/// How well a word matches, best first.
+#[derive(Clone, Copy)]
+enum Match {
+    WholeName,
+    StartOfName,
+    InName,
+    Elsewhere,
+}
+
+fn ranked(packages: Vec<Summary>, words: &str) -> Vec<Summary> {
+    let words: BTreeSet<_> = words.split_whitespace().map(str::to_lowercase).collect();
+    let with_distance = |package: Summary| {
+        let distances = words.iter().map(|word| Some(package.matches(word)? as usize));
+        Some((distances.sum::<Option<usize>>()?, package))
+    };
+    let mut matching: Vec<_> = packages.into_iter().filter_map(with_distance).collect();
+    matching.sort_by_cached_key(|(distance, it)| (it.yanked, *distance, it.name.clone()));
+    matching.into_iter().map(|(_, package)| package).collect()
+}
+
+impl Summary {
+    fn matches(&self, word: &str) -> Option<Match> {
+        let (full, short) = (self.name.to_string(), self.name.short_name());
+        let as_name = word.replace('_', "-");
+        if as_name == full || as_name == short {
+            Some(Match::WholeName)
+        } else if short.starts_with(&as_name) {
+            Some(Match::StartOfName)
+        } else if full.contains(&as_name) {
+            Some(Match::InName)
+        } else {
+            let has_word = |text: &String| text.to_lowercase().contains(word);
+            let is_api = self.apis.iter().any(|api| api.as_str() == word);
+            (is_api || self.description.iter().chain(&self.targets).any(has_word))
+                .then_some(Match::Elsewhere)
+        }
+    }
+}
