@@ -88,6 +88,11 @@ pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     Staged::new(path)?.with_contents(contents)?.replace()
 }
 
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    fs_err::remove_file(path)?;
+    platform::sync_folder(folder_of(path))
+}
+
 /// The folder that holds `path`, which is `.` for a bare file name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -15,8 +15,16 @@ pub enum RegistryError {
     NotStorage(String),
     #[error("cannot reach {location}\n{cause}")]
     Unreachable { location: String, cause: String },
-    #[error("{location} refused access to `{key}` ({status})")]
-    Denied { location: String, key: Key, status: u16 },
+    #[error("{location} refused access to `{path}` ({status})")]
+    Denied { location: String, path: String, status: u16, has_token: bool },
+    #[error("{location} refused access\n{cause}")]
+    BucketDenied { location: String, cause: String },
+    #[error("{location} sent a web page, such as a login page, in place of a file\nfrom: {page}")]
+    WebPage { location: String, page: String },
+    #[error("{0} overwrites a file when told to create it only if absent")]
+    Overwrites(String),
+    #[error("{problem}")]
+    Setting { problem: String, hint: String },
     #[error("{location} lacks `{key}`")]
     Missing { location: String, key: Key },
     #[error("`{key}` at {location} is longer than the {limit} bytes it should have at most")]
@@ -46,14 +54,14 @@ pub enum RegistryError {
 impl RegistryError {
     /// Whether the registry gave no answer at all, as opposed to a bad one.
     pub fn is_unavailable(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::NoRegistry(_))
+        matches!(self, Self::Unreachable { .. } | Self::WebPage { .. } | Self::NoRegistry(_))
     }
 }
 
 impl Diagnostic for RegistryError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::Denied { .. } => ErrorKind::Denied,
+            Self::Denied { .. } | Self::BucketDenied { .. } => ErrorKind::Denied,
             Self::TooLong { .. } | Self::UnknownPublisher(_) | Self::KeysetConflict => {
                 ErrorKind::Integrity
             }
@@ -71,7 +79,31 @@ impl Diagnostic for RegistryError {
             Self::NoRegistry(_) => {
                 "check the location, or make a registry there with `kpm registry init`".into()
             }
-            Self::NotStorage(_) => "give the folder that the server serves".into(),
+            Self::NotStorage(_) => "give the folder or bucket that the server serves".into(),
+            Self::Denied { location, has_token: false, .. } => {
+                format!("run `kpm login {location}`, or set KPM_TOKENS=\"{location}=TOKEN\"")
+            }
+            Self::Denied { location, status: 401, .. } => format!(
+                "the token is wrong, expired or deleted: get another, and run `kpm login {location}`"
+            ),
+            Self::Denied { .. } => {
+                "the token does not cover this: ask the registry's operator for one that does"
+                    .into()
+            }
+            Self::BucketDenied { .. } => {
+                "check the credentials, and that they may get, put and list under the prefix".into()
+            }
+            Self::WebPage { .. } => {
+                "check the URL; a proxy or sign-in page before the registry must let kpm by".into()
+            }
+            Self::Overwrites(_) => {
+                "racing writers would lose releases: use a service that obeys `If-None-Match`"
+                    .into()
+            }
+            Self::Setting { hint, .. } => hint.clone(),
+            Self::Unreachable { cause, .. } if cause.contains("UnknownIssuer") => {
+                "if a private CA signed its certificate, name the CA's file in $KPM_CA_FILE".into()
+            }
             Self::Unreachable { .. } => {
                 "check the URL and the network; `--offline` uses what the store has".into()
             }

@@ -21,4 +21,5 @@ pub use client::{BlobCache, Client};
 pub use error::RegistryError;
 pub use layout::Key;
 pub use location::Location;
+pub use reqwest::Url;
 pub use writer::{BlobSupplier, Published, Writer};

@@ -7,7 +7,7 @@ use kpm_format::ParseError;
 use reqwest::Url;
 
 use crate::RegistryError;
-use crate::storage::{Folder, Http, Source, Storage};
+use crate::storage::{Bucket, Folder, Storage};
 
 /// Where a repository is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +15,11 @@ pub enum Location {
     Folder(PathBuf),
     /// Its path ends in a slash.
     Http(Url),
+    S3 {
+        bucket: String,
+        /// With no slash at either end. It may be empty.
+        prefix: String,
+    },
 }
 
 impl Location {
@@ -26,16 +31,10 @@ impl Location {
         }
     }
 
-    pub fn source(&self) -> Result<Arc<dyn Source>, RegistryError> {
-        Ok(match self {
-            Self::Folder(path) => Arc::new(Folder::new(path.clone())),
-            Self::Http(url) => Arc::new(Http::new(url.clone())?),
-        })
-    }
-
     pub fn storage(&self) -> Result<Arc<dyn Storage>, RegistryError> {
         match self {
             Self::Folder(path) => Ok(Arc::new(Folder::new(path.clone()))),
+            Self::S3 { bucket, prefix } => Ok(Arc::new(Bucket::new(bucket, prefix)?)),
             Self::Http(_) => Err(RegistryError::NotStorage(self.to_string())),
         }
     }
@@ -70,7 +69,17 @@ impl FromStr for Location {
                 url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
                 Ok(Self::Http(url))
             }
-            _ => Err(invalid("give a folder, or an http:// or https:// URL with no `?` or `#`")),
+            "s3" if url.query().is_none() && url.fragment().is_none() && url.port().is_none() => {
+                let (bucket, prefix) = (url.host_str().unwrap_or_default(), url.path());
+                let is_safe = |c: char| c.is_ascii_alphanumeric() || "-_./=+".contains(c);
+                if bucket.is_empty() || !bucket.chars().chain(prefix.chars()).all(is_safe) {
+                    return Err(invalid(
+                        "write s3://BUCKET/PREFIX in letters, digits and `-_./=+`",
+                    ));
+                }
+                Ok(Self::S3 { bucket: bucket.into(), prefix: prefix.trim_matches('/').into() })
+            }
+            _ => Err(invalid("give a folder, s3://BUCKET/PREFIX, or a URL with no `?` or `#`")),
         }
     }
 }
@@ -79,6 +88,9 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(path) => path.display().fmt(f),
+            Self::S3 { bucket, prefix } => {
+                f.write_str(format!("s3://{bucket}/{prefix}").trim_end_matches('/'))
+            }
             Self::Http(url) => f.write_str(url.as_str().trim_end_matches('/')),
         }
     }

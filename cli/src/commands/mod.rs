@@ -13,6 +13,7 @@ mod inspect;
 mod install;
 mod key;
 mod list;
+mod login;
 mod manual;
 mod new;
 mod pack;
@@ -67,6 +68,8 @@ pub(crate) enum Command {
     Path(path::Args),
     Profile(profile::Args),
     Registry(registry::Args),
+    Login(login::Args),
+    Logout(login::LogoutArgs),
     Device(device::Args),
     Test(test::Args),
     Inspect(inspect::Args),
@@ -101,6 +104,8 @@ impl Command {
             Self::Path(args) => args.run(shell),
             Self::Profile(args) => args.run(shell),
             Self::Registry(args) => args.run(shell),
+            Self::Login(args) => args.run(shell),
+            Self::Logout(args) => args.run(shell),
             Self::Device(args) => args.run(shell),
             Self::Test(args) => args.run(shell),
             Self::Inspect(args) => args.run(shell),

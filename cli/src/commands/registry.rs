@@ -7,6 +7,7 @@ use super::shared::KeyFlag;
 use crate::error::{Error, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::keys;
+use crate::ops::logins;
 use crate::ops::project::Project;
 use crate::ops::publish;
 use crate::shell::Shell;
@@ -32,7 +33,7 @@ enum Action {
 struct Add {
     /// What kpm.toml will call it
     name: String,
-    /// A folder or URL
+    /// A folder, a URL or s3://BUCKET/PREFIX
     location: Location,
     /// The ID that its operator gave you [default: trust the one it shows now]
     #[arg(long)]
@@ -46,7 +47,7 @@ struct Add {
 #[derive(clap::Args)]
 #[command(after_help = "Example: kpm registry init /srv/kernels --namespace acme")]
 struct Init {
-    /// A folder
+    /// A folder, or s3://BUCKET/PREFIX
     location: Location,
     /// A namespace that your key may publish in
     #[arg(long = "namespace", value_name = "NS", required = true, value_delimiter = ',')]
@@ -73,7 +74,7 @@ impl Add {
         let before = others.remove(&name);
         // Adding a name again moves it to a mirror, and must not move it to another registry unasked.
         let head = block_on(
-            Client::new(location.source()?)
+            Client::new(logins::source(&location)?)
                 .head(id.or(before.as_ref().map(|registry| registry.id))),
         )?;
         let taken = |namespace: &Namespace| {
@@ -124,7 +125,7 @@ fn unclaimed<'a>(
     let granted: Vec<_> = granted.cloned().collect();
     let mut claimed: Vec<_> = others.values().flat_map(|other| other.namespaces.clone()).collect();
     for other in others.values().filter(|other| other.namespaces.is_empty()) {
-        let source = other.url.parse::<Location>()?.relative_to(&project.root).source()?;
+        let source = logins::source(&other.url.parse::<Location>()?.relative_to(&project.root))?;
         claimed.extend(
             block_on(Client::new(source).head(Some(other.id)))?
                 .roots()

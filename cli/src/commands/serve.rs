@@ -25,7 +25,7 @@ impl Args {
             return Err(RegistryError::NotStorage(self.location.to_string()).into());
         };
         tokio::runtime::Runtime::new()?.block_on(async {
-            let id = Client::new(self.location.source()?).head(None).await?.roots().id();
+            let id = Client::new(self.location.storage()?).head(None).await?.roots().id();
             let listener = TcpListener::bind(&self.listen)
                 .await
                 .context(|| format!("cannot listen on {}", self.listen));

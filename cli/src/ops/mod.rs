@@ -19,6 +19,7 @@ pub(crate) mod install;
 pub(crate) mod keys;
 pub(crate) mod listing;
 pub(crate) mod lock;
+pub(crate) mod logins;
 pub(crate) mod new;
 pub(crate) mod pack;
 pub(crate) mod passphrase;

@@ -1,13 +1,16 @@
 use std::fmt;
-use std::io::{self, Read};
-use std::path::PathBuf;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Source, Storage};
+use super::{Object, Source, Storage, blocking, pieces, within};
 use crate::durable::{self, Staged};
 use crate::{Key, RegistryError};
+
+const PIECE_BYTES: usize = 256 << 10;
 
 /// A repository on a local or network disk.
 #[derive(Clone)]
@@ -25,10 +28,32 @@ impl Folder {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
+fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn keys_under(root: &Path, prefix: &str) -> io::Result<Vec<Key>> {
+    let (mut keys, mut folders) = (Vec::new(), vec![prefix.trim_matches('/').to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in if_present(fs_err::read_dir(root.join(&folder)))?.into_iter().flatten() {
+            let entry = entry?;
+            let path = format!("{folder}/{}", entry.file_name().to_string_lossy());
+            let path = path.trim_start_matches('/');
+            // Other folders, such as `lost+found`, may be unreadable.
+            let is_ours = matches!(path.split('/').next(), Some("log" | "trust" | "packages"));
+            match Key::parse(path) {
+                Some(key) => keys.push(key),
+                None if is_ours && entry.file_type()?.is_dir() => folders.push(path.to_owned()),
+                None => {}
+            }
+        }
+    }
+    keys.sort();
+    Ok(keys)
 }
 
 #[async_trait]
@@ -41,21 +66,29 @@ impl Source for Folder {
             file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
             Ok(bytes)
         });
-        match read.await {
-            Ok(bytes) if bytes.len() as u64 > limit => {
+        match if_present(read.await)? {
+            Some(bytes) if bytes.len() as u64 > limit => {
                 Err(RegistryError::TooLong { location: self.to_string(), key: key.clone(), limit })
             }
-            Ok(bytes) => Ok(Some(bytes.into())),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                ) =>
-            {
-                Ok(None)
-            }
-            Err(error) => Err(error.into()),
+            found => Ok(found.map(Bytes::from)),
         }
+    }
+
+    async fn open(
+        &self,
+        key: &Key,
+        range: Option<Range<u64>>,
+    ) -> Result<Option<Object>, RegistryError> {
+        let path = self.path(key);
+        let opened = blocking(move || {
+            let mut file = fs_err::File::open(path)?;
+            let size = file.metadata()?.len();
+            let Range { start, end } = within(range, size);
+            file.seek(SeekFrom::Start(start))?;
+            let piece_bytes = (end - start).clamp(1, PIECE_BYTES as u64) as usize;
+            Ok(Object { size, stream: pieces(file.take(end - start), piece_bytes) })
+        });
+        Ok(if_present(opened.await)?)
     }
 }
 
@@ -69,6 +102,27 @@ impl Storage for Folder {
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError> {
         let path = self.path(key);
         Ok(blocking(move || durable::write(&path, &contents)).await?)
+    }
+
+    async fn replace_from_file(&self, key: &Key, file: &Path) -> Result<(), RegistryError> {
+        let (path, file) = (self.path(key), file.to_owned());
+        let copy = move || {
+            let (mut file, mut staged) = (fs_err::File::open(file)?, Staged::new(&path)?);
+            io::copy(&mut io::BufReader::with_capacity(PIECE_BYTES, &mut file), &mut staged)?;
+            staged.replace()
+        };
+        Ok(blocking(copy).await?)
+    }
+
+    async fn delete(&self, key: &Key) -> Result<(), RegistryError> {
+        let path = self.path(key);
+        if_present(blocking(move || durable::remove(&path)).await)?;
+        Ok(())
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError> {
+        let (root, prefix) = (self.root.clone(), prefix.to_owned());
+        Ok(blocking(move || keys_under(&root, &prefix)).await?)
     }
 }
 

@@ -1,95 +1,209 @@
-use std::error::Error;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{StatusCode, Url};
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, HeaderName, LOCATION, RANGE};
+use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, Url};
 
-use super::Source;
+use super::retry::{Retries, Setback};
+use super::transport::{Transport, root_cause};
+use super::{Login, Source};
 use crate::{Key, RegistryError};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_REDIRECTS: usize = 10;
+/// An API call may take this many timeouts: a commit waits for the other writers.
+const TIMEOUTS_FOR_A_CALL: u32 = 10;
+const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 16 << 10;
 
 /// A repository behind `kpm serve` or any static web server.
 pub struct Http {
     base: Url,
+    login: Option<Login>,
+    transport: Transport,
     client: reqwest::Client,
+    has_answered: AtomicBool,
+}
+
+/// Why an attempt failed, and whether another might not.
+struct Failure(RegistryError, Option<Setback>);
+
+impl From<RegistryError> for Failure {
+    fn from(error: RegistryError) -> Self {
+        Self(error, None)
+    }
 }
 
 impl Http {
-    pub fn new(base: Url) -> Result<Self, RegistryError> {
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("kpm/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT)
-            .redirect(Policy::custom(follow_unless_downgraded))
-            // The bytes that are hashed must be the bytes that were stored.
-            .no_gzip()
-            .no_zstd()
-            .build()
-            .map_err(|error| unreachable(&base, &error))?;
-        Ok(Self { base, client })
+    pub fn new(base: Url, login: Option<Login>) -> Result<Self, RegistryError> {
+        let transport = Transport::from_environment()?;
+        let client = transport.client(base.scheme())?.clone();
+        Ok(Self { base, login, transport, client, has_answered: AtomicBool::default() })
+    }
+
+    /// Begins a request for a path such as `api/v1/search`. [`Self::send`] finishes it.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{}", self.base, path.trim_start_matches('/')))
+    }
+
+    /// Sends a request with the token, follows redirects, and returns the last answer whatever its
+    /// status. It retries unless the body is a stream, so the call must be safe to repeat.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, RegistryError> {
+        let mut request = request.build().map_err(|error| self.broken(&error).0)?;
+        let stated = request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok());
+        let held = request.body().and_then(|body| body.as_bytes()).map(|body| body.len() as u64);
+        let length = held.or_else(|| stated?.parse().ok()).unwrap_or(0);
+        let timeouts = if request.method().is_safe() { 1 } else { TIMEOUTS_FOR_A_CALL };
+        let patience = self.transport.timeout * timeouts
+            + Duration::from_secs(length / SLOWEST_UPLOAD_BYTES_PER_SECOND);
+        request.timeout_mut().get_or_insert(patience);
+
+        let mut retries = Retries::new();
+        loop {
+            let spare = request.try_clone();
+            let outcome = self.follow(request).await;
+            let setback = outcome.as_ref().map_or_else(|failure| failure.1, Setback::of);
+            match spare.zip(setback) {
+                Some((spare, setback)) if retries.wait(setback).await => request = spare,
+                _ => return outcome.map_err(|failure| failure.0),
+            }
+        }
+    }
+
+    /// The error for an answer to `path` with a status that means nothing more to the caller.
+    pub fn refusal(&self, path: &str, status: StatusCode) -> RegistryError {
+        match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => RegistryError::Denied {
+                location: self.to_string(),
+                path: path.into(),
+                status: status.as_u16(),
+                has_token: self.login.is_some(),
+            },
+            _ => self.unreachable(format!("it answered {status} for `{path}`")),
+        }
+    }
+
+    /// Redirects are followed here, because each hop needs its own decision about the token.
+    async fn follow(&self, mut request: Request) -> Result<Response, Failure> {
+        for _ in 0..=MOST_REDIRECTS {
+            let spare = request.try_clone();
+            if let Some(token) = self.login.as_ref().and_then(|it| it.header_for(request.url())) {
+                request.headers_mut().insert(AUTHORIZATION, token);
+            }
+            let client = self.transport.client(request.url().scheme())?;
+            let response = client.execute(request).await.map_err(|error| self.broken(&error))?;
+            self.has_answered.store(true, Ordering::Relaxed);
+
+            let Some(next) = spare.filter(|it| redirects(response.status(), it.method())) else {
+                return Ok(response);
+            };
+            let target = header(&response, LOCATION).and_then(|to| response.url().join(to).ok());
+            let Some(target) = target else { return Ok(response) };
+            if !matches!((next.url().scheme(), target.scheme()), (_, "https") | ("http", "http")) {
+                return Err(self.unreachable("it redirects to a URL that is not HTTPS").into());
+            }
+            request = next;
+            *request.url_mut() = target;
+        }
+        Err(self.unreachable("it redirects too many times").into())
+    }
+
+    /// One attempt at the rest of a file. Says whether there is such a file.
+    async fn download(&self, key: &Key, limit: u64, bytes: &mut Vec<u8>) -> Result<bool, Failure> {
+        let path = key.to_string();
+        let mut request = self.request(Method::GET, &path);
+        if key.is_immutable() && !bytes.is_empty() {
+            request = request.header(RANGE, format!("bytes={}-", bytes.len()));
+        }
+        let request = request.build().map_err(|error| self.broken(&error))?;
+        let mut response = self.in_time(self.follow(request)).await??;
+        let continues = header(&response, CONTENT_RANGE)
+            .is_some_and(|range| range.starts_with(&format!("bytes {}-", bytes.len())));
+        match response.status() {
+            // A server is free to ignore `Range`.
+            StatusCode::OK => bytes.clear(),
+            StatusCode::PARTIAL_CONTENT if continues => {}
+            StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(false),
+            status @ (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE) => {
+                bytes.clear();
+                return Err(Failure(self.refusal(&path, status), Some(Setback::Fault)));
+            }
+            status => return Err(Failure(self.refusal(&path, status), Setback::of(&response))),
+        }
+        bytes.reserve(response.content_length().unwrap_or(0).min(limit) as usize);
+        while let Some(chunk) =
+            self.in_time(response.chunk()).await?.map_err(|error| self.broken(&error))?
+        {
+            if bytes.is_empty() && is_markup(&chunk) {
+                // Only the host and path: a sign-in URL's query can hold secrets.
+                let url = response.url();
+                let page = format!("{}{}", url.origin().ascii_serialization(), url.path());
+                return Err(RegistryError::WebPage { location: self.to_string(), page }.into());
+            }
+            if (bytes.len() + chunk.len()) as u64 > limit {
+                let location = self.to_string();
+                return Err(RegistryError::TooLong { location, key: key.clone(), limit }.into());
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(true)
+    }
+
+    async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, Failure> {
+        let timeout = self.transport.timeout;
+        tokio::time::timeout(timeout, step).await.map_err(|_| {
+            let cause = format!("it sent nothing for {} s", timeout.as_secs());
+            Failure(self.unreachable(cause), Some(Setback::Silence))
+        })
+    }
+
+    fn broken(&self, error: &reqwest::Error) -> Failure {
+        // One that has answered is probably restarting. Otherwise the store can step in at once.
+        let is_absent = error.is_connect() && !self.has_answered.load(Ordering::Relaxed);
+        let setback = if error.is_timeout() { Setback::Silence } else { Setback::Fault };
+        let may_pass = !is_absent && !error.is_builder();
+        Failure(self.unreachable(root_cause(error)), may_pass.then_some(setback))
+    }
+
+    fn unreachable(&self, cause: impl Into<String>) -> RegistryError {
+        RegistryError::Unreachable { location: self.to_string(), cause: cause.into() }
     }
 }
 
-fn follow_unless_downgraded(attempt: Attempt) -> Action {
-    if attempt.previous().len() > MOST_REDIRECTS {
-        attempt.error("too many redirects")
-    } else if attempt.url().scheme() != "https"
-        && attempt.previous().iter().any(|url| url.scheme() == "https")
-    {
-        attempt.error("it redirects from HTTPS to HTTP")
-    } else {
-        attempt.follow()
-    }
+/// Only 307 and 308 promise that the same method and body are wanted at the new place.
+fn redirects(status: StatusCode, method: &Method) -> bool {
+    matches!(status.as_u16(), 307 | 308)
+        || (matches!(status.as_u16(), 301..=303) && method.is_safe())
 }
 
-/// reqwest's outer errors say only that a request failed; the innermost says why.
-fn unreachable(base: &Url, error: &(dyn Error + 'static)) -> RegistryError {
-    let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    RegistryError::Unreachable {
-        location: base.as_str().trim_end_matches('/').into(),
-        cause: cause.to_string(),
-    }
+fn header(response: &Response, name: HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// A repository's files are JSON or zstd, so none starts with `<`.
+fn is_markup(start: &[u8]) -> bool {
+    start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start().starts_with(b"<")
 }
 
 #[async_trait]
 impl Source for Http {
     async fn read(&self, key: &Key, limit: u64) -> Result<Option<Bytes>, RegistryError> {
-        let failed = |error: reqwest::Error| unreachable(&self.base, &error);
-        let mut response =
-            self.client.get(format!("{}{key}", self.base)).send().await.map_err(failed)?;
-        let location = self.to_string();
-        match response.status() {
-            StatusCode::OK => {}
-            StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(None),
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                return Err(RegistryError::Denied {
-                    location,
-                    key: key.clone(),
-                    status: status.as_u16(),
-                });
+        let (mut bytes, mut furthest, mut retries) = (Vec::new(), 0, Retries::new());
+        loop {
+            let Failure(error, setback) = match self.download(key, limit, &mut bytes).await {
+                Ok(exists) => return Ok(exists.then(|| bytes.into())),
+                Err(failure) => failure,
+            };
+            // A poor link may cut a large file any number of times, so long as it gains on it.
+            if bytes.len() >= furthest + (64 << 10) {
+                (furthest, retries) = (bytes.len(), Retries::new());
             }
-            status => {
-                return Err(RegistryError::Unreachable {
-                    location,
-                    cause: format!("it answered {status} for `{key}`"),
-                });
+            match setback {
+                Some(setback) if retries.wait(setback).await => {}
+                _ => return Err(error),
             }
         }
-        let mut bytes =
-            Vec::with_capacity(response.content_length().unwrap_or(0).min(limit) as usize);
-        while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            if (bytes.len() + chunk.len()) as u64 > limit {
-                return Err(RegistryError::TooLong { location, key: key.clone(), limit });
-            }
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok(Some(bytes.into()))
     }
 
     fn head_may_lag(&self) -> bool {

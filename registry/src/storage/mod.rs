@@ -1,23 +1,60 @@
 //! The places that hold a repository's files. Nothing read from one is trusted.
 
-use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 
 use crate::{Key, RegistryError};
 
 mod folder;
 mod http;
+mod logins;
+mod retry;
+mod s3;
+mod s3_settings;
+mod transport;
 
 pub use folder::Folder;
 pub use http::Http;
+pub use logins::{Login, Logins};
+pub(crate) use s3::Bucket;
+
+/// A file that is being read.
+pub struct Object {
+    /// Of the whole file, whatever range was asked for.
+    pub size: u64,
+    pub stream: BoxStream<'static, io::Result<Bytes>>,
+}
 
 /// Files that can be read. `Display` gives the location.
 #[async_trait]
 pub trait Source: fmt::Display + Send + Sync {
     /// The file's bytes, or `None` if there is no such file. More than `limit` bytes is an error.
     async fn read(&self, key: &Key, limit: u64) -> Result<Option<Bytes>, RegistryError>;
+
+    /// The file, or the part of `range` that lies within it. Folders and buckets stream it.
+    async fn open(
+        &self,
+        key: &Key,
+        range: Option<Range<u64>>,
+    ) -> Result<Option<Object>, RegistryError> {
+        let most_stored = 2 * kpm_format::limits::VARIANT_BYTES.max;
+        Ok(self.read(key, most_stored).await?.map(|bytes| {
+            let size = bytes.len() as u64;
+            let Range { start, end } = within(range, size);
+            let part = bytes.slice(start as usize..end as usize);
+            Object { size, stream: stream::iter([Ok(part)]).boxed() }
+        }))
+    }
+
+    async fn size(&self, key: &Key) -> Result<Option<u64>, RegistryError> {
+        Ok(self.open(key, None).await?.map(|object| object.size))
+    }
 
     /// Whether a reader must look past `head` into the log. A server has done that already.
     fn head_may_lag(&self) -> bool {
@@ -32,4 +69,52 @@ pub trait Storage: Source {
     async fn create(&self, key: &Key, contents: Bytes) -> Result<bool, RegistryError>;
 
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError>;
+
+    /// Like [`Self::replace`], with a copy of a local file that need not fit in memory.
+    async fn replace_from_file(&self, key: &Key, file: &Path) -> Result<(), RegistryError>;
+
+    /// Succeeds if there is no such file.
+    async fn delete(&self, key: &Key) -> Result<(), RegistryError>;
+
+    /// The files at any depth in a folder such as `packages/acme`, in order. `""` is the top.
+    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError>;
+
+    /// Checks that [`Self::create`] refuses to overwrite. The first write does so too.
+    async fn probe(&self) -> Result<(), RegistryError> {
+        Ok(())
+    }
+}
+
+fn within(range: Option<Range<u64>>, size: u64) -> Range<u64> {
+    let Range { start, end } = range.unwrap_or(0..size);
+    start.min(end).min(size)..end.min(size)
+}
+
+/// An environment variable without the space around it. An empty one counts as unset.
+fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// What is left to read, in pieces of `piece_bytes`.
+fn pieces(
+    reader: impl io::Read + Send + 'static,
+    piece_bytes: usize,
+) -> BoxStream<'static, io::Result<Bytes>> {
+    let next = move |mut reader| {
+        blocking(move || {
+            let mut piece = Vec::with_capacity(piece_bytes);
+            io::Read::read_to_end(
+                &mut io::Read::take(&mut reader, piece_bytes as u64),
+                &mut piece,
+            )?;
+            Ok((!piece.is_empty()).then(|| (piece.into(), reader)))
+        })
+    };
+    stream::try_unfold(reader, next).boxed()
 }

@@ -1,6 +1,7 @@
 //! A repository in memory, whose operations can be made to fail.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fmt, io};
@@ -81,6 +82,19 @@ impl Storage for Memory {
 
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError> {
         self.operate(|files| drop(files.insert(key.clone(), contents))).await
+    }
+
+    async fn replace_from_file(&self, key: &Key, file: &Path) -> Result<(), RegistryError> {
+        self.replace(key, fs_err::read(file)?.into()).await
+    }
+
+    async fn delete(&self, key: &Key) -> Result<(), RegistryError> {
+        self.operate(|files| drop(files.remove(key))).await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError> {
+        let is_under = |key: &&Key| Path::new(&key.to_string()).starts_with(prefix);
+        self.operate(|files| files.keys().filter(is_under).cloned().collect()).await
     }
 }
 

@@ -18,6 +18,7 @@ use kpm_signing::{Succession, VerifiedHead};
 
 use crate::error::{Context, Result};
 use crate::ops::blocking::block_on;
+use crate::ops::logins;
 use crate::ops::store::StoreWriter;
 use crate::shell::Shell;
 
@@ -46,7 +47,7 @@ impl Connection {
         let absent =
             |cause: String| client_of(Arc::new(Absent { location: location.to_string(), cause }));
         let mut client =
-            if offline { absent(OFFLINE.into()) } else { client_of(location.source()?) };
+            if offline { absent(OFFLINE.into()) } else { client_of(logins::source(&location)?) };
         let remembered = store.store.head(registry.id);
         let fetched =
             block_on(async { Ok::<_, RegistryError>(client.head(Some(registry.id)).await) })?;

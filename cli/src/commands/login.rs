@@ -1,0 +1,101 @@
+use std::io::{self, IsTerminal, Read};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use console::Term;
+use kpm_format::text;
+use kpm_registry::storage::{Http, Login, Logins};
+use kpm_registry::{Client, Location, Url};
+use kpm_runtime::internal::home;
+use serde_json::json;
+
+use crate::error::{Context, Error, Result};
+use crate::ops::blocking::block_on;
+use crate::shell::Shell;
+
+/// Enough to tell that a token is too long, even in UTF-16.
+const MOST_INPUT_BYTES: u64 = 64 << 10;
+
+/// Store a token for a registry's URL. It is read from standard input, or asked for
+#[derive(clap::Args)]
+#[command(after_help = "Example: kpm login https://kernels.example.com < token.txt\n\
+    In CI, set KPM_TOKENS=\"URL=TOKEN ...\" instead.")]
+pub(crate) struct Args {
+    /// The token will go to this URL and those under it, and nowhere else
+    url: String,
+    // Taken so that the refusal does not quote a token, as the parser's would.
+    #[arg(hide = true)]
+    misplaced_token: Option<String>,
+}
+
+/// Forget the stored token for a registry's URL
+#[derive(clap::Args)]
+pub(crate) struct LogoutArgs {
+    /// The URL that was given to `kpm login`
+    url: String,
+}
+
+impl Args {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        if self.misplaced_token.is_some() {
+            return Err(Error::usage("a token on the command line is visible to other users")
+                .with_hint("give only the URL, then paste the token or pipe it in"));
+        }
+        let url = parse_url(&self.url)?;
+        let (location, logins) = (Location::Http(url.clone()), Logins::new(Some(&home()?)));
+        let is_overridden = Logins::from_environment(&url)?.is_some();
+        if url.scheme() == "http" && !is_loopback(&url) {
+            shell.warn(format!("{location} is plain HTTP, so the network can read the token"));
+        }
+        let login = Login::new(url.clone(), &read_token(&location)?)?;
+        let client = Client::new(Arc::new(Http::new(url, Some(login.clone()))?));
+        let head = block_on(client.head(None)).context(|| "the token was not stored".into())?;
+        logins.save(&login)?;
+        shell.status("Logged in", format!("to {location}"));
+        if is_overridden {
+            shell.warn("$KPM_TOKENS has a token for this URL too, which comes first");
+        }
+        shell.report(&json!({ "url": location.to_string(), "id": head.roots().id() }), String::new)
+    }
+}
+
+impl LogoutArgs {
+    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let url = parse_url(&self.url)?;
+        let (location, logins) = (Location::Http(url.clone()), Logins::new(Some(&home()?)));
+        let removed = logins.remove(&url)?;
+        match removed {
+            true => shell.status("Logged out", format!("of {location}")),
+            false => shell.status("Unchanged", format!("no token is stored for {location}")),
+        }
+        if logins.find(&url)?.is_some() {
+            shell.warn("a token still applies to it, from $KPM_TOKENS or for a shorter URL");
+        }
+        shell.report(&json!({ "url": location.to_string(), "removed": removed }), String::new)
+    }
+}
+
+/// What was typed is not quoted, since it may be the token.
+fn parse_url(typed: &str) -> Result<Url> {
+    match typed.parse() {
+        Ok(Location::Http(url)) => Ok(url),
+        _ => Err(Error::usage("a login is for a server's URL")
+            .with_hint("give one such as https://kernels.example.com, with no user name or `?`")),
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn read_token(location: &Location) -> Result<String> {
+    let terminal = Term::stderr();
+    if io::stdin().is_terminal() && terminal.is_term() {
+        terminal.write_str(&format!("Token for {location}: "))?;
+        return Ok(terminal.read_secure_line()?);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(MOST_INPUT_BYTES).read_to_end(&mut bytes)?;
+    Ok(text::decode(&bytes).map_err(|_| Error::new("the token is not text"))?.into_owned())
+}

@@ -1,0 +1,21 @@
+//! Reaching a registry with this user's tokens.
+
+use std::sync::Arc;
+
+use kpm_registry::storage::{Http, Logins, Source};
+use kpm_registry::{Location, Url};
+use kpm_runtime::internal::home;
+
+use crate::error::Result;
+
+pub(crate) fn source(location: &Location) -> Result<Arc<dyn Source>> {
+    Ok(match location {
+        Location::Http(url) => Arc::new(server(url)?),
+        storage => storage.storage()?,
+    })
+}
+
+pub(crate) fn server(url: &Url) -> Result<Http> {
+    let login = Logins::new(home().ok().as_deref()).find(url)?;
+    Ok(Http::new(url.clone(), login)?)
+}

@@ -1,0 +1,185 @@
+//! A client's tokens, each bound to a URL.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use kpm_format::{Digest, text};
+use reqwest::Url;
+use reqwest::header::HeaderValue;
+use serde::{Deserialize, Serialize};
+
+use super::variable;
+use crate::durable::{self, Staged};
+use crate::{Location, RegistryError};
+
+const VARIABLE: &str = "KPM_TOKENS";
+
+/// A token and the URL that it is for. It has no `Debug` or `Display`, so no message can hold it.
+#[derive(Clone)]
+pub struct Login {
+    /// Its path ends in a slash.
+    url: Url,
+    token: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    url: String,
+    token: String,
+}
+
+impl Login {
+    const LONGEST_TOKEN: usize = 8192;
+
+    /// Space around the token does not count, and nor does `Bearer` before it.
+    pub fn new(url: Url, token: &str) -> Result<Self, RegistryError> {
+        let token = token.trim().trim_start_matches("Bearer ");
+        let problem = if token.is_empty() {
+            "is empty"
+        } else if token.len() > Self::LONGEST_TOKEN {
+            "is past the limit of 8192 bytes"
+        } else if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            "holds a space, a line break or a character outside ASCII"
+        } else {
+            return Ok(Self { url, token: token.into() });
+        };
+        Err(RegistryError::Setting {
+            problem: format!("the token for {} {problem}", Location::Http(url)),
+            hint: "give only the token, as `kpm token create` printed it".into(),
+        })
+    }
+
+    /// The `Authorization` for a request to `url`, if that is this token's URL or lies under it.
+    pub(super) fn header_for(&self, url: &Url) -> Option<HeaderValue> {
+        let mut value = HeaderValue::try_from(format!("Bearer {}", self.token)).ok()?;
+        value.set_sensitive(true);
+        self.covers(url).then_some(value)
+    }
+
+    fn covers(&self, url: &Url) -> bool {
+        let path = format!("{}/", url.path());
+        let rest = path.strip_prefix(self.url.path()).map(str::to_ascii_lowercase);
+        // Some servers take these for a way out of the folder.
+        let escapes = |rest: &str| ["%2f", "%5c", "..;"].iter().any(|way| rest.contains(way));
+        url.origin() == self.url.origin() && rest.is_some_and(|rest| !escapes(&rest))
+    }
+}
+
+/// The tokens in `$KPM_TOKENS`, and those stored in a folder, one file for each URL.
+pub struct Logins {
+    folder: Option<PathBuf>,
+}
+
+impl Logins {
+    /// Without a home there are only the environment's.
+    pub fn new(home: Option<&Path>) -> Self {
+        Self { folder: home.map(|home| home.join("logins")) }
+    }
+
+    /// The token with the longest URL that covers `url`. The environment's come first.
+    pub fn find(&self, url: &Url) -> Result<Option<Login>, RegistryError> {
+        if let Some(login) = Self::from_environment(url)? {
+            return Ok(Some(login));
+        }
+        let mut url = url.clone();
+        loop {
+            if let Some(login) = self.stored(&url)? {
+                return Ok(Some(login));
+            }
+            match url.join("..") {
+                Ok(parent) if parent != url => url = parent,
+                _ => return Ok(None),
+            }
+        }
+    }
+
+    pub fn from_environment(url: &Url) -> Result<Option<Login>, RegistryError> {
+        let logins = parse_list(&variable(VARIABLE).unwrap_or_default())?;
+        let covering = logins.into_iter().filter(|login| login.covers(url));
+        Ok(covering.max_by_key(|login| login.url.path().len()))
+    }
+
+    pub fn save(&self, login: &Login) -> io::Result<()> {
+        let path = self.path(&login.url).ok_or(io::ErrorKind::NotFound)?;
+        let stored = Stored { url: login.url.to_string(), token: login.token.clone() };
+        Staged::private(&path)?.with_contents(&serde_json::to_vec(&stored)?)?.replace()
+    }
+
+    /// Says whether there was a token for exactly this URL.
+    pub fn remove(&self, url: &Url) -> io::Result<bool> {
+        let Some(path) = self.path(url).filter(|path| path.exists()) else { return Ok(false) };
+        durable::remove(&path).map(|()| true)
+    }
+
+    fn path(&self, url: &Url) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(Digest::of(url.as_str().as_bytes()).hex()))
+    }
+
+    fn stored(&self, url: &Url) -> Result<Option<Login>, RegistryError> {
+        let Some(path) = self.path(url).filter(|path| path.exists()) else { return Ok(None) };
+        let bytes = fs_err::read(&path)?;
+        // The parser's message could quote the token.
+        match serde_json::from_str::<Stored>(&text::decode(&bytes).unwrap_or_default()) {
+            Ok(stored) if stored.url == url.as_str() => {
+                Login::new(url.clone(), &stored.token).map(Some)
+            }
+            _ => Err(RegistryError::Setting {
+                problem: format!("the login in `{}` is damaged", path.display()),
+                hint: format!("run `kpm login {}`", Location::Http(url.clone())),
+            }),
+        }
+    }
+}
+
+/// `URL=TOKEN`s, apart by space or commas. An entry is never quoted: any part may be a token.
+fn parse_list(list: &str) -> Result<Vec<Login>, RegistryError> {
+    let entries = list.split(|c: char| c.is_whitespace() || c == ',');
+    let mut logins = Vec::new();
+    for (index, entry) in entries.filter(|entry| !entry.is_empty()).enumerate() {
+        match entry.split_once('=').map(|(url, token)| (url.parse(), token)) {
+            // CI leaves a secret empty for those who may not have it.
+            Some((Ok(Location::Http(_)), "")) => {}
+            Some((Ok(Location::Http(url)), token)) => logins.push(Login::new(url, token)?),
+            _ => {
+                return Err(RegistryError::Setting {
+                    problem: format!("entry {} of ${VARIABLE} is not URL=TOKEN", index + 1),
+                    hint: format!("write {VARIABLE}=\"https://kernels.example.com=TOKEN ...\""),
+                });
+            }
+        }
+    }
+    Ok(logins)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_covers_only_its_own_scheme_host_port_and_folder() {
+        let login = &parse_list("https://Host.test/kpm=secret==\r\n").unwrap()[0];
+        let header = |url: &str| login.header_for(&url.parse().unwrap());
+        for inside in ["https://host.test/kpm", "https://host.test:443/kpm/log/1?x=%2f"] {
+            assert_eq!(header(inside).unwrap(), "Bearer secret==");
+        }
+        for outside in [
+            "http://host.test/kpm/head",
+            "http://host.test:443/kpm/head",
+            "https://host.test:8443/kpm/head",
+            "https://cdn.host.test/kpm/head",
+            "https://host.test/kpm2/head",
+            "https://host.test/head",
+            "https://host.test/kpm/%2e%2e/head",
+            "https://host.test/kpm/..%2Fhead",
+        ] {
+            assert_eq!(header(outside), None, "{outside}");
+        }
+    }
+
+    #[test]
+    fn a_bad_list_is_not_quoted() {
+        for list in ["secret", "secret=https://host.test", "https://host.test=a secret"] {
+            assert!(!parse_list(list).err().unwrap().to_string().contains("secret"));
+        }
+    }
+}

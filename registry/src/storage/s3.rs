@@ -1,0 +1,253 @@
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::aws::AmazonS3;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+};
+use object_store::path::Path;
+use object_store::{
+    ClientOptions, Error, GetOptions, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode,
+    RetryConfig,
+};
+use tokio::sync::OnceCell;
+
+use super::s3_settings::Settings;
+use super::transport::{Transport, root_cause};
+use super::{Object, Source, Storage, pieces, within};
+use crate::{Key, Location, RegistryError};
+
+/// A larger file goes up in parts of this size, so that no request runs long.
+const PART_BYTES: usize = 8 << 20;
+const PARTS_IN_FLIGHT: usize = 4;
+/// It stays in the bucket, so that later probes take one request and no right to delete.
+const PROBE: &str = ".kpm-probe";
+
+/// A repository under a prefix of an S3 bucket.
+pub(crate) struct Bucket {
+    location: String,
+    prefix: Path,
+    store: AmazonS3,
+    probed: OnceCell<()>,
+}
+
+impl Bucket {
+    pub(crate) fn new(bucket: &str, prefix: &str) -> Result<Self, RegistryError> {
+        let environment = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let settings = Settings::read(bucket, environment)?;
+        let location = Location::S3 { bucket: bucket.into(), prefix: prefix.into() }.to_string();
+        let retry_timeout = Duration::from_secs(60);
+        let store = settings
+            .builder()
+            .with_http_connector(Connector(Transport::from_environment()?.timing_reads().into()))
+            .with_retry(RetryConfig { max_retries: 5, retry_timeout, ..RetryConfig::default() })
+            // Not every service that speaks S3 has it.
+            .with_disable_bulk_delete(true)
+            .build()
+            .map_err(|error| failure(&location, &error))?;
+        Ok(Self { location, prefix: prefix.into(), store, probed: OnceCell::new() })
+    }
+
+    fn path(&self, name: impl fmt::Display) -> Path {
+        format!("{}/{name}", self.prefix).into()
+    }
+
+    fn failed(&self, error: Error) -> RegistryError {
+        failure(&self.location, &error)
+    }
+
+    fn if_present<T>(&self, result: Result<T, Error>) -> Result<Option<T>, RegistryError> {
+        match result {
+            Err(Error::NotFound { .. }) => Ok(None),
+            result => result.map(Some).map_err(|error| self.failed(error)),
+        }
+    }
+
+    async fn put_if_absent(&self, path: &Path, contents: Bytes) -> Result<bool, RegistryError> {
+        match self.store.put_opts(path, contents.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    async fn put_in_parts(
+        &self,
+        key: &Key,
+        parts: BoxStream<'static, io::Result<Bytes>>,
+    ) -> Result<(), RegistryError> {
+        let failed = |error| self.failed(error);
+        let mut upload = self.store.put_multipart(&self.path(key)).await.map_err(failed)?;
+        let outcome = self.finish(&mut *upload, parts).await;
+        if outcome.is_err() {
+            // The first error is the one to report.
+            let _ = upload.abort().await;
+        }
+        outcome
+    }
+
+    async fn finish(
+        &self,
+        upload: &mut dyn MultipartUpload,
+        mut parts: BoxStream<'static, io::Result<Bytes>>,
+    ) -> Result<(), RegistryError> {
+        let failed = |error| self.failed(error);
+        let mut in_flight = stream::FuturesUnordered::new();
+        while let Some(part) = parts.try_next().await? {
+            in_flight.push(upload.put_part(part.into()));
+            if in_flight.len() == PARTS_IN_FLIGHT {
+                in_flight.try_next().await.map_err(failed)?;
+            }
+        }
+        in_flight.try_collect::<()>().await.map_err(failed)?;
+        upload.complete().await.map(drop).map_err(failed)
+    }
+}
+
+/// Of a service's answer only the code and message are kept: the rest can echo a session token.
+fn failure(location: &str, error: &Error) -> RegistryError {
+    let answer = root_cause(error);
+    let element = |name: &str| {
+        Some(answer.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0)
+    };
+    let cause = match element("Code") {
+        Some(code) => format!("{code}: {}", element("Message").unwrap_or_default()),
+        None => answer.split('<').next().unwrap_or_default().trim_end_matches([':', ' ']).into(),
+    };
+    let location = location.to_owned();
+    let is_denied = matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
+        || matches!(element("Code"), Some("AccessDenied" | "ExpiredToken" | "InvalidToken"));
+    match is_denied {
+        true => RegistryError::BucketDenied { location, cause },
+        false => RegistryError::Unreachable { location, cause },
+    }
+}
+
+#[async_trait]
+impl Source for Bucket {
+    async fn read(&self, key: &Key, limit: u64) -> Result<Option<Bytes>, RegistryError> {
+        let Some(found) = self.if_present(self.store.get(&self.path(key)).await)? else {
+            return Ok(None);
+        };
+        if found.meta.size > limit {
+            let location = self.to_string();
+            return Err(RegistryError::TooLong { location, key: key.clone(), limit });
+        }
+        found.bytes().await.map(Some).map_err(|error| self.failed(error))
+    }
+
+    async fn open(
+        &self,
+        key: &Key,
+        mut range: Option<Range<u64>>,
+    ) -> Result<Option<Object>, RegistryError> {
+        // S3 refuses a range that holds no byte.
+        if range.is_some() {
+            let Some(size) = self.size(key).await? else { return Ok(None) };
+            range = Some(within(range, size)).filter(|range| !range.is_empty());
+            if range.is_none() {
+                return Ok(Some(Object { size, stream: stream::empty().boxed() }));
+            }
+        }
+        let options = GetOptions { range: range.map(Into::into), ..GetOptions::default() };
+        let found = self.if_present(self.store.get_opts(&self.path(key), options).await)?;
+        Ok(found.map(|found| Object {
+            size: found.meta.size,
+            stream: found.into_stream().map_err(io::Error::from).boxed(),
+        }))
+    }
+
+    async fn size(&self, key: &Key) -> Result<Option<u64>, RegistryError> {
+        Ok(self.if_present(self.store.head(&self.path(key)).await)?.map(|found| found.size))
+    }
+}
+
+#[async_trait]
+impl Storage for Bucket {
+    async fn create(&self, key: &Key, contents: Bytes) -> Result<bool, RegistryError> {
+        self.probe().await?;
+        self.put_if_absent(&self.path(key), contents).await
+    }
+
+    async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError> {
+        self.probe().await?;
+        if contents.len() > PART_BYTES {
+            return self.put_in_parts(key, pieces(io::Cursor::new(contents), PART_BYTES)).await;
+        }
+        let put = self.store.put(&self.path(key), contents.into()).await;
+        put.map(drop).map_err(|error| self.failed(error))
+    }
+
+    async fn replace_from_file(
+        &self,
+        key: &Key,
+        file: &std::path::Path,
+    ) -> Result<(), RegistryError> {
+        self.probe().await?;
+        let file = fs_err::File::open(file)?;
+        let size = file.metadata()?.len();
+        let mut parts = pieces(file, size.clamp(1, PART_BYTES as u64) as usize);
+        if size > PART_BYTES as u64 {
+            return self.put_in_parts(key, parts).await;
+        }
+        self.replace(key, parts.try_next().await?.unwrap_or_default()).await
+    }
+
+    async fn delete(&self, key: &Key) -> Result<(), RegistryError> {
+        self.if_present(self.store.delete(&self.path(key)).await).map(drop)
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError> {
+        let found = self.store.list(Some(&self.path(prefix))).try_collect::<Vec<_>>().await;
+        let key_of = |path: &Path| {
+            Key::parse(path.as_ref().strip_prefix(self.prefix.as_ref())?.trim_start_matches('/'))
+        };
+        let found = found.map_err(|error| self.failed(error))?;
+        let mut keys: Vec<_> = found.iter().filter_map(|file| key_of(&file.location)).collect();
+        keys.sort();
+        Ok(keys)
+    }
+
+    async fn probe(&self) -> Result<(), RegistryError> {
+        let probe = || async {
+            for _ in 0..2 {
+                if !self.put_if_absent(&self.path(PROBE), "probe\n".into()).await? {
+                    return Ok(());
+                }
+            }
+            Err(RegistryError::Overwrites(self.to_string()))
+        };
+        self.probed.get_or_try_init(probe).await.copied()
+    }
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.location)
+    }
+}
+
+/// Gives a bucket the same certificates, proxies and time limits as a server.
+#[derive(Clone, Debug)]
+struct Connector(Arc<Transport>);
+
+impl HttpConnector for Connector {
+    fn connect(&self, _: &ClientOptions) -> Result<HttpClient, Error> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl HttpService for Connector {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let client = self.0.client(request.uri().scheme_str().unwrap_or_default());
+        client.map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?.call(request).await
+    }
+}

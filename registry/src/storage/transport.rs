@@ -1,0 +1,101 @@
+//! Connections, as the environment configures them: certificates, proxies and time limits.
+
+use std::error::Error;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use kpm_format::text;
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, Client};
+
+use super::variable;
+use crate::RegistryError;
+
+const CA_FILE: &str = "KPM_CA_FILE";
+const TIMEOUT: &str = "KPM_HTTP_TIMEOUT";
+const DEFAULT_TIMEOUT_SECONDS: u16 = 30;
+
+/// Follows no redirect and retries nothing: its users decide both.
+#[derive(Debug)]
+pub(super) struct Transport {
+    /// How long the other side may stay silent.
+    pub(super) timeout: Duration,
+    read_timeout: Option<Duration>,
+    plain: OnceLock<Client>,
+    secure: OnceLock<Client>,
+}
+
+impl Transport {
+    pub(super) fn from_environment() -> Result<Self, RegistryError> {
+        let seconds = variable(TIMEOUT).map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |value| {
+            let seconds = value.trim_end_matches('s').parse().ok().filter(|seconds| *seconds > 0);
+            seconds.ok_or_else(|| RegistryError::Setting {
+                problem: format!("${TIMEOUT} is `{}`", text::excerpt(&value)),
+                hint: "give a whole number of seconds, from 1 to 65535".into(),
+            })
+        })?;
+        let timeout = Duration::from_secs(seconds.into());
+        Ok(Self { timeout, read_timeout: None, plain: OnceLock::new(), secure: OnceLock::new() })
+    }
+
+    /// For a user that cannot time its own reads. This limit also covers sending a request's body.
+    pub(super) fn timing_reads(self) -> Self {
+        Self { read_timeout: Some(self.timeout * 4), ..self }
+    }
+
+    /// Plain HTTP loads no certificates: that takes time, and a bare container has none.
+    pub(super) fn client(&self, scheme: &str) -> Result<&Client, RegistryError> {
+        let is_secure = scheme == "https" || proxy_uses_tls();
+        let cell = if is_secure { &self.secure } else { &self.plain };
+        if let Some(client) = cell.get() {
+            return Ok(client);
+        }
+        let mut builder = Client::builder()
+            .user_agent(concat!("kpm/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(self.timeout / 2)
+            .redirect(Policy::none())
+            // The bytes that are hashed must be the bytes that were stored.
+            .no_gzip()
+            .no_zstd();
+        if let Some(timeout) = self.read_timeout {
+            builder = builder.read_timeout(timeout);
+        }
+        builder = match is_secure {
+            true => builder.tls_certs_merge(private_roots()?),
+            false => builder.tls_certs_only([]),
+        };
+        let client = builder.build().map_err(|error| RegistryError::Setting {
+            problem: format!("cannot set up HTTPS\n{}", root_cause(&error)),
+            hint: format!("install the system's CA certificates, or name a PEM file in ${CA_FILE}"),
+        })?;
+        Ok(cell.get_or_init(|| client))
+    }
+}
+
+fn proxy_uses_tls() -> bool {
+    let mut proxies =
+        ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().filter_map(variable);
+    proxies.any(|proxy| proxy.to_ascii_lowercase().starts_with("https:"))
+}
+
+fn private_roots() -> Result<Vec<Certificate>, RegistryError> {
+    let Some(path) = variable(CA_FILE) else { return Ok(Vec::new()) };
+    let unusable = |why: String| RegistryError::Setting {
+        problem: format!("cannot use ${CA_FILE}\n{why}"),
+        hint: "name a file that holds your CA's certificate, in PEM or DER form".into(),
+    };
+    let bytes = fs_err::read(&path).map_err(|error| unusable(error.to_string()))?;
+    const DER_SEQUENCE: [u8; 2] = [0x30, 0x82];
+    let certificates = match bytes.starts_with(&DER_SEQUENCE) {
+        true => Certificate::from_der(&bytes).map(|certificate| vec![certificate]),
+        false => Certificate::from_pem_bundle(text::decode(&bytes).unwrap_or_default().as_bytes()),
+    };
+    let certificates = certificates.ok().filter(|certificates| !certificates.is_empty());
+    certificates.ok_or_else(|| unusable(format!("`{path}` holds no certificate")))
+}
+
+/// The outer errors say only that a request failed; the innermost says why.
+pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
+}
