@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::error::Result;
 use crate::ops::blocking::block_on;
+use crate::ops::logins;
 use crate::ops::publish::Destination;
 use crate::shell::{Shell, columns};
 
@@ -25,7 +26,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let Destination { location, id } = Destination::find(self.registry.as_deref())?;
-        let client = Client::new(location.source()?);
+        let client = Client::new(logins::source(&location)?);
         let words = self.words.join(" ");
         let Found { packages, damaged } = block_on(async {
             let head = client.head(id).await?;
