@@ -248,13 +248,11 @@ impl Store {
         namespace: &Namespace,
         registries: &[Binding],
     ) -> Result<Option<VerifiedHead>, Fault> {
-        if let Some(named) = registries.iter().find(|bound| bound.namespaces.contains(namespace)) {
-            return self.head(named.id);
-        }
-        // A registry that takes all namespaces speaks only for those that it has granted.
-        let general = registries.iter().find(|bound| bound.namespaces.is_empty());
-        let head = general.map(|general| self.head(general.id)).transpose()?.flatten();
-        Ok(head.filter(|head| head.roots().latest().grants.contains_key(namespace)))
+        let Some(bound) = registries.iter().find(|bound| bound.takes(namespace, registries)) else {
+            return Ok(None);
+        };
+        let head = self.head(bound.id)?;
+        Ok(head.filter(|head| bound.speaks_for(namespace, &head.roots().latest().grants)))
     }
 
     fn verify(

@@ -1,5 +1,7 @@
 //! The consumer's half of the manifest.
 
+use std::collections::BTreeMap;
+
 use semver::VersionReq;
 use serde::{Deserialize, Serialize};
 
@@ -84,12 +86,25 @@ impl From<&Registry> for Binding {
 }
 
 impl Binding {
+    /// Whether `namespace` is bound to this one of `all`. A registry that names it comes before
+    /// one that names none.
+    pub fn takes(&self, namespace: &Namespace, all: &[Self]) -> bool {
+        let names_it = |registry: &Self| registry.namespaces.contains(namespace);
+        names_it(self) || (self.namespaces.is_empty() && !all.iter().any(names_it))
+    }
+
+    /// Whether it has a say over an archive in a namespace that it takes. One that takes all
+    /// namespaces speaks only for those that its root has granted.
+    pub fn speaks_for<G>(&self, namespace: &Namespace, grants: &BTreeMap<Namespace, G>) -> bool {
+        self.namespaces.contains(namespace) || grants.contains_key(namespace)
+    }
+
     /// Reads `[registries]` alone, as [`Policy::of_manifest`] does its table.
     pub fn of_manifest(bytes: &[u8]) -> Result<Vec<Self>, TomlError> {
         #[derive(Deserialize)]
         struct RegistriesOnly {
             #[serde(default)]
-            registries: std::collections::BTreeMap<String, Binding>,
+            registries: BTreeMap<String, Binding>,
         }
         let (only, _): (RegistriesOnly, _) = typed::parse(&one_table(bytes, "registries")?)?;
         Ok(only.registries.into_values().collect())

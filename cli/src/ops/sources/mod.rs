@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use kpm_format::lockfile::{LockedPackage, Lockfile};
-use kpm_format::manifest::{Dependency, Manifest, Registry};
+use kpm_format::manifest::{Binding, Dependency, Manifest, Registry};
 use kpm_format::{Digest, ErrorKind, Namespace, PackageName, text};
 use kpm_registry::RegistryError;
 use kpm_signing::{Authority, Publisher, Roots, Succession, VerifiedRelease};
@@ -149,13 +149,10 @@ impl<'a> Sources<'a> {
 
     /// The registry that names this namespace, or else the one that names none.
     fn binding(&self, namespace: &Namespace) -> Result<Option<(&String, &Registry)>> {
-        let named = |registry: &Registry| registry.namespaces.contains(namespace);
-        let any_names_it = self.registries.values().any(named);
-        let bound: Vec<_> = self
-            .registries
-            .iter()
-            .filter(|(_, r)| if any_names_it { named(r) } else { r.namespaces.is_empty() })
-            .collect();
+        let all: Vec<_> = self.registries.values().map(Binding::from).collect();
+        let takes_it =
+            |(_, registry): &(_, &Registry)| Binding::from(*registry).takes(namespace, &all);
+        let bound: Vec<_> = self.registries.iter().filter(takes_it).collect();
         if bound.len() > 1 {
             let names = text::join(bound.iter().map(|(name, _)| format!("`{name}`")));
             return Err(Error::new(format!("the namespace `{namespace}` could come from more than one registry: {names}"))
@@ -313,10 +310,8 @@ impl<'a> Sources<'a> {
             && let Some(bound) = self.binding(namespace)?
         {
             let connection = self.connect(bound)?;
-            // A registry that takes all namespaces speaks only for those that it has granted.
-            if !bound.1.namespaces.is_empty()
-                || connection.head.roots().latest().grants.contains_key(namespace)
-            {
+            let grants = &connection.head.roots().latest().grants;
+            if Binding::from(bound.1).speaks_for(namespace, grants) {
                 if let Some(listed) =
                     block_on(connection.client.publisher(&connection.head, archive.publisher.id()))?
                 {
