@@ -270,3 +270,14 @@ fn frozen_bitcode_runs_on_a_machine_with_no_clang() {
     assert_eq!(node.load("acme/gemm", "kernels", None).unwrap().kind, "cpu");
     assert_eq!(kind(&node, "amd"), "hsaco");
 }
+
+#[test]
+fn modules_of_different_groups_freeze_as_one_row() {
+    let Some(ptxas) = tool("PTXAS_12") else { return };
+    let world = World::new();
+    let package = world.package("acme/gemm", "1.0.0").ptx("compute_75");
+    package.module("other").ptx("compute_75").cubin("sm_80").publish();
+    let user = with_ptxas(&world, &ptxas);
+    user.kpm("install acme/gemm --profile sm_120@12.9").succeeds();
+    assert_eq!(user.kpm("freeze").succeeds().prints("for 2 modules").stdout.lines().count(), 1);
+}

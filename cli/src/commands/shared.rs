@@ -1,7 +1,5 @@
 //! Flags and output that several commands have in common.
 
-use std::collections::BTreeMap;
-
 use kpm_format::api::Api;
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Digest, PackageName, text};
@@ -11,6 +9,7 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::ops::keys::Signer;
+use crate::ops::variants::modules_by_code;
 use crate::shell::Shell;
 
 #[derive(clap::Args)]
@@ -87,11 +86,6 @@ pub(super) fn count_code(
     release: &Release,
     tables: impl IntoIterator<Item = TableId>,
 ) -> Vec<CodeCount> {
-    let mut counts = BTreeMap::<_, usize>::new();
-    for id in tables.into_iter().filter(|id| !release.table(*id).requirement.code.is_file()) {
-        *counts.entry(&release.table(id).requirement.code).or_default() +=
-            release.groups[id.group].modules;
-    }
     let count = |(code, modules): (&kpm_format::Code, _)| CodeCount {
         kind: code.kind().into(),
         target: code.target_name(),
@@ -99,7 +93,8 @@ pub(super) fn count_code(
         modules,
         label: code.to_string(),
     };
-    counts.into_iter().map(count).collect()
+    let kinds = modules_by_code(release, tables).into_iter();
+    kinds.filter(|(code, _)| !code.is_file()).map(count).collect()
 }
 
 pub(super) fn describe_code(counts: &[CodeCount]) -> String {

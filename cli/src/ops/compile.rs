@@ -1,5 +1,7 @@
 //! Compiling IR for a local device once, and keeping the result in the store.
 
+use std::collections::BTreeMap;
+
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Code, Digest, Profile, text};
 use kpm_registry::durable;
@@ -62,6 +64,7 @@ impl<'a> Compiler<'a> {
         plain: Plain,
         device: &LocalDevice,
     ) -> Result<()> {
+        let mut compiled_from = BTreeMap::<_, usize>::new();
         for &id in tables {
             let code = &release.table(id).requirement.code;
             let attempt = || format!("cannot compile `{}` for {}", release.name, device.name);
@@ -86,17 +89,11 @@ impl<'a> Compiler<'a> {
                 }
                 bar.inc(location.length);
             }
-            if self.compiled > before {
-                self.shell.status(
-                    "Compiled",
-                    format!(
-                        "{} of {} from {code}, for {}",
-                        text::count(self.compiled - before, "module"),
-                        release.name,
-                        device.name
-                    ),
-                );
-            }
+            *compiled_from.entry(code.to_string()).or_default() += self.compiled - before;
+        }
+        for (code, modules) in compiled_from.into_iter().filter(|(_, modules)| *modules > 0) {
+            let subject = format!("{} of {}", text::count(modules, "module"), release.name);
+            self.shell.status("Compiled", format!("{subject} from {code}, for {}", device.name));
         }
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! Reading the variants of one table out of a release's blobs.
 
+use std::collections::BTreeMap;
+
+use kpm_format::Code;
 use kpm_format::blob::Blob;
 use kpm_format::document::Document;
 use kpm_format::release::{Release, TableId};
@@ -56,4 +59,21 @@ impl<'a> TableReader<'a> {
     fn document<T: Document>(&self, index: usize) -> Result<T> {
         Ok(T::from_json(&(self.plain)(&self.release.blobs[index])?)?)
     }
+}
+
+/// How many modules in these tables use each kind of code. Code that reads the same counts as one
+/// kind, though it may differ in what is not shown, such as SPIR-V's capabilities.
+pub(crate) fn modules_by_code(
+    release: &Release,
+    tables: impl IntoIterator<Item = TableId>,
+) -> Vec<(&Code, usize)> {
+    let mut kinds = BTreeMap::new();
+    for id in tables {
+        let code = &release.table(id).requirement.code;
+        let (_, modules) = kinds.entry(code.to_string()).or_insert((code, 0));
+        *modules += release.groups[id.group].modules;
+    }
+    let mut kinds: Vec<_> = kinds.into_values().collect();
+    kinds.sort();
+    kinds
 }

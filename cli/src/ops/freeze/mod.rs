@@ -45,13 +45,30 @@ pub(crate) struct Frozen {
     pub(crate) added: Vec<Added>,
 }
 
-/// A table of IR that one profile no longer runs.
+/// A kind of IR that one profile no longer runs.
 pub(crate) struct Added {
     pub(crate) profile: String,
     pub(crate) from: Code,
     pub(crate) to: Code,
     pub(crate) modules: usize,
     pub(crate) compiler: String,
+}
+
+impl Added {
+    /// Sums the modules of those that read the same.
+    fn merge(all: Vec<Self>) -> Vec<Self> {
+        let label = |Self { profile, from, to, compiler, .. }: &Self| {
+            [profile.clone(), from.to_string(), to.to_string(), compiler.clone()]
+        };
+        let mut merged = Vec::<Self>::new();
+        for added in all {
+            match merged.iter_mut().find(|known| label(known) == label(&added)) {
+                Some(known) => known.modules += added.modules,
+                None => merged.push(added),
+            }
+        }
+        merged
+    }
 }
 
 /// The key is loaded only if there is something to sign. The project changes last, or not at all.
@@ -276,7 +293,7 @@ impl Freezer<'_> {
                 compiler: fallback.compiler.identity(),
             });
         }
-        Ok((tables, added))
+        Ok((tables, Added::merge(added)))
     }
 }
 

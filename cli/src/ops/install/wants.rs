@@ -1,6 +1,6 @@
 //! Which tables each device needs. All of this is settled before any code is fetched.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use kpm_format::blob::Blob;
 use kpm_format::manifest::Policy;
@@ -14,6 +14,7 @@ use super::Options;
 use crate::error::{Error, Result};
 use crate::ops::devices::{self, Device, Requested};
 use crate::ops::lock::{Resolution, groups_of};
+use crate::ops::variants::modules_by_code;
 use crate::shell::Shell;
 
 /// What one device gets of one package.
@@ -187,14 +188,8 @@ impl Decider<'_> {
             ));
         }
         let release = &self.resolution.releases[package];
-        let mut fallbacks = BTreeMap::<_, usize>::new();
-        for id in
-            assignment.tables.iter().filter(|id| release.table(**id).requirement.code.is_fallback())
-        {
-            *fallbacks.entry(&release.table(*id).requirement.code).or_default() +=
-                release.groups[id.group].modules;
-        }
-        for (code, modules) in fallbacks {
+        let kinds = modules_by_code(release, assignment.tables.iter().copied());
+        for (code, modules) in kinds.into_iter().filter(|(code, _)| code.is_fallback()) {
             self.shell.warn(format!(
                 "IR fallback on `{profile}`: `{package}` uses {code} for {}\n\
                  it is compiled on the machine, so the code can change with the driver; \
