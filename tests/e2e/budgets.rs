@@ -136,3 +136,20 @@ fn check_explains_a_profile_that_cannot_be_locked() {
     fs_err::remove_file(world.path("kpm.lock")).unwrap();
     check().prints("; not pinned");
 }
+
+#[test]
+fn a_new_profile_is_held_to_the_budget_which_leaves_with_its_package() {
+    let world = World::new();
+    world.package("acme/blas", "1.0.0").cubin("sm_90").file(NEW_AMD).publish();
+    world.package("acme/top", "1.0.0").cubin("sm_90").depends_on("acme/blas", "1").publish();
+    world.kpm("install acme/blas acme/top --profile sm_90@12.4").succeeds();
+    world.append("kpm.toml", "\n[budgets.\"acme/blas\"]\nkernels.matmul = { registers = 40 }\n");
+    world.changing_nothing(|| {
+        world.kpm("profile add amd gfx1100@6.4").exits(1).says("over the budget of 40")
+    });
+
+    world.kpm("remove acme/blas").succeeds().says("`acme/blas` stays in kpm.lock");
+    world.kpm("check").succeeds().prints("within budget");
+    world.kpm("remove acme/top").succeeds().says("the budget of `acme/blas` went with it");
+    assert!(!world.read("kpm.toml").contains("budgets"));
+}

@@ -281,3 +281,10 @@ fn modules_of_different_groups_freeze_as_one_row() {
     user.kpm("install acme/gemm --profile sm_120@12.9").succeeds();
     assert_eq!(user.kpm("freeze").succeeds().prints("for 2 modules").stdout.lines().count(), 1);
 }
+
+#[test]
+fn frozen_code_is_held_to_the_budget() {
+    let Some((_world, user, _)) = running_ptx() else { return };
+    user.append("kpm.toml", "\n[budgets.\"acme/gemm\"]\nregisters = 16\n");
+    user.changing_nothing(|| user.kpm("freeze").exits(1).says("over the budget of 16"));
+}

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::shared::OfflineFlag;
 use crate::error::{Error, Result};
+use crate::ops::budgets;
 use crate::ops::devices::{self, Requested};
 use crate::ops::lock::{Locker, groups_of};
 use crate::ops::project::Project;
@@ -84,7 +85,9 @@ fn add(shell: &Shell, name: &str, typed: Option<String>, offline: bool) -> Resul
     specs.insert(name.to_owned(), spec.clone());
     let profile = devices::complete(shell, &spec, &groups_of(&locker.solve(&project, &specs)?.0));
     project.set_profile(name, &profile)?;
-    project.save(Some(&locker.lock(&project)?.lock))?;
+    let resolution = locker.lock(&project)?;
+    budgets::enforce(&sources, &project.manifest, &old, &resolution)?;
+    project.save(Some(&resolution.lock))?;
     shell.status(
         "Added",
         format!("profile `{name}`; `kpm install --profile {name}` fetches its code"),

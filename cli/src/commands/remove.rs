@@ -47,8 +47,22 @@ impl Args {
                 }
             }
         }
+        let stays = |name: &&PackageName| {
+            lock.as_ref().is_some_and(|lock| needed(lock, &project.manifest).contains(*name))
+        };
+        let (staying, gone): (Vec<_>, Vec<_>) = removed.iter().partition(stays);
+        // A budget that names no locked package is an error.
+        let budgeted: Vec<_> =
+            gone.into_iter().filter(|name| project.manifest.budgets.contains_key(name)).collect();
+        budgeted.iter().try_for_each(|name| project.remove_budget(name))?;
         project.save(lock.as_ref())?;
         shell.status("Removed", text::join(&removed));
+        for name in budgeted {
+            shell.note(format!("the budget of `{name}` went with it"));
+        }
+        for name in staying {
+            shell.note(format!("`{name}` stays in kpm.lock, since another package depends on it"));
+        }
         shell.report(&json!({ "removed": removed }), String::new)
     }
 }

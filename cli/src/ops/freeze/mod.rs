@@ -9,6 +9,7 @@ use semver::Version;
 
 use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
+use crate::ops::budgets;
 use crate::ops::devices::Requested;
 use crate::ops::keys::Signer;
 use crate::ops::lock::{Locker, Resolution, groups_of};
@@ -118,13 +119,15 @@ pub(crate) fn freeze(
         }
     }
     let sources = sources.with_unsaved_supplements(&project, archives);
-    let lock = Locker::new(&sources, &resolution.lock).lock(&project)?.lock;
-    let _claim = sources.claim(&lock)?;
+    let pinned = Locker::new(&sources, &resolution.lock).lock(&project)?;
+    let _claim = sources.claim(&pinned.lock)?;
+    let saved = project.read_lock()?.unwrap_or_default();
+    budgets::enforce(&sources, &project.manifest, &saved, &pinned)?;
     // An application that loaded the IR a moment ago must find what replaces it.
     for Frozen { release, .. } in &frozen {
         sources.fetch(release.blobs.iter().map(|blob| (&release.name, blob)))?;
     }
-    project.save(Some(&lock))?;
+    project.save(Some(&pinned.lock))?;
     Ok(frozen)
 }
 

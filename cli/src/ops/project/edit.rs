@@ -44,6 +44,10 @@ impl Project {
         self.edit("supplements", |table| drop(table.remove(&dependency_key(table, name))))
     }
 
+    pub(crate) fn remove_budget(&mut self, name: &PackageName) -> Result<()> {
+        self.edit("budgets", |table| drop(table.remove(&dependency_key(table, name))))
+    }
+
     fn set_package(&mut self, table: &str, name: &PackageName, source: &Dependency) -> Result<()> {
         let value = match source {
             Dependency::Registry(requirement) => {
