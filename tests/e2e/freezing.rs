@@ -288,3 +288,12 @@ fn frozen_code_is_held_to_the_budget() {
     user.append("kpm.toml", "\n[budgets.\"acme/gemm\"]\nregisters = 16\n");
     user.changing_nothing(|| user.kpm("freeze").exits(1).says("over the budget of 16"));
 }
+
+#[test]
+fn a_diff_of_releases_leaves_out_the_projects_frozen_code() {
+    let Some((world, user, _)) = running_ptx() else { return };
+    user.kpm("freeze").succeeds();
+    world.package("acme/gemm", "1.1.0").ptx("compute_75").publish();
+    let diff = user.kpm("diff acme/gemm@1.0.0 acme/gemm@1.1.0 --fail-on targets");
+    diff.succeeds().prints("compute_75").never_mentions("sm_120");
+}

@@ -36,6 +36,7 @@ impl Args {
         let read = |typed: &PathBuf| {
             let subject = std::slice::from_ref(typed);
             Listing::of_arguments(shell, subject, Depth::Kernels, self.offline.offline)
+                .map(Listing::into_published)
         };
         let (mut old, new) = (read(&self.old)?, read(&self.new)?);
         match (&old.release, &new.release) {

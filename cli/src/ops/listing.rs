@@ -151,6 +151,17 @@ impl Listing {
         }
     }
 
+    /// Without what the project's supplements add to the release.
+    pub(crate) fn into_published(mut self) -> Self {
+        if let Some(release) = self.release.as_ref().filter(|base| !base.supplements().is_empty()) {
+            for ListedModule { group, variants, .. } in &mut self.modules {
+                let mut tables = (0..).map(|table| release.table(TableId { group: *group, table }));
+                variants.retain(|_| tables.next().is_some_and(|table| table.replaces.is_none()));
+            }
+        }
+        self
+    }
+
     pub(crate) fn into_variants(self) -> Vec<ModuleVariant> {
         let of_module = |ListedModule { name, variants, .. }| {
             variants.into_iter().map(move |variant| ModuleVariant { module: name.clone(), variant })
