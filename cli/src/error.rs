@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kpm_format::{Diagnostic, ErrorKind};
+use kpm_format::{Diagnostic, ErrorKind, text};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -30,6 +30,12 @@ impl Error {
 
     pub(crate) fn with_hint(self, hint: impl fmt::Display) -> Self {
         Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    /// For a name that is not among `known`.
+    pub(crate) fn with_known(self, known: impl IntoIterator<Item: fmt::Display>) -> Self {
+        let known = text::join(known);
+        self.with_hint(format!("it has {}", if known.is_empty() { "none" } else { &known }))
     }
 
     /// Puts what was being attempted above the message.

@@ -49,3 +49,21 @@ fn without_kpm_home_keys_go_under_the_users_home() {
     user.changing_nothing(|| user.kpm("key new").succeeds());
     assert_ne!(crate::support::files_under(&user.path("../home")).len(), 0);
 }
+
+#[test]
+fn the_hints_for_a_device_that_the_project_lacks_work() {
+    let world = World::new();
+    world.package("acme/cuda", "1.0.0").cubin("sm_90").ptx("compute_75").publish();
+    world.package("acme/hip", "1.0.0").hsaco("gfx942").publish();
+    world.kpm("profile remove train").exits(1).says("it has none");
+    world.kpm("install acme/hip --profile sm_90@12.4").exits(3).says("`--profile gfx942`");
+    world.kpm("install acme/cuda --profile sm_90@12.4").succeeds();
+
+    let line = "install acme/hip --profile gfx942";
+    world.kpm(line).exits(3).says("`kpm profile add NAME gfx942`");
+    world.kpm("profile add NAME gfx942").succeeds();
+    world.kpm(line).succeeds();
+
+    world.append("kpm.toml", "\n[policy]\nfallback = \"deny\"\n");
+    world.kpm("install --profile sm_120@13.0").exits(3).says("`kpm freeze --profile sm_120@13.0`");
+}

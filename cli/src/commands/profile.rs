@@ -1,5 +1,5 @@
 use kpm_format::api::Api;
-use kpm_format::{ProfileSpec, text};
+use kpm_format::{Profile, ProfileSpec};
 use serde_json::json;
 
 use super::shared::OfflineFlag;
@@ -99,7 +99,7 @@ fn remove(shell: &Shell, name: &str) -> Result<Project> {
     let mut project = Project::find()?;
     if !project.manifest.profiles.contains_key(name) {
         return Err(Error::new(format!("kpm.toml has no profile `{name}`"))
-            .with_hint(format!("it has: {}", text::join(project.manifest.profiles.keys()))));
+            .with_known(project.manifest.profiles.keys()));
     }
     project.remove_profile(name)?;
     let mut lock = project.read_lock()?;

@@ -21,15 +21,10 @@ impl Args {
             project.manifest.dependencies.keys().map(ToString::to_string).collect();
         for name in &self.packages {
             if !listed.contains(&name.to_string()) {
-                let hint = if listed.is_empty() {
-                    "it has none".into()
-                } else {
-                    format!("it has {}", text::join(&listed))
-                };
                 return Err(Error::new(format!(
                     "`{name}` is not among the dependencies in kpm.toml"
                 ))
-                .with_hint(hint));
+                .with_known(&listed));
             }
             project.remove_dependency(name)?;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kpm_format::lockfile::Lockfile;
-use kpm_format::{Digest, PackageName, text};
+use kpm_format::{Digest, PackageName};
 use semver::Version;
 use serde::Serialize;
 
@@ -31,8 +31,7 @@ pub(crate) fn update(
     let known: BTreeSet<_> =
         old.packages.keys().chain(project.manifest.dependencies.keys()).collect();
     if let Some(name) = names.iter().find(|name| !known.contains(name)) {
-        return Err(Error::new(format!("the project has no package `{name}`"))
-            .with_hint(format!("it has: {}", text::join(known))));
+        return Err(Error::new(format!("the project has no package `{name}`")).with_known(known));
     }
     let everything = || {
         Locker::new(sources, old)

@@ -15,28 +15,38 @@ type Fits<'a> = &'a dyn Fn(&Profile, Options) -> bool;
 
 /// How many of another API's targets are tried as an example profile.
 const MOST_EXAMPLES_TRIED: usize = 8;
-const ALLOW_IR: &str =
-    "run `kpm freeze`, or allow IR: set `fallback = \"warn\"` under [policy] in kpm.toml";
+const ALLOW_IR: &str = "allow IR: set `fallback = \"warn\"` under [policy] in kpm.toml";
 
-/// Alternatives, of which the last is always to ask the publisher.
+#[derive(Clone, Debug)]
+pub(super) struct Advice {
+    /// Alternatives, of which the last is always to ask the publisher.
+    pub(super) lines: Vec<String>,
+    /// Devices that fit, where there is no code at all for this one's API.
+    pub(super) other_devices: Vec<ProfileSpec>,
+}
+
 pub(super) fn compute(
     variants: &[&Requirement],
     listings: &[&Listing],
     profile: &Profile,
     options: Options,
     fits: Fits<'_>,
-) -> Vec<String> {
+) -> Advice {
     let reasons: Vec<_> = listings.iter().flat_map(|listing| listing.reasons()).collect();
     let mut advice = remedies(variants, profile, options, fits);
     if reasons.contains(&&Rejection::Unknown) {
         advice.push("upgrade kpm, which may then know a variant that fits".into());
     }
-    if variants.iter().all(|variant| variant.code.api() != Some(profile.api())) {
-        advice.extend(other_device(variants, options, fits));
+    let is_served = variants.iter().any(|variant| variant.code.api() == Some(profile.api()));
+    let other_devices = if is_served { Vec::new() } else { other_devices(variants, options, fits) };
+    if !other_devices.is_empty() {
+        let flags: Vec<_> =
+            other_devices.iter().map(|spec| format!("`--profile {spec}`")).collect();
+        advice.push(format!("name the device that will run it, as in {}", flags.join(" or ")));
     }
     advice.push(ask_publisher(&reasons, profile));
     advice.iter_mut().skip(1).for_each(|line| line.insert_str(0, "or "));
-    advice
+    Advice { lines: advice, other_devices }
 }
 
 /// Each smallest set of changes to mode, runtime and policy under which the subject fits.
@@ -59,8 +69,10 @@ fn remedies(
                 steps.push(step);
             }
             if allow_ir != options.allow_ir {
+                // Without the flag, freezing passes over a device that the project lacks.
+                let flag = changes.is_empty().then(|| profile.as_argument(" --profile "));
                 changes.insert("policy");
-                steps.push(ALLOW_IR.into());
+                steps.push(format!("run `kpm freeze{}`, or {ALLOW_IR}", flag.unwrap_or_default()));
             }
             steps.retain(|step| !step.is_empty());
             if !steps.is_empty() && !found.iter().any(|(fewer, _)| fewer.is_subset(&changes)) {
@@ -112,7 +124,7 @@ fn other_runtime(
 }
 
 /// For a machine that lacks the right kind of device, such as a laptop or a CI runner.
-fn other_device(variants: &[&Requirement], options: Options, fits: Fits<'_>) -> Option<String> {
+fn other_devices(variants: &[&Requirement], options: Options, fits: Fits<'_>) -> Vec<ProfileSpec> {
     let mut targets: BTreeMap<Api, BTreeSet<Target>> = BTreeMap::new();
     for target in variants.iter().filter_map(|variant| variant.code.target()) {
         let target = if let Target::Ptx(arch) = target { Target::Cubin(arch) } else { target };
@@ -122,11 +134,9 @@ fn other_device(variants: &[&Requirement], options: Options, fits: Fits<'_>) -> 
     let example = |targets: &BTreeSet<Target>| {
         let specs = targets.iter().rev().filter_map(|target| target.to_string().parse().ok());
         let fitting = |spec: &ProfileSpec| fits(&complete(spec, &each_alone), options);
-        specs.take(MOST_EXAMPLES_TRIED).find(fitting).map(|spec| format!("`--profile {spec}`"))
+        specs.take(MOST_EXAMPLES_TRIED).find(fitting)
     };
-    let examples: Vec<_> = targets.values().filter_map(example).collect();
-    (!examples.is_empty())
-        .then(|| format!("name the device that will run it, as in {}", examples.join(" or ")))
+    targets.values().filter_map(example).collect()
 }
 
 fn ask_publisher(reasons: &[&Rejection], profile: &Profile) -> String {

@@ -9,8 +9,9 @@ use std::fmt;
 
 use kpm_format::release::Release;
 use kpm_format::table::Directory;
-use kpm_format::{Diagnostic, ErrorKind, Profile, Requirement, text};
+use kpm_format::{Diagnostic, ErrorKind, Profile, ProfileSpec, Requirement, text};
 
+use self::advice::Advice;
 use self::listing::Listing;
 use crate::coverage::{any_loads, check_supported, code_variants, covers, required_groups};
 use crate::select::admit;
@@ -29,7 +30,7 @@ pub struct Misfit {
     device: String,
     /// Never empty, and the largest first.
     sections: Vec<Section>,
-    advice: Vec<String>,
+    advice: Advice,
 }
 
 /// Variants of which one had to load.
@@ -126,6 +127,11 @@ impl Misfit {
         }
     }
 
+    /// One device that fits for each API that has code, if this device's API has none.
+    pub fn other_devices(&self) -> &[ProfileSpec] {
+        &self.advice.other_devices
+    }
+
     pub(crate) fn nearest_miss(&self) -> Option<String> {
         self.sections.first()?.listing.nearest_miss()
     }
@@ -208,6 +214,6 @@ impl Diagnostic for Misfit {
     }
 
     fn hint(&self) -> Option<String> {
-        Some(self.advice.join("\n"))
+        Some(self.advice.lines.join("\n"))
     }
 }

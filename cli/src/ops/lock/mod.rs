@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kpm_format::lockfile::{LockedPackage, Lockfile, PinnedTable};
 use kpm_format::manifest::Dependency;
 use kpm_format::{Digest, ErrorKind, PackageName, Profile, ProfileSpec, Requirement};
-use kpm_resolver::solve::{PassedOver, Request, SolveError, solve};
+use kpm_resolver::solve::{NoSolution, PassedOver, Request, SolveError, solve};
 use kpm_signing::VerifiedRelease;
 
 use crate::error::{Error, Result};
@@ -43,6 +43,23 @@ pub(crate) struct Locker<'a> {
 
 pub(crate) fn groups_of(releases: &Releases) -> Vec<Vec<&Requirement>> {
     releases.values().flat_map(|release| release.requirements()).collect()
+}
+
+/// Adds the advice that takes more than the solver knows.
+fn explain(explanation: NoSolution, catalog: &ProjectCatalog, project: &Project) -> Error {
+    let near = explanation.unknown_package().and_then(|name| catalog.closest_to(name));
+    let devices = explanation.misfit().map_or(&[][..], |misfit| misfit.other_devices());
+    let hint = match near {
+        Some(near) => format!("did you mean `{near}`?"),
+        // Only a project's first install records its `--profile`.
+        None if !devices.is_empty() && !project.manifest.profiles.is_empty() => {
+            let commands: Vec<_> =
+                devices.iter().map(|spec| format!("`kpm profile add NAME {spec}`")).collect();
+            format!("first add a device that will run it, as in {}", commands.join(" or "))
+        }
+        None => return explanation.into(),
+    };
+    Error::from(explanation).with_hint(hint)
 }
 
 impl<'a> Locker<'a> {
@@ -211,14 +228,7 @@ impl<'a> Locker<'a> {
             ProjectCatalog { moving: &self.moving, sources: self.sources, old: self.old, held };
         let solution = solve(&request, &catalog).map_err(|error| match error {
             SolveError::Catalog(error) => error,
-            SolveError::NoSolution(explanation) => {
-                match explanation.unknown_package().and_then(|name| catalog.closest_to(name)) {
-                    Some(near) => {
-                        Error::from(explanation).with_hint(format!("did you mean `{near}`?"))
-                    }
-                    None => explanation.into(),
-                }
-            }
+            SolveError::NoSolution(explanation) => explain(*explanation, &catalog, project),
         })?;
         let verified = solution
             .releases
