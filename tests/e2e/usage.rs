@@ -67,3 +67,17 @@ fn the_hints_for_a_device_that_the_project_lacks_work() {
     world.append("kpm.toml", "\n[policy]\nfallback = \"deny\"\n");
     world.kpm("install --profile sm_120@13.0").exits(3).says("`kpm freeze --profile sm_120@13.0`");
 }
+
+#[test]
+fn a_slip_neither_loses_a_file_nor_records_the_wrong_device() {
+    let world = World::new();
+    world.changing_nothing(|| {
+        world.kpm("device cpu --save kpm.toml").exits(1).says("is not a saved profile");
+        world.kpm("profile add v100").exits(2).says("`kpm profile add v100 v100`");
+    });
+    for _ in 0..2 {
+        world.kpm("device cpu --save here.toml").succeeds();
+    }
+    world.kpm("profile add v100 v100").succeeds().says("Added").prints("sm_70");
+    world.kpm("profile add v100 here.toml").succeeds().says("Replaced");
+}

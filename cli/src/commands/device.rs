@@ -1,10 +1,10 @@
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kpm_format::api::Api;
 use kpm_format::{ErrorKind, Profile, text};
 use kpm_registry::durable;
-use kpm_runtime::internal::{DeviceClass, LocalDevice, NoDevice, driver};
+use kpm_runtime::internal::{DeviceClass, LocalDevice, NoDevice, driver, read_document};
 use serde::Serialize;
 
 use super::shared::parse_api;
@@ -55,8 +55,19 @@ struct Unavailable {
     reason: String,
 }
 
+/// A saved profile replaces only another, so that a slip such as `--save kpm.toml` loses nothing.
+fn check_replaceable(path: &Path) -> Result<()> {
+    let is_empty = path.metadata().is_ok_and(|file| file.len() == 0);
+    if !path.is_file() || is_empty || read_document(path, Profile::from_saved).is_ok() {
+        return Ok(());
+    }
+    Err(Error::new(format!("`{}` exists, and is not a saved profile", path.display()))
+        .with_hint("name another file, or delete that one"))
+}
+
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        self.save.as_deref().map(check_replaceable).transpose()?;
         let unknown = |text: &str| {
             Error::usage(format!("`{text}` does not name a device"))
                 .with_hint("give `cuda:1` or the like, a UUID or a PCI address")

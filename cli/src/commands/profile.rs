@@ -71,28 +71,39 @@ fn add(shell: &Shell, name: &str, typed: Option<String>, offline: bool) -> Resul
     let locker = Locker::new(&sources, &old);
     let spec = match Requested::parse_all(typed.as_slice(), Some(&project))?.pop() {
         Some(requested) => requested.spec,
-        None => {
-            let device = devices::preferred(devices::local(shell, &Api::ALL.into()))?;
-            ProfileSpec::Complete(
-                device
-                    .ok_or_else(|| Error::usage("this machine has no device that kpm knows"))?
-                    .profile
-                    .for_lockfile(),
-            )
-        }
+        None => ProfileSpec::Complete(this_machine(shell, name)?),
     };
     let mut specs = project.profiles()?;
-    specs.insert(name.to_owned(), spec.clone());
+    let replaced = specs.insert(name.to_owned(), spec.clone());
     let profile = devices::complete(shell, &spec, &groups_of(&locker.solve(&project, &specs)?.0));
     project.set_profile(name, &profile)?;
     let resolution = locker.lock(&project)?;
     budgets::enforce(&sources, &project.manifest, &old, &resolution)?;
     project.save(Some(&resolution.lock))?;
     shell.status(
-        "Added",
+        if replaced.is_some() { "Replaced" } else { "Added" },
         format!("profile `{name}`; `kpm install --profile {name}` fetches its code"),
     );
     Ok(project)
+}
+
+/// The preferred device, unless `name` spells another: whoever types `profile add h100` on a laptop
+/// has left out the name, and does not mean the laptop.
+fn this_machine(shell: &Shell, name: &str) -> Result<Profile> {
+    let device = devices::preferred(devices::local(shell, &Api::ALL.into()))?
+        .ok_or_else(|| Error::usage("this machine has no device that kpm knows"))?;
+    let (profile, api) = (&device.profile, device.profile.api().as_str());
+    match name.parse().map(|spec| kpm_resolver::newest(&spec)) {
+        Ok(spelled) if name != api && !spelled.is_same_hardware(profile) => {
+            let problem = format!("`{name}` is the name of another device than this `{profile}`");
+            let hint = format!(
+                "for that device, run `kpm profile add {name} {name}`\n\
+                 for this machine's, choose another name"
+            );
+            Err(Error::usage(problem).with_hint(hint))
+        }
+        _ => Ok(profile.for_lockfile()),
+    }
 }
 
 fn remove(shell: &Shell, name: &str) -> Result<Project> {
