@@ -81,3 +81,19 @@ fn a_slip_neither_loses_a_file_nor_records_the_wrong_device() {
     world.kpm("profile add v100 v100").succeeds().says("Added").prints("sm_70");
     world.kpm("profile add v100 here.toml").succeeds().says("Replaced");
 }
+
+#[test]
+fn an_export_warns_only_of_what_can_drift_and_a_failed_one_leaves_no_folder() {
+    let world = World::new();
+    let package = world.package("acme/gemm", "1.0.0").cubin("sm_90").ptx("compute_75");
+    package.module("shader").file("vulkan/saxpy.spv").publish();
+    world.kpm("install acme/gemm --profile sm_90@12.4 --profile vulkan@1.3").succeeds();
+    for profile in ["sm_90", "vulkan"] {
+        world.kpm(&format!("export out --profile {profile}")).succeeds().never_mentions("warning");
+    }
+    let line = "export new/out --profile sm_120@13.0";
+    world.kpm(line).exits(1).says("not installed");
+    assert!(!world.has("new"));
+    world.kpm("install --profile sm_120@13.0").succeeds();
+    world.kpm(line).succeeds().says("is not pinned").says("IR fallback: 1 file");
+}

@@ -28,13 +28,6 @@ impl Args {
             None => Project::find()?.root,
         };
         let files = export(shell, &root, self.profile.as_deref(), &self.folder)?;
-        let fallbacks = files.iter().filter(|file| file.ir).count();
-        if fallbacks > 0 {
-            shell.warn(format!(
-                "IR fallback: {} must still be compiled for the device",
-                text::count(fallbacks, "file")
-            ));
-        }
         let total = size(files.iter().map(|file| file.size).sum());
         shell.status(
             "Exported",

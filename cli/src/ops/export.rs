@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use kpm_format::api::Api;
+use kpm_format::text;
 use kpm_registry::durable::{STAGING_PREFIX, folder_of};
 use kpm_runtime::internal::{Fault, code_of, device_with_profile};
 use kpm_runtime::{Device, ErrorKind, Package};
@@ -36,8 +37,7 @@ pub(crate) fn export(
     let project = kpm_runtime::Project::open(root).map_err(Fault::from)?;
     let stand_in =
         profile.map(|profile| project.device(profile)).transpose().map_err(Fault::from)?;
-    fs_err::create_dir_all(folder_of(destination))?;
-    let beside = if destination.is_dir() { destination } else { folder_of(destination) };
+    let beside = destination.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
     let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(beside)?;
 
     let (mut files, mut unserved) = (Vec::new(), Vec::new());
@@ -59,7 +59,7 @@ pub(crate) fn export(
             }
         };
         match first_covered(&package, &candidates) {
-            Ok(device) => files.extend(write_package(&package, device, staging.path())?),
+            Ok(device) => files.extend(write_package(shell, &package, device, staging.path())?),
             Err(error)
                 if candidates
                     .iter()
@@ -73,7 +73,10 @@ pub(crate) fn export(
     if files.is_empty() && !unserved.is_empty() {
         return Err(unserved.swap_remove(0));
     }
-    unserved.iter().for_each(|error| shell.warn(error));
+    for headline in unserved.iter().filter_map(|error| error.message.lines().next()) {
+        shell.warn(headline);
+    }
+    fs_err::create_dir_all(destination)?;
     for file in &files {
         let target = destination.join(&file.path);
         fs_err::create_dir_all(folder_of(&target))?;
@@ -100,10 +103,18 @@ fn first_covered<'a>(package: &Package, candidates: &'a [Device]) -> Result<&'a 
     }))
 }
 
-fn write_package(package: &Package, device: &Device, folder: &Path) -> Result<Vec<Exported>> {
+fn write_package(
+    shell: &Shell,
+    package: &Package,
+    device: &Device,
+    folder: &Path,
+) -> Result<Vec<Exported>> {
+    let (mut is_unpinned, mut fallbacks) = (false, 0);
     let write = |name: &str| {
         let module = package.module_for(name, device).map_err(Fault::from)?;
         let code = code_of(&module);
+        is_unpinned |= !code.is_file() && module.pinned_by().is_none();
+        fallbacks += usize::from(code.is_fallback());
         let path = if code.is_file() {
             format!("{}/{name}", package.name())
         } else {
@@ -122,7 +133,21 @@ fn write_package(package: &Package, device: &Device, folder: &Path) -> Result<Ve
             size,
         })
     };
-    package.modules_for(device).map_err(Fault::from)?.into_iter().map(write).collect()
+    let modules = package.modules_for(device).map_err(Fault::from)?;
+    let files = modules.into_iter().map(write).collect::<Result<_>>()?;
+    let name = package.name();
+    if is_unpinned {
+        shell.warn(format!(
+            "`{device}` matches no profile, so its code from `{name}` is not pinned"
+        ));
+    }
+    if fallbacks > 0 {
+        let count = text::count(fallbacks, "file");
+        shell.warn(format!(
+            "IR fallback: {count} of `{name}` must still be compiled for the device"
+        ));
+    }
+    Ok(files)
 }
 
 /// Fails if a data file has the name that a module's file would get.
