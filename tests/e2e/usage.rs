@@ -97,3 +97,10 @@ fn an_export_warns_only_of_what_can_drift_and_a_failed_one_leaves_no_folder() {
     world.kpm("install --profile sm_120@13.0").succeeds();
     world.kpm(line).succeeds().says("is not pinned").says("IR fallback: 1 file");
 }
+
+#[test]
+fn a_missing_archive_is_named_with_its_package() {
+    let world = World::new();
+    world.append("kpm.toml", "\n[dependencies]\n\"acme/fft\" = { archive = \"fft.kpkg\" }\n");
+    world.kpm("install").exits(1).says("the archive of `acme/fft`, `fft.kpkg`, is missing");
+}

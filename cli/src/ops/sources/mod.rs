@@ -195,7 +195,12 @@ impl<'a> Sources<'a> {
             return self.connect(self.bound_registry(name)?).map(Origin::Registry);
         };
         let open = || {
-            let archive = OpenArchive::open(&self.root.join(path), *publisher)?;
+            let file = self.root.join(path);
+            if file.try_exists().is_ok_and(|exists| !exists) {
+                return Err(Error::new(format!("the archive of `{name}`, `{path}`, is missing"))
+                    .with_hint("put it back, or change its line in kpm.toml"));
+            }
+            let archive = OpenArchive::open(&file, *publisher)?;
             if archive.release.name != *name {
                 return Err(Error::new(format!(
                     "`{path}` holds `{}`, and kpm.toml expects `{name}`",
