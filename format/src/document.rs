@@ -5,8 +5,10 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::Diagnostic;
+use crate::text::excerpt;
 
 /// A stored document.
 pub trait Document: Serialize + DeserializeOwned {
@@ -31,6 +33,38 @@ pub trait Document: Serialize + DeserializeOwned {
 
     fn to_json(&self) -> Vec<u8> {
         to_json(&Versioned { format: Self::FORMAT, document: self })
+    }
+
+    /// Refuses if writing this, which was read from `stored`, would drop a newer kpm's field.
+    fn check_rewritable(&self, stored: &[u8]) -> Result<(), DocumentError> {
+        let tree = |bytes| serde_json::from_slice(bytes).unwrap_or(Value::Null);
+        match dropped_field(&tree(stored), &tree(&self.to_json())) {
+            Some(field) => Err(DocumentError::WouldDrop { name: Self::NAME, field: excerpt(field) }),
+            None => Ok(()),
+        }
+    }
+}
+
+fn dropped_field<'a>(stored: &'a Value, written: &Value) -> Option<&'a str> {
+    match (stored, written) {
+        (Value::Object(stored), Value::Object(written)) => {
+            stored.iter().find_map(|(field, value)| match written.get(field) {
+                Some(kept) => dropped_field(value, kept),
+                None => (!says_nothing(value)).then_some(field.as_str()),
+            })
+        }
+        (Value::Array(stored), Value::Array(written)) => {
+            stored.iter().zip(written).find_map(|(value, kept)| dropped_field(value, kept))
+        }
+        _ => None,
+    }
+}
+
+fn says_nothing(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        other => other.is_null(),
     }
 }
 
@@ -74,6 +108,8 @@ pub enum DocumentError {
     NewerFormat { name: &'static str, format: u32, newest: u32 },
     #[error("the {name} depends on `{field}`, which this kpm does not understand")]
     UnknownCritical { name: &'static str, field: String },
+    #[error("the {name} holds `{field}`, which this kpm does not understand and would drop")]
+    WouldDrop { name: &'static str, field: String },
     #[error("the {name} is malformed: {problem}")]
     Malformed { name: &'static str, problem: String },
 }

@@ -10,6 +10,7 @@ pub const PACKAGE_BYTES: Limit = Limit::new("plain bytes in a package", 64 * GIB
 pub const VARIANT_BYTES: Limit = Limit::new("bytes in a variant", 2 * GIB);
 pub const DOCUMENT_BYTES: Limit = Limit::new("bytes in a manifest or signed document", 16 * MIB);
 pub const README_BYTES: Limit = Limit::new("bytes in a README", MIB);
+pub const REASON_BYTES: Limit = Limit::new("bytes in the reason for a yank or purge", 1024);
 pub const METADATA_BYTES: Limit = Limit::new("plain bytes in a table or index", 256 * MIB);
 
 /// A zstd frame may ask for a window of at most 2^27 bytes, 128 MiB.

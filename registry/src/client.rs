@@ -22,11 +22,17 @@ pub trait BlobCache: Send + Sync {
 pub struct Client {
     source: Arc<dyn Source>,
     cache: Option<Arc<dyn BlobCache>>,
+    is_for_rewriting: bool,
 }
 
 impl Client {
     pub fn new(source: Arc<dyn Source>) -> Self {
-        Self { source, cache: None }
+        Self { source, cache: None, is_for_rewriting: false }
+    }
+
+    /// Refuses an index that holds a newer kpm's fields, which writing it again would drop.
+    pub(crate) fn for_rewriting(self) -> Self {
+        Self { is_for_rewriting: true, ..self }
     }
 
     pub fn with_cache(self, cache: Arc<dyn BlobCache>) -> Self {
@@ -50,20 +56,67 @@ impl Client {
         VerifiedHead::verify(envelope, roots).map_err(self.blame(&key))
     }
 
+    /// The last log entry. `head` only says where to start looking, so damage to it blocks nothing.
     pub(crate) async fn newest_envelope(&self) -> Result<(Key, Envelope), RegistryError> {
-        let mut newest = self.envelope(&Key::Head).await?.map(|envelope| (Key::Head, envelope));
+        let no_registry = || RegistryError::NoRegistry(self.location());
+        let hint = match self.numbered(&Key::Head).await {
+            Err(error) if !error.is_about_a_file() => return Err(error),
+            hint => hint,
+        };
         if self.source.head_may_lag() {
-            let mut sequence = match &newest {
-                Some((key, envelope)) => Head::peek(envelope).map_err(self.blame(key))?.1,
-                None => 0,
-            };
-            while let Some(next) = sequence.checked_add(1)
-                && let Some(envelope) = self.envelope(&Key::Log(next)).await?
-            {
-                (sequence, newest) = (next, Some((Key::Log(next), envelope)));
+            let mut last = None;
+            if let Ok(Some((sequence, copy))) = &hint {
+                last = self.last_entry_after(*sequence).await?;
+                if last.is_none() {
+                    last = match self.log_entry(*sequence).await {
+                        Ok(entry) => entry.map(|entry| (*sequence, entry)),
+                        Err(error) if error.is_about_a_file() => return Ok((Key::Head, copy.clone())),
+                        Err(error) => return Err(error),
+                    };
+                }
+            }
+            if last.is_none() {
+                last = self.last_entry_after(0).await?;
+            }
+            if let Some((sequence, envelope)) = last {
+                return Ok((Key::Log(sequence), envelope));
             }
         }
-        newest.ok_or_else(|| RegistryError::NoRegistry(self.location()))
+        hint?.map(|(_, envelope)| (Key::Head, envelope)).ok_or_else(no_registry)
+    }
+
+    /// The log has no gaps, so strides that double and start over find its end in few reads.
+    pub(crate) async fn last_entry_after(
+        &self,
+        mut sequence: u64,
+    ) -> Result<Option<(u64, Envelope)>, RegistryError> {
+        let (mut last, mut stride) = (None, 1_u64);
+        while let Some(next) = sequence.checked_add(stride) {
+            match self.log_entry(next).await? {
+                Some(entry) => {
+                    (sequence, last, stride) = (next, Some((next, entry)), stride.saturating_mul(2));
+                }
+                None if stride == 1 => break,
+                None => stride = 1,
+            }
+        }
+        Ok(last)
+    }
+
+    async fn log_entry(&self, sequence: u64) -> Result<Option<Envelope>, RegistryError> {
+        let key = Key::Log(sequence);
+        match self.numbered(&key).await? {
+            Some((found, _)) if found != sequence => {
+                Err(self.blame(&key)(TrustError::mismatch("sequence", sequence, found)))
+            }
+            entry => Ok(entry.map(|(_, envelope)| envelope)),
+        }
+    }
+
+    /// A head that has not been checked, with the sequence that it claims.
+    async fn numbered(&self, key: &Key) -> Result<Option<(u64, Envelope)>, RegistryError> {
+        let Some(envelope) = self.envelope(key).await? else { return Ok(None) };
+        Ok(Some((Head::peek(&envelope).map_err(self.blame(key))?.1, envelope)))
     }
 
     /// `None` if the publisher has published nothing here.
@@ -140,7 +193,7 @@ impl Client {
         self.fetch(&Key::of_package_blob(name, blob), blob).await
     }
 
-    async fn fetch(&self, key: &Key, blob: &Blob) -> Result<Bytes, RegistryError> {
+    pub(crate) async fn fetch(&self, key: &Key, blob: &Blob) -> Result<Bytes, RegistryError> {
         blob.check_limits().map_err(TrustError::from)?;
         let stored = self.source.read(key, blob.size).await?;
         let stored = stored.ok_or_else(|| RegistryError::Missing {
@@ -166,9 +219,12 @@ impl Client {
     }
 
     async fn document<T: Document>(&self, key: &Key, blob: &Blob) -> Result<T, RegistryError> {
-        T::from_json(&self.open(key, blob).await?)
-            .map_err(TrustError::from)
-            .map_err(self.blame(key))
+        let plain = self.open(key, blob).await?;
+        let document = T::from_json(&plain).map_err(TrustError::from).map_err(self.blame(key))?;
+        if self.is_for_rewriting {
+            document.check_rewritable(&plain).map_err(TrustError::from)?;
+        }
+        Ok(document)
     }
 
     pub(crate) async fn envelope(&self, key: &Key) -> Result<Option<Envelope>, RegistryError> {

@@ -39,6 +39,18 @@ pub enum RegistryError {
         "{release} is published already, with other contents\npublished: {published}\nthis one:  {offered}"
     )]
     VersionExists { release: String, published: Digest, offered: Digest },
+    #[error("{0} was purged, and a purged version is never published again")]
+    VersionPurged(String),
+    #[error("the registry has no {0}")]
+    NoSuchVersion(String),
+    #[error("the registry has never granted a namespace to this publisher\npublisher: {0}")]
+    NoGrant(Digest),
+    #[error("keyset version {0} needed a key that the registry's owner has revoked")]
+    KeysetDisowned(u64),
+    #[error("another owner changed the registry's root meanwhile")]
+    RootConflict,
+    #[error("the registry's root does not list this index key\nkey: {0}")]
+    UnlistedIndexKey(kpm_signing::PublicKey),
     #[error("other writers won {0} commits in a row")]
     Contention(usize),
     #[error(transparent)]
@@ -52,6 +64,15 @@ pub enum RegistryError {
 }
 
 impl RegistryError {
+    pub(crate) fn no_such_version(name: &kpm_format::PackageName, version: &semver::Version) -> Self {
+        Self::NoSuchVersion(format!("`{name}` {version}"))
+    }
+
+    /// Whether one file is absent or wrong, as opposed to the storage failing.
+    pub fn is_about_a_file(&self) -> bool {
+        matches!(self, Self::Missing { .. } | Self::TooLong { .. } | Self::Damaged { .. })
+    }
+
     /// Whether the registry gave no answer at all, as opposed to a bad one.
     pub fn is_unavailable(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::WebPage { .. } | Self::NoRegistry(_))
@@ -62,6 +83,9 @@ impl Diagnostic for RegistryError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Denied { .. } | Self::BucketDenied { .. } => ErrorKind::Denied,
+            Self::NoGrant(_) | Self::UnlistedIndexKey(_) => ErrorKind::Denied,
+            Self::KeysetDisowned(_) => ErrorKind::Integrity,
+            Self::Denied { .. } => ErrorKind::Denied,
             Self::TooLong { .. } | Self::UnknownPublisher(_) | Self::KeysetConflict => {
                 ErrorKind::Integrity
             }
@@ -109,10 +133,13 @@ impl Diagnostic for RegistryError {
             }
             Self::Missing { .. } | Self::TooLong { .. } => TELL.into(),
             Self::Damaged { cause, .. } => cause.hint().unwrap_or(TELL.into()),
-            Self::VersionExists { .. } => {
+            Self::VersionExists { .. } | Self::VersionPurged(_) => {
                 "a version never changes: raise `version` in kpm.toml".into()
             }
-            Self::Contention(_) => "run the command again".into(),
+            Self::NoGrant(_) => "ask its owner to run `kpm registry grant`".into(),
+            Self::KeysetDisowned(_) => "ask the owner to endorse it, or for a new grant".into(),
+            Self::UnlistedIndexKey(_) => "an owner can run `kpm registry key add --index`".into(),
+            Self::Contention(_) | Self::RootConflict => "run the command again".into(),
             Self::Trust(error) => return error.hint(),
             Self::Blob(error) => return error.hint(),
             Self::Archive(error) => return error.hint(),

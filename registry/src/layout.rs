@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kpm_format::blob::Blob;
+use kpm_format::blob::{Blob, Class};
 use kpm_format::{Digest, Namespace, PackageName};
 
 /// One file of a repository. Nothing but a `Key` ever becomes a path or a URL.
@@ -12,7 +12,7 @@ pub enum Key {
     Head,
     /// The head with this sequence number. Creating it is the commit.
     Log(u64),
-    /// A chain of roots or keysets.
+    /// A chain of roots or keysets, or a head's blob of an unknown class.
     Trust(Digest),
     NamespaceIndex(Namespace, Digest),
     /// A release's envelope, by the digest of its payload.
@@ -27,6 +27,28 @@ impl Key {
     pub fn of_package_blob(package: &PackageName, blob: &Blob) -> Self {
         let key = if blob.class.is_restricted() { Self::Ir } else { Self::Blob };
         key(package.clone(), blob.digest)
+    }
+
+    /// Whatever is not a namespace's index, a class from a newer kpm too, is for every reader.
+    pub fn of_head_blob(blob: &Blob) -> Self {
+        match (&blob.class, blob.name.as_deref().map(str::parse)) {
+            (Class::Namespace, Some(Ok(namespace))) => Self::NamespaceIndex(namespace, blob.digest),
+            _ => Self::Trust(blob.digest),
+        }
+    }
+
+    /// Whatever is not a package's index lies beside the namespace's own.
+    pub fn of_namespace_blob(namespace: &Namespace, blob: &Blob) -> Self {
+        match Self::package_of(namespace, blob) {
+            Some(package) => Self::Blob(package, blob.digest),
+            None => Self::NamespaceIndex(namespace.clone(), blob.digest),
+        }
+    }
+
+    /// The package whose index this entry of a namespace's index is.
+    pub(crate) fn package_of(namespace: &Namespace, blob: &Blob) -> Option<PackageName> {
+        let short_name = blob.name.as_ref().filter(|_| blob.class == Class::Package)?;
+        format!("{namespace}/{short_name}").parse().ok()
     }
 
     /// The key with exactly this path, if there is one.

@@ -12,6 +12,7 @@ mod location;
 pub mod search;
 pub mod server;
 pub mod storage;
+mod survey;
 #[cfg(test)]
 mod tests;
 pub mod tokens;
@@ -22,4 +23,4 @@ pub use error::RegistryError;
 pub use layout::Key;
 pub use location::Location;
 pub use reqwest::Url;
-pub use writer::{BlobSupplier, Published, Writer};
+pub use writer::{Admitted, BlobSupplier, Published, Writer};

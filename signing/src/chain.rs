@@ -83,6 +83,11 @@ impl Link {
 pub trait Linked: Signed + Clone {
     fn link(&self) -> &Link;
     fn link_mut(&mut self) -> &mut Link;
+
+    /// Drops what adds up along a chain, and so is not repeated in the next version.
+    fn clear_additions(&mut self) {
+        self.link_mut().revoked = Revocations::default();
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -161,13 +166,20 @@ impl<T: Linked> Chain<T> {
         keys: &[PrivateKey],
         edit: impl FnOnce(&mut T),
     ) -> Result<Self, TrustError> {
+        self.last().envelope.check_rewritable(self.latest())?;
+        let mut next = self.successor();
+        edit(&mut next);
+        self.clone().push(Envelope::sign(&next, keys))
+    }
+
+    /// The next version, before any change.
+    pub fn successor(&self) -> T {
         let mut next = self.latest().clone();
+        next.clear_additions();
         let link = next.link_mut();
         link.version += 1;
         link.previous = Some(self.last().digest);
-        link.revoked = Revocations::default();
-        edit(&mut next);
-        self.clone().push(Envelope::sign(&next, keys))
+        next
     }
 
     pub(crate) fn push(mut self, envelope: Envelope) -> Result<Self, TrustError> {
@@ -235,6 +247,16 @@ impl<T: Linked> Chain<T> {
             return Succession::Conflict;
         }
         self.version().cmp(&seen.version()).into()
+    }
+
+    /// Each version with its digest, oldest first.
+    pub fn history(&self) -> impl Iterator<Item = (Digest, &T)> {
+        self.versions.iter().map(|version| (version.digest, &version.document))
+    }
+
+    /// Whether the key is a current one, or once was.
+    pub fn ever_listed(&self, key: &PublicKey) -> bool {
+        self.versions.iter().any(|version| version.document.link().quorum.keys.contains(key))
     }
 
     pub fn revokes_key(&self, key: &PublicKey) -> bool {

@@ -74,6 +74,20 @@ impl Envelope {
         self
     }
 
+    /// Keeps one valid signature by each key that `counts`, and no other.
+    pub fn signed_only_by(mut self, counts: impl Fn(&PublicKey) -> bool) -> Self {
+        let (message, mut seen) = (self.signed_message(), BTreeSet::new());
+        self.signatures.retain(|signature| {
+            signature.signer(&message).is_some_and(|key| counts(&key) && seen.insert(key))
+        });
+        self
+    }
+
+    /// Whether it is a release that this key has signed.
+    pub fn is_release_by(&self, key: &PublicKey) -> bool {
+        self.signers::<Release>().is_ok_and(|signers| signers.contains(key))
+    }
+
     pub fn from_json(bytes: &[u8]) -> Result<Self, TrustError> {
         limits::DOCUMENT_BYTES.check(bytes.len() as u64)?;
         serde_json::from_slice(bytes).map_err(TrustError::Malformed)
@@ -106,6 +120,11 @@ impl Envelope {
     pub(crate) fn parse<T: Signed>(&self) -> Result<T, TrustError> {
         self.expect_type::<T>()?;
         Ok(T::from_json(&self.payload.0)?)
+    }
+
+    /// See [`Document::check_rewritable`].
+    pub(crate) fn check_rewritable<T: Signed>(&self, parsed: &T) -> Result<(), TrustError> {
+        Ok(parsed.check_rewritable(&self.payload.0)?)
     }
 
     fn expect_type<T: Signed>(&self) -> Result<(), TrustError> {

@@ -27,6 +27,8 @@ pub enum TrustError {
     RevokedKey { document: &'static str, key: PublicKey },
     #[error("{release} was revoked by {by}")]
     RevokedRelease { release: String, by: &'static str },
+    #[error("the registry's owner purged this release{}{_0}", if _0.is_empty() { "" } else { ": " })]
+    Purged(String),
     #[error("the release is not signed by enough of its publisher's current keys")]
     RetiredKeys,
     #[error(
@@ -70,7 +72,7 @@ impl TrustError {
 
     /// Whether the document is sound, and someone with the right to do so has withdrawn it.
     pub fn is_revocation(&self) -> bool {
-        matches!(self, Self::RevokedKey { .. } | Self::RevokedRelease { .. })
+        matches!(self, Self::RevokedKey { .. } | Self::RevokedRelease { .. } | Self::Purged(_))
     }
 }
 
@@ -90,8 +92,8 @@ impl Diagnostic for TrustError {
                 format!("check the ID with the {}, by a route that you trust", owner_of(document))
             }
             Self::RevokedKey { .. } => "the publisher can sign a good release again with a current key".into(),
-            Self::RevokedRelease { .. } => "move to another version, with `kpm update PKG`".into(),
-            Self::RetiredKeys => "pack it again with a current key".into(),
+            Self::RevokedRelease { .. } | Self::Purged(_) => "move to another version, with `kpm update PKG`".into(),
+            Self::RetiredKeys => "sign with enough current keys, each as `--key NAME`".into(),
             Self::NotGranted { .. } => "sign with the key that holds the grant, or ask the registry's owner for one".into(),
             Self::Expired { .. } | Self::HeadLivesTooLong { .. } => {
                 "check this machine's clock, then tell the registry's operator; `kpm install --locked` still works".into()

@@ -139,6 +139,19 @@ impl VerifiedHead {
         }
     }
 
+    /// Refuses if the next head would drop a field that a newer kpm put in this one.
+    pub fn check_rewritable(&self) -> Result<(), TrustError> {
+        self.envelope.check_rewritable(&self.head)
+    }
+
+    /// Whether the root limits a head's life, and this one is not in the first half of it.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        let Some(seconds) = self.roots.latest().max_head_age else { return false };
+        let life = SignedDuration::from_secs(seconds.into());
+        let young = later(now, life / 2)..=later(now, life + CLOCK_SKEW);
+        !self.head.expires.is_some_and(|expires| young.contains(&expires))
+    }
+
     /// Expiry blocks new resolution only: what is locked still installs.
     pub fn check_fresh(&self, now: Timestamp) -> Result<(), TrustError> {
         let root = self.roots.latest();

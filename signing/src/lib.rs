@@ -16,11 +16,11 @@ mod supplement;
 #[cfg(test)]
 mod tests;
 
-pub use chain::{Chain, Link, Quorum, Revocations, Succession};
+pub use chain::{Chain, Link, Linked, Quorum, Revocations, Succession};
 pub use envelope::Envelope;
 pub use error::TrustError;
 pub use head::{Head, VerifiedHead};
 pub use key::{KeyError, PrivateKey, PublicKey};
 pub use keyset::{Keyset, Publisher};
 pub use release::{Authority, VerifiedRelease};
-pub use root::{Root, Roots};
+pub use root::{Root, Roots, Tombstone};

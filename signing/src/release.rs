@@ -94,6 +94,9 @@ pub struct Authority<'a> {
 impl Authority<'_> {
     /// Verifies a release that exists already. Retired keys and former grantees still count.
     pub fn verify(self, envelope: Envelope) -> Result<VerifiedRelease, TrustError> {
+        if let Some(roots) = self.roots {
+            roots.check_not_purged(envelope.digest())?;
+        }
         let publisher = self.trusted_keysets();
         let signers = envelope.signers::<Release>()?;
         let (revoked, live): (BTreeSet<_>, _) =
@@ -152,7 +155,8 @@ impl Authority<'_> {
 
     /// Who revoked the release, if anyone did.
     pub fn revoker(self, release: Digest) -> Option<&'static str> {
-        if self.roots.is_some_and(|roots| roots.revokes_release(release)) {
+        let withdraws = |roots: &Roots| roots.revokes_release(release) || roots.tombstone(release).is_some();
+        if self.roots.is_some_and(withdraws) {
             return Some("the registry's owner");
         }
         self.trusted_keysets().revokes_release(release).then_some("its publisher")

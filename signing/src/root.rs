@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::Linked;
 use crate::envelope::Signed;
-use crate::{Chain, Link, PublicKey};
+use crate::{Chain, Link, PublicKey, Revocations, TrustError};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Root {
@@ -28,6 +28,18 @@ pub struct Root {
     /// In seconds. When set, every head must expire within it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_head_age: Option<u32>,
+    /// The releases that this version purges, by digest. Like revocations, they add up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purged: BTreeMap<Digest, Tombstone>,
+}
+
+/// What is left of a purged release. It names no package, since every reader sees the root.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tombstone {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// The blobs that the release listed.
+    pub blobs: BTreeSet<Digest>,
 }
 
 impl Root {
@@ -43,6 +55,7 @@ impl Root {
             endorsed: BTreeSet::new(),
             expires: None,
             max_head_age: None,
+            purged: BTreeMap::new(),
         }
     }
 
@@ -55,8 +68,23 @@ impl Root {
 pub type Roots = Chain<Root>;
 
 impl Roots {
+    /// `None` unless the release was purged.
+    pub fn tombstone(&self, release: Digest) -> Option<&Tombstone> {
+        self.versions.iter().find_map(|version| version.document.purged.get(&release))
+    }
+
+    pub fn check_not_purged(&self, release: Digest) -> Result<(), TrustError> {
+        let purged = |tombstone: &Tombstone| TrustError::Purged(tombstone.reason.clone());
+        self.tombstone(release).map(purged).map_or(Ok(()), Err)
+    }
+
+    pub fn ever_granted_anything(&self, publisher: Digest) -> bool {
+        let mut grants = self.versions.iter().flat_map(|version| version.document.grants.values());
+        grants.any(|publishers| publishers.contains(&publisher))
+    }
+
     /// A former grantee's releases stay valid.
-    pub(crate) fn ever_granted(&self, namespace: &Namespace, publisher: Digest) -> bool {
+    pub fn ever_granted(&self, namespace: &Namespace, publisher: Digest) -> bool {
         self.versions.iter().any(|version| version.document.grants(namespace, publisher))
     }
 }
@@ -81,5 +109,10 @@ impl Linked for Root {
 
     fn link_mut(&mut self) -> &mut Link {
         &mut self.link
+    }
+
+    fn clear_additions(&mut self) {
+        self.link.revoked = Revocations::default();
+        self.purged.clear();
     }
 }

@@ -46,7 +46,8 @@ fn a_head_signed_by_an_unlisted_key_is_refused() {
     let repository = repository();
     let forged = Envelope::sign(head(&repository).head(), &[key(STRANGER)]);
     repository.overwrite(&Key::Head, forged.to_json());
-    assert_wrong(repository.releases(), "0 of the 1 valid signatures");
+    assert_eq!(repository.releases().unwrap().len(), 3);
+    assert_wrong(repository.static_releases(), "0 of the 1 valid signatures");
 }
 
 #[test]
@@ -95,11 +96,11 @@ fn the_keysets_of_another_publisher_are_refused() {
 #[test]
 fn a_changed_byte_in_any_file_that_is_read_is_noticed() {
     let sound = Repository::with(&[Offer::new("acme/blas", "1.0.0")]);
-    // With `head` up to date, no log entry is read.
+    // A web server's client reads no log entry.
     for (key, bytes) in sound.files().iter().filter(|(key, _)| !matches!(key, Key::Log(_))) {
         let (repository, mut damaged) = (sound.copy(), bytes.to_vec());
         damaged[bytes.len() / 2] ^= 1;
         repository.overwrite(key, damaged);
-        assert_wrong(repository.releases(), &key.to_string());
+        assert_wrong(repository.static_releases(), &key.to_string());
     }
 }

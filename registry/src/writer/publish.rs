@@ -1,0 +1,183 @@
+//! Publishing: a release is admitted, its blobs are staged, and then it is committed.
+
+use kpm_format::blob::Blob;
+use kpm_format::index::{IndexedVersion, NamespaceIndex, PackageIndex};
+use kpm_signing::{Authority, Envelope, Publisher, Succession, VerifiedHead, VerifiedRelease};
+
+use super::{Draft, MOST_ATTEMPTS, Writer};
+use crate::{Key, RegistryError};
+
+/// Gives the stored bytes of a release's blobs.
+pub type BlobSupplier<'a> = dyn FnMut(&Blob) -> Result<Vec<u8>, RegistryError> + Send + 'a;
+
+#[derive(Debug)]
+pub struct Published {
+    /// False if this very release was there already.
+    pub is_new: bool,
+    pub written_bytes: u64,
+}
+
+/// A release that may be published after `head`, with the indexes that it would join.
+pub struct Admitted {
+    head: VerifiedHead,
+    publisher: Publisher,
+    release: VerifiedRelease,
+    namespace: NamespaceIndex,
+    package: PackageIndex,
+}
+
+impl Admitted {
+    pub fn release(&self) -> &VerifiedRelease {
+        &self.release
+    }
+
+    /// False if this very release is there already.
+    pub fn is_new(&self) -> bool {
+        self.package.get(&self.release.version).is_none()
+    }
+}
+
+impl Writer {
+    /// Publishes a release. Doing so again mends any of its files that are missing or damaged.
+    pub async fn publish(
+        &self,
+        release: &Envelope,
+        publisher: &Publisher,
+        supply: &mut BlobSupplier<'_>,
+    ) -> Result<Published, RegistryError> {
+        let admitted = self.admit(release, publisher).await?;
+        let mut written_bytes = 0;
+        for blob in &admitted.release.blobs {
+            let stored = supply(blob)?;
+            blob.verify(&stored)?;
+            let key = Key::of_package_blob(&admitted.release.name, blob);
+            if self.ensure(&key, stored.into()).await? {
+                written_bytes += blob.size;
+            }
+        }
+        Ok(Published { is_new: self.commit(admitted).await?, written_bytes })
+    }
+
+    /// What [`Self::publish`] would do, with the same checks and no write.
+    pub async fn rehearse(
+        &self,
+        release: &Envelope,
+        publisher: &Publisher,
+    ) -> Result<Published, RegistryError> {
+        let admitted = self.admit(release, publisher).await?;
+        let missing = self.missing_blobs(&admitted.release).await?;
+        let written_bytes = missing.iter().map(|blob| blob.size).sum();
+        Ok(Published { is_new: admitted.is_new(), written_bytes })
+    }
+
+    /// Checks the keys, the grant and the version against the newest head. It writes nothing.
+    pub async fn admit(
+        &self,
+        release: &Envelope,
+        publisher: &Publisher,
+    ) -> Result<Admitted, RegistryError> {
+        let head = self.head().await?;
+        let publisher = self.newest_keysets(&head, publisher).await?;
+        let authority = Authority { publisher: &publisher, roots: Some(head.roots()) };
+        let release = authority.verify(release.clone())?;
+        let name = &release.name;
+        let namespace = self.client.namespace(&head, name.namespace()).await?;
+        let package = self.client.package(&namespace, name).await?;
+        match package.get(&release.version).map(|entry| entry.release) {
+            // Mending a release, or signing it again, publishes nothing.
+            Some(published) if published == release.digest() => {}
+            Some(published) => {
+                let (offered, label) = (release.digest(), format!("`{name}` {}", release.version));
+                return Err(match head.roots().tombstone(published) {
+                    Some(_) => RegistryError::VersionPurged(label),
+                    None => RegistryError::VersionExists { release: label, published, offered },
+                });
+            }
+            None => drop(authority.verify_new(release.envelope().clone())?),
+        }
+        Ok(Admitted { head, publisher, release, namespace, package })
+    }
+
+    /// Those of a release's blobs that are absent or damaged. It hashes every one.
+    pub async fn missing_blobs(
+        &self,
+        release: &VerifiedRelease,
+    ) -> Result<Vec<Blob>, RegistryError> {
+        let mut missing = Vec::new();
+        for blob in &release.blobs {
+            match self.client.blob(&release.name, blob).await {
+                Ok(_) => {}
+                Err(error) if error.is_about_a_file() => missing.push(blob.clone()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Commits a release whose blobs the caller has staged and checked. Says whether it was new.
+    pub async fn commit(&self, mut admitted: Admitted) -> Result<bool, RegistryError> {
+        self.put_envelope(&admitted).await?;
+        for _ in 0..MOST_ATTEMPTS {
+            let is_new = admitted.is_new();
+            let Admitted { head, publisher, release, namespace, mut package } = admitted;
+            let mut draft = Draft::after(&head);
+            self.put_keysets(&mut draft, &publisher).await?;
+            if is_new {
+                package.versions.push(IndexedVersion {
+                    version: release.version.clone(),
+                    release: release.digest(),
+                    publisher: release.publisher,
+                    yanked: None,
+                });
+                package.versions.sort_by(|a, b| a.version.cmp(&b.version));
+                self.put_indexes(&mut draft, namespace, &package).await?;
+            }
+            if self.commit_after(&head, draft).await? {
+                return Ok(is_new);
+            }
+            admitted = self.admit(release.envelope(), &publisher).await?;
+            // A purge may have deleted a blob that this release shares with the purged one.
+            if admitted.head.roots().version() != head.roots().version()
+                && let Some(blob) = self.missing_blobs(&release).await?.first()
+            {
+                let key = Key::of_package_blob(&release.name, blob);
+                return Err(RegistryError::Missing { location: self.storage.to_string(), key });
+            }
+        }
+        Err(RegistryError::Contention(MOST_ATTEMPTS))
+    }
+
+    /// The longer of the offered chain and the registry's, so that an old archive undoes no rotation.
+    pub(super) async fn newest_keysets(
+        &self,
+        head: &VerifiedHead,
+        offered: &Publisher,
+    ) -> Result<Publisher, RegistryError> {
+        let trusted =
+            |publisher| Authority { publisher, roots: Some(head.roots()) }.trusted_keysets();
+        let Some(stored) = self.client.publisher(head, offered.id()).await? else {
+            return Ok(trusted(offered));
+        };
+        let (offered, stored) = (trusted(offered), trusted(&stored));
+        match offered.compare(&stored) {
+            Succession::Newer => Ok(offered),
+            Succession::Same | Succession::Older => Ok(stored),
+            Succession::Conflict => Err(RegistryError::KeysetConflict),
+        }
+    }
+
+    /// Keeps the signatures that are stored. Until the keysets that list a new key are committed,
+    /// which may never happen, readers can verify only those.
+    async fn put_envelope(&self, admitted: &Admitted) -> Result<(), RegistryError> {
+        let Admitted { release, publisher, .. } = admitted;
+        let key = Key::Release(release.name.clone(), release.digest());
+        // Strangers' signatures could crowd out the ones that count.
+        let offered = release.envelope().clone().signed_only_by(|key| publisher.ever_listed(key));
+        let envelope = match self.client.envelope(&key).await {
+            Ok(Some(stored)) => offered.with_signatures_of(stored),
+            Err(error) if !error.is_about_a_file() => return Err(error),
+            _ => offered,
+        };
+        self.ensure(&key, envelope.to_json().into()).await.map(drop)
+    }
+}
