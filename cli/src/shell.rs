@@ -9,6 +9,8 @@ use indicatif::{
     DecimalBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
 };
 use serde::Serialize;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::error::{Error, Result};
 
@@ -91,6 +93,18 @@ impl Shell {
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::new(total).with_style(style).with_prefix(verb);
         self.bars.add(bar.with_finish(ProgressFinish::AndClear))
+    }
+
+    /// Writes the server's events to stderr, as a JSON object on each line. `--quiet` leaves out
+    /// the line for each request.
+    pub(crate) fn start_log(&self) -> Result<()> {
+        let requests = if self.quiet { LevelFilter::OFF } else { LevelFilter::INFO };
+        let wanted = Targets::new()
+            .with_targets([("kpm_registry", LevelFilter::INFO), ("audit", LevelFilter::INFO)])
+            .with_target("request", requests);
+        let lines = tracing_subscriber::fmt::layer().json().flatten_event(true);
+        let lines = lines.with_span_list(false).with_writer(io::stderr);
+        tracing_subscriber::registry().with(wanted).with(lines).try_init().map_err(Error::new)
     }
 
     fn message(&self, style: Style, label: &str, message: &dyn Display) {

@@ -88,6 +88,11 @@ impl<R: Read + Seek> Archive<R> {
         Ok(self.member(blob)?.clone().read(&mut self.input).map_err(TarError::Io)?)
     }
 
+    /// Where a blob's stored bytes begin.
+    pub fn offset_of(&self, blob: &Blob) -> Result<u64, ArchiveError> {
+        Ok(self.member(blob)?.offset)
+    }
+
     fn member(&self, blob: &Blob) -> Result<&Member, ArchiveError> {
         let member = self.blobs.get(&blob.digest).filter(|member| member.size == blob.size);
         member.ok_or_else(|| ArchiveError::Missing(format!("{BLOBS}{}", blob.digest.hex())))

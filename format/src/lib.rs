@@ -34,7 +34,7 @@ pub mod typed;
 mod version;
 
 pub use diagnostic::{Diagnostic, ErrorKind, ParseError};
-pub use digest::Digest;
+pub use digest::{Digest, Hasher};
 pub use name::{ModuleName, Namespace, PackageName};
 pub use profile::{Profile, ProfileSpec};
 pub use requirement::{Code, Declared, Requirement};

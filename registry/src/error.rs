@@ -51,6 +51,8 @@ pub enum RegistryError {
     RootConflict,
     #[error("the registry's root does not list this index key\nkey: {0}")]
     UnlistedIndexKey(kpm_signing::PublicKey),
+    #[error("{location} refused it\n{reason}")]
+    Refused { location: String, status: u16, reason: String, hint: Option<String> },
     #[error("other writers won {0} commits in a row")]
     Contention(usize),
     #[error(transparent)]
@@ -89,6 +91,8 @@ impl Diagnostic for RegistryError {
             Self::TooLong { .. } | Self::UnknownPublisher(_) | Self::KeysetConflict => {
                 ErrorKind::Integrity
             }
+            Self::Refused { status: 403, .. } => ErrorKind::Denied,
+            Self::Refused { status: 422, .. } => ErrorKind::Integrity,
             Self::Damaged { cause, .. } => cause.kind(),
             Self::Trust(error) => error.kind(),
             Self::Blob(error) => error.kind(),
@@ -110,6 +114,13 @@ impl Diagnostic for RegistryError {
             Self::Denied { location, status: 401, .. } => format!(
                 "the token is wrong, expired or deleted: get another, and run `kpm login {location}`"
             ),
+            Self::Denied { path, .. } if matches!(Key::parse(path), Some(Key::Ir(..))) => {
+                "this is IR, which a token made with `--no-ir` excludes: ask the operator for one \
+                 with IR, or the publisher for a binary for this device\n\
+                 Vulkan, Direct3D and Metal load nothing but IR"
+                    .into()
+            }
+            Self::Refused { hint, .. } => return hint.clone(),
             Self::Denied { .. } => {
                 "the token does not cover this: ask the registry's operator for one that does"
                     .into()

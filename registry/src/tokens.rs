@@ -38,10 +38,15 @@ impl Prefix {
 
     /// Whether it covers any package of the namespace.
     pub(crate) fn touches(&self, namespace: &Namespace) -> bool {
+        self.namespace().is_none_or(|own| own == namespace)
+    }
+
+    /// `None` if it covers them all.
+    pub(crate) fn namespace(&self) -> Option<&Namespace> {
         match self {
-            Self::Everything => true,
-            Self::Namespace(own) => own == namespace,
-            Self::Package(package) => package.namespace() == namespace,
+            Self::Everything => None,
+            Self::Namespace(namespace) => Some(namespace),
+            Self::Package(package) => Some(package.namespace()),
         }
     }
 }

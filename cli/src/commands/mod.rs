@@ -27,6 +27,7 @@ mod serve;
 mod shared;
 mod store;
 mod test;
+mod token;
 mod update;
 mod verify;
 
@@ -83,6 +84,7 @@ pub(crate) enum Command {
     Pack(pack::Args),
     Publish(publish::Args),
     Serve(serve::Args),
+    Token(token::Args),
     Store(store::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
@@ -119,6 +121,7 @@ impl Command {
             Self::Pack(args) => args.run(shell),
             Self::Publish(args) => args.run(shell),
             Self::Serve(args) => args.run(shell),
+            Self::Token(args) => args.run(shell),
             Self::Store(args) => args.run(shell),
             Self::Completions(args) => args.run(shell),
             Self::Man(args) => args.run(shell),

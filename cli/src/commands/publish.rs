@@ -38,7 +38,7 @@ struct Report<'a> {
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let destination = Destination::find(self.registry.as_deref())?;
-        let writer = destination.writer()?;
+        let channel = destination.channel()?;
         let scratch = tempfile::tempdir()?;
         let archive = match self.archive {
             Some(path) => {
@@ -57,8 +57,8 @@ impl Args {
             }
         };
         let published = match self.dry_run {
-            true => rehearse(&writer, &archive)?,
-            false => publish(shell, &writer, &archive)?,
+            true => rehearse(&channel, &archive)?,
+            false => publish(shell, &channel, &archive)?,
         };
         let (release, location) = (&archive.release, &destination.location);
         match published.is_new {

@@ -1,43 +1,115 @@
-use kpm_registry::storage::Folder;
-use kpm_registry::{Client, Location, RegistryError, server};
-use serde_json::json;
-use tokio::net::TcpListener;
+use std::net::TcpListener;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
 
+use kpm_registry::server::{self, BasePath, Limits, Settings, Tls};
+use kpm_registry::{Client, Location};
+use kpm_signing::{PrivateKey, Roots};
+use serde_json::json;
+
+use super::token::TokensFlag;
 use crate::error::{Context, Error, Result};
+use crate::ops::keys;
 use crate::shell::Shell;
 
 /// Serve a registry over HTTP, and print its URL
 #[derive(clap::Args)]
+#[command(after_help = "Example: kpm serve /srv/kernels --listen 0.0.0.0:8470")]
 pub(crate) struct Args {
-    /// The registry's folder
+    /// The registry's folder or bucket
     location: Location,
     /// The address to listen on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
     listen: String,
-    /// Let anyone who can connect read every package
-    #[arg(long, required = true)]
+    /// Let anyone who can connect read every package; publishing still takes a token
+    #[arg(long)]
     public: bool,
+    #[command(flatten)]
+    tokens: TokensFlag,
+    /// Speak HTTPS, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The path under which a proxy offers the server, such as `/kernels`
+    #[arg(long, value_name = "PATH")]
+    base_path: Option<BasePath>,
+    /// Requests a second for each token or address, with bursts of ten times as many
+    #[arg(long, value_name = "N", default_value = "2000")]
+    rate_limit: NonZeroU32,
+    /// How long to wait for a silent client, and for requests to end at shutdown
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    timeout: NonZeroU32,
+    /// The largest release that may be published, in megabytes as stored
+    #[arg(long, value_name = "MB", default_value = "16000")]
+    max_release_size: u32,
 }
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let Location::Folder(path) = &self.location else {
-            return Err(RegistryError::NotStorage(self.location.to_string()).into());
-        };
-        tokio::runtime::Runtime::new()?.block_on(async {
-            let id = Client::new(self.location.storage()?).head(None).await?.roots().id();
-            let listener = TcpListener::bind(&self.listen)
-                .await
-                .context(|| format!("cannot listen on {}", self.listen));
-            let listener =
-                listener.map_err(|error| error.with_hint("give `--listen` another HOST:PORT"))?;
-            let address = listener.local_addr()?;
-            let (url, stopped) = (format!("http://{address}"), stop_signal()?);
-            shell.status("Serving", format!("{} as registry {id}", self.location));
-            shell.report(&json!({ "url": url, "id": id }), || url.clone())?;
-            Ok::<_, Error>(server::serve(listener, Folder::new(path.clone()), stopped).await?)
-        })
+        tokio::runtime::Runtime::new()?.block_on(self.serve(shell))
     }
+
+    async fn serve(self, shell: &Shell) -> Result<()> {
+        let storage = self.location.storage()?;
+        let head = Client::new(storage.clone()).head(None).await?;
+        let registry = head.roots().id();
+        let index_key = usable_index_key(shell, head.roots())?;
+        if index_key.is_some() {
+            storage.probe().await?;
+        }
+        let tls = match self.tls_cert.zip(self.tls_key) {
+            Some((certificate, key)) => {
+                let files = format!("`{}` and `{}`", certificate.display(), key.display());
+                let tls = Tls::load(certificate, key).await;
+                Some(tls.context(|| format!("cannot use {files} as a PEM certificate and key"))?)
+            }
+            None => None,
+        };
+        let tokens = self.tokens.open(registry)?;
+        if tokens.list()?.is_empty() && !self.public {
+            shell.note("there is no token yet, so nobody can read; run `kpm token create`");
+        }
+
+        let listener = TcpListener::bind(&self.listen)
+            .context(|| format!("cannot listen on {}", self.listen))
+            .map_err(|error| error.with_hint("give `--listen` another HOST:PORT"))?;
+        let (address, base_path) = (listener.local_addr()?, self.base_path.unwrap_or_default());
+        if tls.is_none() && !address.ip().is_loopback() {
+            shell.warn("tokens travel in the clear without `--tls-cert` or a proxy that adds TLS");
+        }
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let (url, stopped) = (format!("{scheme}://{address}{base_path}"), stop_signal()?);
+        shell.status("Serving", format!("{} as registry {registry}", self.location));
+        let report = json!({ "url": url, "id": registry, "read_only": index_key.is_none() });
+        shell.report(&report, || url.clone())?;
+
+        let limits = Limits {
+            requests_per_second: self.rate_limit,
+            timeout: Duration::from_secs(self.timeout.get().into()),
+            release_bytes: u64::from(self.max_release_size) * 1_000_000,
+        };
+        let is_public = self.public;
+        let settings =
+            Settings { storage, registry, index_key, tokens, is_public, base_path, tls, limits };
+        shell.start_log()?;
+        Ok::<_, Error>(server::serve(listener, settings, stopped).await?)
+    }
+}
+
+fn usable_index_key(shell: &Shell, roots: &Roots) -> Result<Option<PrivateKey>> {
+    let path = keys::index_key_path(roots.id())?;
+    let Some(key) = keys::find_index_key(roots.id())? else {
+        shell.note(format!("serving read-only: there is no index key at `{}`", path.display()));
+        return Ok(None);
+    };
+    if !roots.latest().index_keys.contains(&key.public()) {
+        shell.warn(format!("serving read-only: the root does not list `{}`", path.display()));
+        return Ok(None);
+    }
+    Ok(Some(key))
 }
 
 #[cfg(unix)]

@@ -44,6 +44,10 @@ impl OpenArchive {
         self.archive.lock().unwrap_or_else(PoisonError::into_inner).read(blob)
     }
 
+    pub(crate) fn offset_of(&self, blob: &Blob) -> Result<u64, ArchiveError> {
+        self.archive.lock().unwrap_or_else(PoisonError::into_inner).offset_of(blob)
+    }
+
     pub(crate) fn stored(&self, blob: &Blob) -> Result<Vec<u8>> {
         let stored = self.read_unverified(blob)?;
         blob.verify(&stored).map_err(|error| self.damaged(error))?;

@@ -103,6 +103,10 @@ pub(crate) fn index_key_path(registry: Digest) -> Result<PathBuf> {
     Ok(home()?.join("index-keys").join(registry.hex()))
 }
 
+pub(crate) fn find_index_key(registry: Digest) -> Result<Option<PrivateKey>> {
+    read(&index_key_path(registry)?)
+}
+
 /// The key that signs a registry's heads.
 pub(crate) fn index_key(registry: Digest) -> Result<PrivateKey> {
     let path = index_key_path(registry)?;

@@ -1,13 +1,15 @@
 //! Making a registry, and publishing to one.
 
+use kpm_format::blob::Blob;
 use kpm_format::{Digest, Namespace};
-use kpm_registry::{Client, Location, Published, RegistryError, Writer};
+use kpm_registry::{BlobFile, Client, Location, Published, RegistryError, Remote, Writer};
 use kpm_signing::{Root, Roots};
 
 use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::keys::{self, Signer};
+use crate::ops::logins;
 use crate::ops::project::Project;
 use crate::shell::Shell;
 
@@ -16,6 +18,12 @@ pub(crate) struct Destination {
     pub(crate) location: Location,
     /// Pinned by the manifest.
     pub(crate) id: Option<Digest>,
+}
+
+/// How a publisher's changes reach a registry.
+pub(crate) enum Channel {
+    Storage(Box<Writer>),
+    Server(Box<Remote>),
 }
 
 impl Destination {
@@ -36,6 +44,16 @@ impl Destination {
             (_, None) => Err(Error::usage("it is not clear which registry is meant")
                 .with_hint("give `--registry` a name from kpm.toml, or a location")),
         }
+    }
+
+    /// A server takes a token, and a folder or bucket takes the index key.
+    pub(crate) fn channel(&self) -> Result<Channel> {
+        let Location::Http(url) = &self.location else {
+            return Ok(Channel::Storage(Box::new(self.writer()?)));
+        };
+        // Nothing is sent to a registry that is not the pinned one.
+        block_on(Client::new(logins::source(&self.location)?).head(self.id))?;
+        Ok(Channel::Server(Box::new(Remote::new(logins::server(url)?))))
     }
 
     pub(crate) fn writer(&self) -> Result<Writer> {
@@ -71,21 +89,38 @@ pub(crate) fn init(
     Ok(id)
 }
 
-pub(crate) fn publish(shell: &Shell, writer: &Writer, archive: &OpenArchive) -> Result<Published> {
-    let release = &archive.release;
+pub(crate) fn publish(
+    shell: &Shell,
+    channel: &Channel,
+    archive: &OpenArchive,
+) -> Result<Published> {
+    let OpenArchive { release, publisher, path, .. } = archive;
     let bar = shell.progress("Publishing", release.blobs.iter().map(|blob| blob.size).sum());
-    let mut supply = |blob: &kpm_format::blob::Blob| {
-        bar.inc(blob.size);
-        Ok(archive.read_unverified(blob)?)
-    };
-    block_on(writer.publish(release.envelope(), &archive.publisher, &mut supply))
-        .context(|| unpublishable(archive))
+    match channel {
+        Channel::Storage(writer) => {
+            let mut supply = |blob: &Blob| {
+                bar.inc(blob.size);
+                Ok(archive.read_unverified(blob)?)
+            };
+            block_on(writer.publish(release.envelope(), publisher, &mut supply))
+        }
+        Channel::Server(remote) => {
+            let offset_of = |blob: &Blob| Ok(archive.offset_of(blob)?);
+            let file = BlobFile { path, offset_of: &offset_of, done: &|blob| bar.inc(blob.size) };
+            block_on(remote.publish(release, publisher, &file))
+        }
+    }
+    .context(|| unpublishable(archive))
 }
 
 /// What [`publish`] would do, found by reading alone.
-pub(crate) fn rehearse(writer: &Writer, archive: &OpenArchive) -> Result<Published> {
-    block_on(writer.rehearse(archive.release.envelope(), &archive.publisher))
-        .context(|| unpublishable(archive))
+pub(crate) fn rehearse(channel: &Channel, archive: &OpenArchive) -> Result<Published> {
+    let OpenArchive { release, publisher, .. } = archive;
+    match channel {
+        Channel::Storage(writer) => block_on(writer.rehearse(release.envelope(), publisher)),
+        Channel::Server(remote) => block_on(remote.rehearse(release, publisher)),
+    }
+    .context(|| unpublishable(archive))
 }
 
 fn unpublishable(archive: &OpenArchive) -> String {

@@ -63,11 +63,6 @@ impl Access {
         self.reads(|prefix| prefix.touches(namespace))
     }
 
-    /// Whether it may read the IR of the packages that it may read.
-    pub(crate) fn may_read_ir(&self) -> bool {
-        self.is_public || self.token.as_ref().is_ok_and(|(_, rights)| rights.ir)
-    }
-
     fn reads(&self, wanted: impl Fn(&Prefix) -> bool) -> bool {
         let has = |rights: &Rights| rights.read.iter().chain(&rights.publish).any(&wanted);
         self.is_public || self.token.as_ref().is_ok_and(|(_, rights)| has(rights))
@@ -83,22 +78,30 @@ impl Access {
             {
                 Err(forbidden(format!("the token may not read `{package}`")))
             }
-            Key::Ir(package, _) if !self.may_read_ir() => {
+            _ if self.is_public => Ok(()),
+            _ => self.require_ir_right(key),
+        }
+    }
+
+    /// Refuses a token that excludes IR, if the file is IR.
+    pub(super) fn require_ir_right(&self, key: &Key) -> Result<(), Problem> {
+        match key {
+            Key::Ir(package, _) if !self.token.as_ref().is_ok_and(|(_, rights)| rights.ir) => {
                 Err(forbidden(format!("the token excludes IR, and this is IR of `{package}`")))
             }
             _ => Ok(()),
         }
     }
 
-    /// The token's name, if it may publish under any prefix that is `wanted`.
+    /// Refuses unless the token may publish under any prefix that is `wanted`.
     pub(super) fn require_publish(
         &self,
         what: &str,
         wanted: impl Fn(&Prefix) -> bool,
-    ) -> Result<&TokenName, Problem> {
+    ) -> Result<(), Problem> {
         let (name, rights) = self.token.as_ref().map_err(Problem::clone)?;
         match rights.publish.iter().any(wanted) {
-            true => Ok(name),
+            true => Ok(()),
             false => Err(forbidden(format!("the token `{name}` may not publish {what}"))),
         }
     }

@@ -1,64 +1,101 @@
-//! `kpm serve`: the repository's files over HTTP, under the same paths.
+//! `kpm serve`: the repository's files under their own paths, an API, and web pages.
+//!
+//! A server keeps nothing that its storage does not, so any number of them can share one.
 
 mod access;
+mod changes;
+mod files;
+mod limits;
+mod monitor;
 mod problem;
+mod routes;
 mod state;
+mod upkeep;
+mod upload;
 
-pub(crate) use access::Access;
-pub(crate) use problem::Problem;
-pub(crate) use state::AppState;
-
-use std::future::Future;
-use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::Router;
-use axum::body::Body;
-use axum::extract::{Path, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::serve::ListenerExt;
-use tokio::net::TcpListener;
-use tower_http::services::ServeFile;
+use axum_server::Handle;
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use futures_util::future::{Either, select};
+use kpm_format::Digest;
+use kpm_signing::PrivateKey;
 
-use crate::storage::Folder;
-use crate::{Client, Key};
+pub(crate) use access::Access;
+pub use limits::Limits;
+pub(crate) use problem::Problem;
+pub use routes::BasePath;
+pub(crate) use state::AppState;
 
-const CHUNK_BYTES: usize = 256 << 10;
+use crate::RegistryError;
+use crate::storage::Storage;
+use crate::tokens::Tokens;
 
-/// Serves `folder` to everyone who can connect, until `shutdown` completes.
-pub async fn serve(
-    listener: TcpListener,
-    folder: Folder,
-    shutdown: impl Future<Output = ()> + Send + 'static,
-) -> io::Result<()> {
-    let routes = Router::new().route("/{*path}", get(read)).with_state(folder);
-    // Without this, a small file waits for the acknowledgement of its headers.
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, routes).with_graceful_shutdown(shutdown).await
+pub struct Settings {
+    pub storage: Arc<dyn Storage>,
+    pub registry: Digest,
+    /// Without one, the server is read-only.
+    pub index_key: Option<PrivateKey>,
+    pub tokens: Tokens,
+    /// Whether reading takes no token.
+    pub is_public: bool,
+    pub base_path: BasePath,
+    pub tls: Option<Tls>,
+    pub limits: Limits,
 }
 
-async fn read(
-    State(folder): State<Folder>,
-    Path(path): Path<String>,
-    request: Request,
-) -> Response {
-    let Some(key) = Key::parse(&path) else { return StatusCode::NOT_FOUND.into_response() };
-    let response = match key {
-        Key::Head => {
-            let newest = Client::new(Arc::new(folder)).newest_envelope().await;
-            newest.map(|(_, envelope)| envelope.to_json().into_response()).ok()
-        }
-        _ => {
-            let mut file = ServeFile::new(folder.path(&key)).with_buf_chunk_size(CHUNK_BYTES);
-            file.try_call(request).await.map(|response| response.map(Body::new)).ok()
+/// A certificate chain and its private key, from PEM files.
+#[derive(Clone)]
+pub struct Tls {
+    certificate: PathBuf,
+    key: PathBuf,
+    config: RustlsConfig,
+}
+
+impl Tls {
+    pub async fn load(certificate: PathBuf, key: PathBuf) -> Result<Self, RegistryError> {
+        let config = RustlsConfig::from_pem_file(&certificate, &key).await?;
+        Ok(Self { certificate, key, config })
+    }
+}
+
+/// Serves until `shutdown` completes, then lets the requests in progress end.
+pub async fn serve(
+    listener: TcpListener,
+    settings: Settings,
+    shutdown: impl Future<Output = ()> + Send,
+) -> Result<(), RegistryError> {
+    let (tls, timeout) = (settings.tls.clone(), settings.limits.timeout);
+    let state = AppState::new(settings);
+    let service = routes::all(state.clone()).into_make_service_with_connect_info::<SocketAddr>();
+
+    let handle = Handle::new();
+    let mut server =
+        axum_server::from_tcp(listener)?.handle(handle.clone()).first_request_timeout(timeout);
+    server.http_builder().http1().header_read_timeout(timeout).max_buf_size(256 << 10);
+    server.http_builder().http2().adaptive_window(true).keep_alive_interval(timeout);
+    // Without this, a small file waits for the acknowledgement of its headers.
+    let plain = NoDelayAcceptor::new();
+    let serving = match &tls {
+        None => Either::Left(server.acceptor(plain).serve(service)),
+        Some(tls) => {
+            let secure = RustlsAcceptor::new(tls.config.clone()).handshake_timeout(timeout);
+            Either::Right(server.acceptor(secure.acceptor(plain)).serve(service))
         }
     };
-    let mut response =
-        response.unwrap_or_else(|| StatusCode::INTERNAL_SERVER_ERROR.into_response());
-    let lasting = key.is_immutable() && response.status().is_success();
-    let caching = if lasting { "public, max-age=31536000, immutable" } else { "no-cache" };
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static(caching));
-    response
+
+    let upkeep = tokio::spawn(upkeep::run(state, tls));
+    let outcome = match select(Box::pin(serving), Box::pin(shutdown)).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right(((), serving)) => {
+            tracing::info!(connections = handle.connection_count(), "stopping");
+            handle.graceful_shutdown(Some(timeout));
+            serving.await
+        }
+    };
+    upkeep.abort();
+    Ok(outcome?)
 }

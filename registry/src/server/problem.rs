@@ -40,13 +40,16 @@ impl From<RegistryError> for Problem {
     fn from(error: RegistryError) -> Self {
         use RegistryError as E;
         let status = match &error {
-            E::Trust(_) | E::Blob(_) | E::UnknownPublisher(_) | E::KeysetConflict
-                if error.kind() == ErrorKind::Integrity =>
-            {
+            E::Trust(_) | E::Blob(_) if error.kind() != ErrorKind::Integrity => {
+                StatusCode::BAD_REQUEST
+            }
+            E::Trust(_) | E::Blob(_) | E::KeysetConflict | E::KeysetDisowned(_) => {
                 StatusCode::UNPROCESSABLE_ENTITY
             }
-            E::Trust(_) | E::Blob(_) => StatusCode::BAD_REQUEST,
-            E::VersionExists { .. } => StatusCode::CONFLICT,
+            E::NoGrant(_) => StatusCode::FORBIDDEN,
+            E::NoSuchVersion(_) => StatusCode::NOT_FOUND,
+            E::UnlistedIndexKey(_) => StatusCode::METHOD_NOT_ALLOWED,
+            E::VersionExists { .. } | E::VersionPurged(_) => StatusCode::CONFLICT,
             _ => return Self::internal(error),
         };
         Self { status, message: error.to_string(), hint: error.hint() }

@@ -95,14 +95,14 @@ fn variable(name: &str) -> Option<String> {
     Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
 /// What is left to read, in pieces of `piece_bytes`.
-fn pieces(
+pub(crate) fn pieces(
     reader: impl io::Read + Send + 'static,
     piece_bytes: usize,
 ) -> BoxStream<'static, io::Result<Bytes>> {

@@ -168,7 +168,7 @@ impl Writer {
 
     /// Keeps the signatures that are stored. Until the keysets that list a new key are committed,
     /// which may never happen, readers can verify only those.
-    async fn put_envelope(&self, admitted: &Admitted) -> Result<(), RegistryError> {
+    pub(crate) async fn put_envelope(&self, admitted: &Admitted) -> Result<(), RegistryError> {
         let Admitted { release, publisher, .. } = admitted;
         let key = Key::Release(release.name.clone(), release.digest());
         // Strangers' signatures could crowd out the ones that count.

@@ -67,7 +67,7 @@ impl Http {
 
     /// Passes every request on to a `kpm serve`.
     pub(crate) fn in_front_of(server: &Server) -> Self {
-        let address: SocketAddr = server.url.trim_start_matches("http://").parse().unwrap();
+        let address = server.address();
         Self::new(move |request| forward(request, address))
     }
 
@@ -165,6 +165,45 @@ impl Request {
 impl Response {
     pub(crate) fn empty(status: u16) -> Self {
         Self { status, headers: Vec::new(), body: Vec::new() }
+    }
+
+    /// Empty if there is none.
+    pub(crate) fn header(&self, wanted: &str) -> &str {
+        self.headers.iter().find(|(name, _)| name == wanted).map_or("", |(_, value)| value)
+    }
+
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into()
+    }
+
+    pub(crate) fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+}
+
+impl Server {
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.url.split('/').nth(2).unwrap().parse().unwrap()
+    }
+
+    /// An empty token is not sent.
+    pub(crate) fn get(&self, path: &str, token: &str) -> Response {
+        self.ask("GET", path, token, &[], b"")
+    }
+
+    pub(crate) fn ask(
+        &self,
+        method: &str,
+        path: &str,
+        token: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Response {
+        let bearer = format!("Bearer {token}");
+        let bearer = (!token.is_empty()).then_some(("authorization", bearer.as_str()));
+        let headers = headers.iter().chain(&bearer).map(|&(name, it)| (name.into(), it.into()));
+        let (method, path, headers) = (method.into(), path.into(), headers.collect());
+        forward(&Request { method, path, headers, body: body.into() }, self.address()).unwrap()
     }
 }
 

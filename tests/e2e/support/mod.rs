@@ -29,6 +29,6 @@ pub(crate) use files::{
 };
 pub(crate) use http::{Fault, Http};
 pub(crate) use process::Run;
-pub(crate) use terminal::Terminal;
+pub(crate) use terminal::{Server, Terminal};
 pub(crate) use tools::{example_program, kpm_program, skip, tool};
 pub(crate) use world::World;

@@ -34,6 +34,17 @@ impl Process {
         self.outcome(Some(status))
     }
 
+    /// What it has written to stderr so far.
+    pub(crate) fn stderr(&self) -> String {
+        self.outcome(None).stderr
+    }
+
+    /// Asks it to stop, as a service manager does.
+    #[cfg(unix)]
+    pub(crate) fn terminate(&self) {
+        Run::of(Command::new("sh").arg("-c").arg(format!("kill {}", self.child.id()))).succeeds();
+    }
+
     /// Waits for the first line on stdout.
     pub(crate) fn first_line(&mut self) -> String {
         self.until("its first line", |process| {

@@ -100,9 +100,9 @@ impl Terminal {
     pub(crate) fn serve(&self, arguments: &str) -> Server {
         let mut process = self.start(&format!("serve {arguments} --listen 127.0.0.1:0"));
         let line = process.first_line();
-        let url = line.split_whitespace().find(|word| word.starts_with("http://127.0.0.1:"));
+        let url = line.split_whitespace().find(|word| word.contains("://127.0.0.1:"));
         let url = url.unwrap_or_else(|| panic!("`kpm serve` printed no URL: {line}"));
-        Server { url: url.trim_end_matches('/').to_owned(), _process: process }
+        Server { url: url.trim_end_matches('/').to_owned(), process }
     }
 
     /// Any program, in this folder and environment. [`Run::of`] runs it.
@@ -191,5 +191,5 @@ impl Terminal {
 pub(crate) struct Server {
     /// With no `/` at its end.
     pub(crate) url: String,
-    _process: Process,
+    pub(crate) process: Process,
 }

@@ -1,0 +1,102 @@
+//! Health, metrics and the log of requests.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use axum::Json;
+use axum::extract::{ConnectInfo, FromRequestParts, MatchedPath, Request, State};
+use axum::http::{HeaderValue, Method, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use kpm_format::text;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use tracing::Instrument;
+
+use super::{Access, AppState, Problem};
+use crate::tokens;
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Labels name routes and never packages, which are private and countless.
+pub(super) struct Metrics {
+    registry: Registry,
+    requests: Family<Labels, Counter>,
+    seconds: Family<Labels, Histogram>,
+    sequence: Gauge,
+    expiry: Gauge,
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.001, 4.0, 9));
+        let (requests, seconds) = (Family::default(), Family::new_with_constructor(histogram));
+        let (sequence, expiry) = (Gauge::default(), Gauge::default());
+        let mut registry = Registry::with_prefix("kpm");
+        registry.register("requests", "Requests answered", requests.clone());
+        registry.register("request_seconds", "Time until an answer begins", seconds.clone());
+        registry.register("head_sequence", "The newest head's number", sequence.clone());
+        registry.register("expiry_seconds", "When the head or root expires, or 0", expiry.clone());
+        Self { registry, requests, seconds, sequence, expiry }
+    }
+}
+
+/// Wraps every route: it applies the rate limit, then counts and logs the answer.
+pub(super) async fn observe(
+    State(state): State<AppState>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let start = Instant::now();
+    let (mut parts, body) = request.into_parts();
+    let access = Access::from_request_parts(&mut parts, &state).await.ok();
+    let token = access.as_ref().and_then(Access::token_name);
+    let route = parts.extensions.get().map_or("other", MatchedPath::as_str).to_owned();
+    let is_known = [Method::GET, Method::HEAD, Method::POST, Method::PUT].contains(&parts.method);
+    let method = if is_known { parts.method.as_str() } else { "other" }.to_owned();
+    // Queries and headers are never logged, nor is a path that someone pasted a token into.
+    let path = parts.uri.path();
+    let path = text::excerpt(if path.contains(tokens::MARK) { &route } else { path });
+    let span = tracing::info_span!("request", %peer, token = token.map(tracing::field::display));
+
+    let mut response = match state.rate.admit(token, peer.ip(), start) {
+        Ok(()) => next.run(Request::from_parts(parts, body)).instrument(span.clone()).await,
+        Err(problem) => problem.into_response(),
+    };
+    let nosniff = HeaderValue::from_static("nosniff");
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, nosniff);
+
+    let (status, seconds) = (response.status().as_u16(), start.elapsed().as_secs_f64());
+    span.in_scope(|| tracing::info!(target: "request", method, route, path, status, seconds));
+    let mut labels = vec![("route", route), ("method", method)];
+    state.metrics.seconds.get_or_create(&labels).observe(seconds);
+    labels.push(("status", status.to_string()));
+    state.metrics.requests.get_or_create(&labels).inc();
+    response
+}
+
+/// Healthy means that the storage gives a head which verifies.
+pub(super) async fn health(State(state): State<AppState>) -> Result<Response, Problem> {
+    state.head().await.map_err(Problem::internal)?;
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(json!({ "status": "ok" }))).into_response())
+}
+
+pub(super) async fn metrics(State(state): State<AppState>, _: Access) -> Result<Response, Problem> {
+    // The counters matter most when the storage is down, so that is no error here.
+    if let Ok(head) = state.head().await {
+        let expiries = [head.head().expires, head.roots().latest().expires];
+        let soonest = expiries.into_iter().flatten().min();
+        state.metrics.expiry.set(soonest.map_or(0, |time| time.as_second()));
+        state.metrics.sequence.set(head.head().sequence.try_into().unwrap_or(i64::MAX));
+    }
+    let mut text = String::new();
+    encode(&mut text, &state.metrics.registry).map_err(Problem::internal)?;
+    let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-store")], text).into_response())
+}

@@ -1,0 +1,120 @@
+//! Which path leads where. `openapi.json` describes these routes to other programs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use axum::extract::{Request, State};
+use axum::middleware::{from_fn_with_state, map_request_with_state};
+use axum::routing::{MethodRouter, get, post, put};
+use axum::{Json, Router};
+use kpm_format::ParseError;
+use serde_json::{Value, json};
+
+use super::{AppState, Problem, changes, files, limits, monitor, upload};
+
+const OPENAPI: &str = include_str!("openapi.json");
+
+fn documented() -> Vec<(&'static str, MethodRouter<AppState>)> {
+    vec![
+        ("/head", get(files::read)),
+        ("/log/{sequence}", get(files::read)),
+        ("/trust/{digest}", get(files::read)),
+        ("/packages/{namespace}/_index/{digest}", get(files::read)),
+        ("/packages/{namespace}/{name}/releases/{digest}", get(files::read)),
+        ("/packages/{namespace}/{name}/blobs/{digest}", get(files::read)),
+        ("/packages/{namespace}/{name}/ir/{digest}", get(files::read)),
+        ("/api/v1/health", get(monitor::health)),
+        ("/api/v1/metrics", get(monitor::metrics)),
+        ("/api/v1/openapi.json", get(openapi)),
+        ("/api/v1/keysets", post(changes::keysets)),
+        ("/api/v1/packages/{namespace}/{name}/uploads", post(upload::begin)),
+        ("/api/v1/packages/{namespace}/{name}/uploads/{release}/{digest}", put(upload::blob)),
+        ("/api/v1/packages/{namespace}/{name}/releases", post(upload::commit)),
+        ("/api/v1/packages/{namespace}/{name}/yanks/{version}", put(changes::yank)),
+    ]
+}
+
+pub(super) fn all(state: AppState) -> Router {
+    let pages = Router::new().layer(from_fn_with_state(state.clone(), limits::small_body));
+    let routes = documented()
+        .into_iter()
+        .fold(pages, |routes, (path, methods)| routes.route(path, methods))
+        .fallback(get(files::read))
+        .layer(from_fn_with_state(state.clone(), monitor::observe))
+        .with_state(state.clone());
+    // A router's own layers run after it has chosen a route, hence a second one around it.
+    Router::new().fallback_service(routes).layer(map_request_with_state(state, strip_base_path))
+}
+
+/// Some proxies strip the base path themselves, so a path without it is taken as it is.
+async fn strip_base_path(State(state): State<AppState>, mut request: Request) -> Request {
+    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+    let rest = target.strip_prefix(&state.base_path).filter(|_| !state.base_path.is_empty());
+    let stripped = match rest {
+        Some(rest) if rest.starts_with('/') => rest.parse().ok(),
+        Some(rest) if rest.is_empty() || rest.starts_with('?') => format!("/{rest}").parse().ok(),
+        _ => None,
+    };
+    if let Some(uri) = stripped {
+        *request.uri_mut() = uri;
+    }
+    request
+}
+
+async fn openapi(State(state): State<AppState>) -> Result<Json<Value>, Problem> {
+    let mut document: Value = serde_json::from_str(OPENAPI).map_err(Problem::internal)?;
+    if !state.base_path.is_empty() {
+        document["servers"] = json!([{ "url": state.base_path }]);
+    }
+    Ok(Json(document))
+}
+
+/// Where a proxy puts the server: empty, or a path such as `/kernels`.
+#[derive(Clone, Debug, Default)]
+pub struct BasePath(String);
+
+impl FromStr for BasePath {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let is_plain = |part: &str| {
+            !part.starts_with('.')
+                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte))
+        };
+        let parts = text.trim().split('/').filter(|part| !part.is_empty());
+        if !parts.clone().all(is_plain) {
+            let why = "write one such as `/kernels`, in letters, digits, `-`, `_` and `.`";
+            return Err(ParseError::new(text, "a base path", why));
+        }
+        Ok(Self(parts.flat_map(|part| ["/", part]).collect()))
+    }
+}
+
+impl fmt::Display for BasePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The end-to-end tests check the converse, that each documented operation has a route.
+    #[test]
+    fn every_route_is_documented() {
+        let document: Value = serde_json::from_str(OPENAPI).unwrap();
+        for (path, _) in documented() {
+            assert!(document["paths"][path].is_object(), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_base_path_has_one_spelling_and_stays_text() {
+        assert_eq!("kernels/v1/".parse::<BasePath>().unwrap().0, "/kernels/v1");
+        assert_eq!("/".parse::<BasePath>().unwrap().0, "");
+        for bad in ["/a/../b", "/a\"b", "/a;b", "https://example.com/a"] {
+            assert!(bad.parse::<BasePath>().is_err(), "{bad}");
+        }
+    }
+}

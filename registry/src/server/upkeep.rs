@@ -1,0 +1,85 @@
+//! What a server does unasked: it keeps the head fresh, and picks up renewed certificates.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{AppState, Tls};
+use crate::RegistryError;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(state: AppState, tls: Option<Tls>) {
+    loop {
+        let pause = keep_head_fresh(&state, Timestamp::now()).await.unwrap_or_else(|cause| {
+            tracing::error!(%cause, "cannot keep the head fresh");
+            PAUSE_AFTER_FAILURE
+        });
+        tokio::time::sleep(pause).await;
+        if let Some(Tls { certificate, key, config }) = &tls
+            && let Err(cause) = config.reload_from_pem_file(certificate, key).await
+        {
+            tracing::warn!(%cause, "cannot reload the certificate, so the old one stays");
+        }
+    }
+}
+
+/// Signs the head again once half its life is over. Returns when to look again.
+async fn keep_head_fresh(state: &AppState, now: Timestamp) -> Result<Duration, RegistryError> {
+    let Some(writer) = &state.writer else { return Ok(LONGEST_PAUSE) };
+    let head = state.head().await?;
+    let Some(seconds) = head.roots().latest().max_head_age else { return Ok(LONGEST_PAUSE) };
+    if head.is_due(now) {
+        let _turn = state.commits.lock().await;
+        if writer.refresh_head(now).await? {
+            tracing::info!(target: "audit", action = "refresh-head");
+        }
+    }
+    Ok(LONGEST_PAUSE.min(Duration::from_secs(seconds.max(1).into()) / 8))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU32;
+    use std::sync::Arc;
+
+    use kpm_signing::{PrivateKey, Root, Roots};
+
+    use super::*;
+    use crate::server::{BasePath, Limits, Settings};
+    use crate::storage::Folder;
+    use crate::tokens::Tokens;
+
+    #[test]
+    fn a_head_is_signed_again_when_it_is_due_and_only_then() {
+        let (folder, key) = (tempfile::tempdir().unwrap(), PrivateKey::from_seed(&[1; 32]));
+        let root = Root::first(key.public(), key.public(), [].into());
+        let roots = Roots::start(&Root { max_head_age: Some(3600), ..root }, &key).unwrap();
+        let state = AppState::new(Settings {
+            storage: Arc::new(Folder::new(folder.path().into())),
+            registry: roots.id(),
+            index_key: Some(key),
+            tokens: Tokens::new(folder.path().into(), roots.id()),
+            is_public: true,
+            base_path: BasePath::default(),
+            tls: None,
+            limits: Limits {
+                requests_per_second: NonZeroU32::MIN,
+                timeout: Duration::ZERO,
+                release_bytes: 0,
+            },
+        });
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+            let writer = state.writer.as_ref().unwrap();
+            writer.init(roots).await.unwrap();
+            for (minutes, sequence) in [(1, 1), (31, 2), (32, 2), (600, 3)] {
+                let now = Timestamp::now() + Duration::from_mins(minutes);
+                keep_head_fresh(&state, now).await.unwrap();
+                let head = state.head().await.unwrap();
+                head.check_fresh(now).unwrap();
+                assert_eq!(head.head().sequence, sequence);
+            }
+        });
+    }
+}
