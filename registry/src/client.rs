@@ -47,13 +47,16 @@ impl Client {
     pub async fn head(&self, id: Option<Digest>) -> Result<VerifiedHead, RegistryError> {
         let (key, envelope) = self.newest_envelope().await?;
         let (blob, _) = Head::peek(&envelope).map_err(self.blame(&key))?;
-        let roots_key = Key::Trust(blob.digest);
-        let mut roots = Roots::from_json(&self.open(&roots_key, &blob).await?)
-            .map_err(self.blame(&roots_key))?;
+        let mut roots = self.roots(&blob).await?;
         if let Some(id) = id {
             roots = roots.expect_id(id)?;
         }
         VerifiedHead::verify(envelope, roots).map_err(self.blame(&key))
+    }
+
+    pub(crate) async fn roots(&self, blob: &Blob) -> Result<Roots, RegistryError> {
+        let key = Key::Trust(blob.digest);
+        Roots::from_json(&self.open(&key, blob).await?).map_err(self.blame(&key))
     }
 
     /// The last log entry. `head` only says where to start looking, so damage to it blocks nothing.
@@ -70,7 +73,9 @@ impl Client {
                 if last.is_none() {
                     last = match self.log_entry(*sequence).await {
                         Ok(entry) => entry.map(|entry| (*sequence, entry)),
-                        Err(error) if error.is_about_a_file() => return Ok((Key::Head, copy.clone())),
+                        Err(error) if error.is_about_a_file() => {
+                            return Ok((Key::Head, copy.clone()));
+                        }
                         Err(error) => return Err(error),
                     };
                 }
@@ -94,7 +99,8 @@ impl Client {
         while let Some(next) = sequence.checked_add(stride) {
             match self.log_entry(next).await? {
                 Some(entry) => {
-                    (sequence, last, stride) = (next, Some((next, entry)), stride.saturating_mul(2));
+                    (sequence, last, stride) =
+                        (next, Some((next, entry)), stride.saturating_mul(2));
                 }
                 None if stride == 1 => break,
                 None => stride = 1,
@@ -233,7 +239,10 @@ impl Client {
     }
 
     /// Names the file that an error is about.
-    fn blame<E: Into<RegistryError>>(&self, key: &Key) -> impl FnOnce(E) -> RegistryError {
+    pub(crate) fn blame<E: Into<RegistryError>>(
+        &self,
+        key: &Key,
+    ) -> impl FnOnce(E) -> RegistryError {
         move |cause| RegistryError::Damaged {
             location: self.location(),
             key: key.clone(),

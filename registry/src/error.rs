@@ -23,6 +23,12 @@ pub enum RegistryError {
     WebPage { location: String, page: String },
     #[error("{0} overwrites a file when told to create it only if absent")]
     Overwrites(String),
+    #[error("{location} holds no `{name}`")]
+    NothingNamed { location: String, name: String },
+    #[error("{location} holds another registry\nit holds: {held}\noffered:  {offered}")]
+    OtherRegistry { location: String, offered: Digest, held: Digest },
+    #[error("it does not continue what {location} holds\noffered: {offered}\nheld:    {held}")]
+    RolledBack { location: String, offered: String, held: String },
     #[error("{problem}")]
     Setting { problem: String, hint: String },
     #[error("{location} lacks `{key}`")]
@@ -66,7 +72,10 @@ pub enum RegistryError {
 }
 
 impl RegistryError {
-    pub(crate) fn no_such_version(name: &kpm_format::PackageName, version: &semver::Version) -> Self {
+    pub(crate) fn no_such_version(
+        name: &kpm_format::PackageName,
+        version: &semver::Version,
+    ) -> Self {
         Self::NoSuchVersion(format!("`{name}` {version}"))
     }
 
@@ -93,6 +102,7 @@ impl Diagnostic for RegistryError {
             }
             Self::Refused { status: 403, .. } => ErrorKind::Denied,
             Self::Refused { status: 422, .. } => ErrorKind::Integrity,
+            Self::OtherRegistry { .. } | Self::RolledBack { .. } => ErrorKind::Integrity,
             Self::Damaged { cause, .. } => cause.kind(),
             Self::Trust(error) => error.kind(),
             Self::Blob(error) => error.kind(),
@@ -142,7 +152,15 @@ impl Diagnostic for RegistryError {
             Self::Unreachable { .. } => {
                 "check the URL and the network; `--offline` uses what the store has".into()
             }
-            Self::Missing { .. } | Self::TooLong { .. } => TELL.into(),
+            Self::NothingNamed { .. } => "`kpm search` lists a registry's packages".into(),
+            Self::OtherRegistry { .. } => "mirror each registry to a place of its own".into(),
+            Self::RolledBack { .. } => {
+                "the source may lag; after a restore, its owner runs `kpm registry recover`".into()
+            }
+            Self::Missing { .. } => format!(
+                "a partial mirror lacks what `kpm mirror` was told to leave out\notherwise, {TELL}"
+            ),
+            Self::TooLong { .. } => TELL.into(),
             Self::Damaged { cause, .. } => cause.hint().unwrap_or(TELL.into()),
             Self::VersionExists { .. } | Self::VersionPurged(_) => {
                 "a version never changes: raise `version` in kpm.toml".into()

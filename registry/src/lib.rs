@@ -9,6 +9,7 @@ pub mod durable;
 mod error;
 mod layout;
 mod location;
+pub mod mirror;
 mod remote;
 pub mod search;
 pub mod server;

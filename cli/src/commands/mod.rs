@@ -15,6 +15,7 @@ mod key;
 mod list;
 mod login;
 mod manual;
+mod mirror;
 mod new;
 mod pack;
 mod path;
@@ -85,6 +86,7 @@ pub(crate) enum Command {
     Publish(publish::Args),
     Serve(serve::Args),
     Token(token::Args),
+    Mirror(mirror::Args),
     Store(store::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
@@ -122,6 +124,7 @@ impl Command {
             Self::Publish(args) => args.run(shell),
             Self::Serve(args) => args.run(shell),
             Self::Token(args) => args.run(shell),
+            Self::Mirror(args) => args.run(shell),
             Self::Store(args) => args.run(shell),
             Self::Completions(args) => args.run(shell),
             Self::Man(args) => args.run(shell),

@@ -1,6 +1,6 @@
 use kpm_format::text;
-use kpm_registry::search::{Found, Search, Summary};
 use kpm_registry::Client;
+use kpm_registry::search::{Found, Search, Summary};
 use serde_json::json;
 
 use crate::error::Result;
@@ -47,7 +47,8 @@ impl Args {
 fn row(package: &Summary) -> [String; 4] {
     let yanked = if package.yanked { " (yanked)" } else { "" };
     // On one line, so that a description cannot pose as another result.
-    let description: Vec<_> = package.description.iter().flat_map(|it| it.split_whitespace()).collect();
+    let description: Vec<_> =
+        package.description.iter().flat_map(|it| it.split_whitespace()).collect();
     [
         package.name.to_string(),
         format!("{}{yanked}", package.version),

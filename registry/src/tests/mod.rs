@@ -15,6 +15,7 @@ use memory::Memory;
 
 mod faults;
 mod memory;
+mod mirroring;
 mod publishing;
 mod reading;
 

@@ -18,6 +18,7 @@ pub(crate) struct Request {
     pub(crate) body: Vec<u8>,
 }
 
+/// A header `x-promised-length` sets the stated length, whatever the body holds.
 pub(crate) struct Response {
     pub(crate) status: u16,
     pub(crate) headers: Vec<(String, String)>,
@@ -136,7 +137,8 @@ impl State {
             Some(Fault::Status(status)) => Response::empty(status),
             _ => (self.answer)(&request)?,
         };
-        let length = response.body.len();
+        let promised = response.headers.iter().find(|(name, _)| name == "x-promised-length");
+        let length = promised.map_or(response.body.len(), |(_, it)| it.parse().unwrap());
         match fault {
             Some(Fault::ChangeByte) if length > 0 => response.body[length / 2] ^= 1,
             Some(Fault::CutShort) => response.body.truncate(length / 2),

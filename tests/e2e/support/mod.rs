@@ -6,6 +6,7 @@
 //! | run a command and check it | [`Terminal::kpm`], [`Run`] |
 //! | make a package | [`World::package`] |
 //! | serve a registry | [`Terminal::serve`]; [`Http`] records requests and injects faults |
+//! | have a real bucket or web server | [`S3`], [`Nginx`] |
 //! | call the loading API | [`Terminal::load`] |
 //! | have a GPU, by a stand-in driver | [`Terminal::with_nvidia`], [`Terminal::with_amd`] |
 //! | look inside an archive | [`Kpkg`] |
@@ -17,6 +18,7 @@ mod files;
 mod http;
 mod package;
 mod process;
+mod services;
 mod stand_ins;
 mod terminal;
 mod tools;
@@ -27,8 +29,9 @@ pub(crate) use files::{
     contents_under, cubin, digest, files_under, fixture, fixture_digest, hsaco, ptx, repository,
     with_changed_byte,
 };
-pub(crate) use http::{Fault, Http};
+pub(crate) use http::{Fault, Http, Request, Response};
 pub(crate) use process::Run;
+pub(crate) use services::{Nginx, S3};
 pub(crate) use terminal::{Server, Terminal};
 pub(crate) use tools::{example_program, kpm_program, skip, tool};
 pub(crate) use world::World;

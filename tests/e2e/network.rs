@@ -1,0 +1,193 @@
+//! The client on real networks: certificates, proxies, faults and tokens.
+
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use crate::support::{
+    Http, Nginx, Request, Response, Run, Terminal, World, files_under, kpm_program,
+};
+
+const INSTALL: &str = "install acme/gemm --profile sm_90@12.4";
+
+fn world() -> World {
+    let world = World::unconnected();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    world
+}
+
+/// A server that answers with `answer(request, the registry's file)`. `/kpm` may start a path.
+fn site(
+    world: &World,
+    answer: impl Fn(&Request, Response) -> Response + Send + Sync + 'static,
+) -> Http {
+    let root = world.path(World::REGISTRY);
+    Http::new(move |request| {
+        let path = request.path.rsplit("/kpm").next().unwrap().trim_start_matches('/');
+        let file = fs_err::read(root.join(path));
+        let file =
+            file.map_or(Response::empty(404), |body| Response { body, ..Response::empty(200) });
+        Ok(answer(request, file))
+    })
+}
+
+fn header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    request.headers.iter().find(|(found, _)| found == name).map(|(_, value)| &**value)
+}
+
+fn with_header(response: Response, name: &str, value: impl ToString) -> Response {
+    Response { headers: vec![(name.into(), value.to_string())], ..response }
+}
+
+fn add(terminal: &Terminal, url: &str) -> Run {
+    terminal.kpm(&format!("registry add main {url}"))
+}
+
+fn login(terminal: &Terminal, url: &str, input: &str) -> Run {
+    terminal.write("token.txt", input);
+    let script = format!("\"$0\" login {url} <token.txt");
+    Run::of(terminal.command("sh").arg("-c").arg(script).arg(kpm_program()))
+}
+
+#[test]
+fn a_folder_behind_nginx_is_a_registry_with_or_without_certificates() {
+    let world = world();
+    world.kpm(&format!("mirror {} www", World::REGISTRY)).succeeds();
+    let Some(nginx) = Nginx::serving(&world.path("www")) else { return };
+    let ca = nginx.machine.path("ca.pem");
+    add(&world, &nginx.https).exits(1).says("KPM_CA_FILE");
+
+    let bare = world.other_machine("bare");
+    bare.write("none/none.pem", "");
+    let bare = bare.env("SSL_CERT_FILE", "none/none.pem").env("SSL_CERT_DIR", "none");
+    add(&bare, &nginx.https).exits(1).says("CA certificates");
+    add(&bare.env("KPM_CA_FILE", "none/none.pem"), &nginx.https).exits(1).says("no certificate");
+    add(&bare, &nginx.http).succeeds();
+    bare.kpm(INSTALL).succeeds();
+    add(&bare.env("SSL_CERT_FILE", &ca), &nginx.https).succeeds();
+
+    let windows = format!("\u{feff}{}", nginx.machine.read("ca.pem").replace('\n', "\r\n"));
+    world.write("ca.pem", windows);
+    let trusting = world.env("KPM_CA_FILE", "ca.pem");
+    add(&trusting, &nginx.https.replace("kernels", "downgrade")).exits(1).says("not HTTPS");
+    add(&trusting, &nginx.https).succeeds();
+    trusting.kpm(INSTALL).succeeds();
+}
+
+#[test]
+fn proxy_variables_are_obeyed() {
+    let world = world();
+    let (origin, proxy) = (site(&world, |_, file| file), site(&world, |_, file| file));
+    let (url, user) = (format!("{}/kpm", origin.url()), world.env("HTTP_PROXY", proxy.url()));
+    add(&user, &url).succeeds();
+    assert_eq!(proxy.take_requests()[0], format!("{url}/head"));
+    assert!(origin.take_requests().is_empty());
+    add(&user.env("NO_PROXY", "127.0.0.1"), &url).succeeds();
+    assert!(proxy.take_requests().is_empty());
+}
+
+#[test]
+fn passing_faults_are_retried() {
+    for status in [429, 500, 503] {
+        let (world, seen) = (world(), Mutex::new(BTreeSet::new()));
+        let site = site(&world, move |request, file| {
+            match seen.lock().unwrap().insert(request.path.clone()) {
+                true => with_header(Response::empty(status), "retry-after", 0),
+                false => file,
+            }
+        });
+        add(&world, &site.url()).succeeds();
+        world.kpm(INSTALL).succeeds();
+    }
+}
+
+#[test]
+fn a_cut_body_is_resumed_or_else_fetched_again() {
+    for obeys_range in [true, false] {
+        let (world, ranges) = (world(), Arc::new(Mutex::new(0)));
+        let counter = ranges.clone();
+        let site = site(&world, move |request, mut file| {
+            let size = file.body.len();
+            let Some(range) = header(request, "range") else {
+                if request.path.contains("/blobs/") {
+                    file.body.truncate(size / 2);
+                }
+                return with_header(file, "x-promised-length", size);
+            };
+            *counter.lock().unwrap() += 1;
+            assert_eq!(range, format!("bytes={}-", size / 2));
+            if !obeys_range {
+                return file;
+            }
+            let rest = Response { body: file.body.split_off(size / 2), ..Response::empty(206) };
+            with_header(rest, "content-range", format!("bytes {}-{}/{size}", size / 2, size - 1))
+        });
+        add(&world, &site.url()).succeeds();
+        world.kpm(INSTALL).succeeds();
+        assert!(*ranges.lock().unwrap() > 0);
+    }
+}
+
+#[test]
+fn a_login_page_and_a_silent_server_are_named() {
+    let world = World::unconnected();
+    let page =
+        site(&world, |_, _| Response { body: b"\n<!doctype html>".into(), ..Response::empty(200) });
+    add(&world, &page.url()).exits(1).says("login page");
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    add(&world.env("KPM_HTTP_TIMEOUT", "1"), &url).exits(1).says("sent nothing for 1 s");
+}
+
+#[test]
+fn a_login_is_checked_kept_private_and_forgotten() {
+    let world = world();
+    let site = site(&world, |request, file| match header(request, "authorization") {
+        Some("Bearer s3cret") => file,
+        Some("Bearer narrow") => Response::empty(403),
+        _ => Response::empty(401),
+    });
+    let (url, logins) = (site.url(), world.kpm_home().join("logins"));
+    add(&world, &url).exits(5).says(&format!("kpm login {url}"));
+    login(&world, &url, "mistyped\n").exits(5).says("expired").never_mentions("mistyped");
+    world.kpm(&format!("login {url} s3cret")).exits(2).never_mentions("s3cret");
+    assert!(files_under(&logins).is_empty());
+
+    login(&world, &format!("{url}/"), "\u{feff}s3cret\r\n").succeeds().never_mentions("s3cret");
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        assert_eq!(files_under(&logins)[0].metadata().unwrap().mode() & 0o777, 0o600);
+    }
+    add(&world, &format!("{url}/kpm")).succeeds();
+    world.env("KPM_TOKENS", format!("{url}=narrow")).kpm(INSTALL).exits(5).says("does not cover");
+    world.kpm(INSTALL).succeeds();
+    world.kpm(&format!("logout {url}")).succeeds();
+    world.kpm(INSTALL).exits(5);
+}
+
+#[test]
+fn a_token_follows_a_redirect_only_within_its_url() {
+    let world = World::unconnected();
+    let elsewhere = site(&world, |request, file| match header(request, "authorization") {
+        None => file,
+        Some(_) => Response::empty(400),
+    });
+    let far = elsewhere.url();
+    let site = site(&world, move |request, _| {
+        let redirect = |to: String| with_header(Response::empty(302), "location", to);
+        let (_, folder, rest) = {
+            let mut parts = request.path.splitn(3, '/');
+            (parts.next(), parts.next().unwrap(), parts.next().unwrap())
+        };
+        match (folder, rest.strip_prefix("moved/"), header(request, "authorization")) {
+            ("own", None, Some(_)) => redirect(format!("/own/moved/{rest}")),
+            ("own", Some(rest), Some(_)) => redirect(format!("/own-not/{rest}")),
+            ("own-not", _, None) => redirect(format!("{far}/own/kpm/{rest}")),
+            _ => Response::empty(400),
+        }
+    });
+    let url = format!("{}/own", site.url());
+    add(&world.env("KPM_TOKENS", format!("{url}=s3cret")), &url).succeeds();
+    assert_eq!(elsewhere.take_requests()[0], "/own/kpm/head");
+}
