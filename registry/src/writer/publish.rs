@@ -1,5 +1,7 @@
 //! Publishing: a release is admitted, its blobs are staged, and then it is committed.
 
+use futures_util::TryStreamExt;
+use kpm_format::Hasher;
 use kpm_format::blob::Blob;
 use kpm_format::index::{IndexedVersion, NamespaceIndex, PackageIndex};
 use kpm_signing::{Authority, Envelope, Publisher, Succession, VerifiedHead, VerifiedRelease};
@@ -105,13 +107,22 @@ impl Writer {
     ) -> Result<Vec<Blob>, RegistryError> {
         let mut missing = Vec::new();
         for blob in &release.blobs {
-            match self.client.blob(&release.name, blob).await {
-                Ok(_) => {}
-                Err(error) if error.is_about_a_file() => missing.push(blob.clone()),
-                Err(error) => return Err(error),
+            if !self.holds(&Key::of_package_blob(&release.name, blob), blob).await? {
+                missing.push(blob.clone());
             }
         }
         Ok(missing)
+    }
+
+    /// Hashes as it reads, since a server checks many large blobs at once.
+    async fn holds(&self, key: &Key, blob: &Blob) -> Result<bool, RegistryError> {
+        let object = self.storage.open(key, None).await?;
+        let Some(mut object) = object.filter(|it| it.size == blob.size) else { return Ok(false) };
+        let mut hasher = Hasher::default();
+        while let Some(piece) = object.stream.try_next().await? {
+            hasher.update(&piece);
+        }
+        Ok(hasher.finish() == blob.digest)
     }
 
     /// Commits a release whose blobs the caller has staged and checked. Says whether it was new.
