@@ -55,6 +55,8 @@ pub struct Row {
     pub architecture: String,
     /// From the GPU's oldest driver on. Neighbours differ in their support.
     pub spans: Vec<Span>,
+    /// The last driver that runs the GPU, if its vendor has dropped it.
+    pub last: Option<MajorMinor>,
 }
 
 /// One row for each common GPU of an API that the release has code for.
@@ -72,7 +74,11 @@ pub fn coverage(release: &Release) -> Vec<Row> {
             spans.extend(span(device.clone()));
         }
         spans.dedup_by_key(|span| span.support);
-        Some(Row { gpu, api: device.api(), architecture: device.architecture(), spans })
+        let last = match &device {
+            Profile::Cuda(cuda) => rules::cuda::last_runtime(cuda.arch),
+            _ => None,
+        };
+        Some(Row { gpu, api: device.api(), architecture: device.architecture(), spans, last })
     };
     GPUS.iter().filter_map(row).collect()
 }

@@ -12,6 +12,7 @@ mod routes;
 mod state;
 mod upkeep;
 mod upload;
+mod web;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;

@@ -146,7 +146,7 @@ fn architecture(sm: Sm) -> Option<&'static Architecture> {
     ARCHITECTURES.iter().find(|row| row.sm == sm.0)
 }
 
-fn last_runtime(sm: Sm) -> Option<MajorMinor> {
+pub(crate) fn last_runtime(sm: Sm) -> Option<MajorMinor> {
     architecture(sm)?.last
 }
 
