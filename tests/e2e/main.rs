@@ -11,6 +11,7 @@ mod amd;
 mod authoring;
 mod bitcode;
 mod buckets;
+mod browsing;
 mod budgets;
 mod building;
 mod bundles;

@@ -7,6 +7,7 @@
 //! | make a package | [`World::package`] |
 //! | serve a registry | [`Terminal::serve`]; [`Http`] records requests and injects faults |
 //! | have a real bucket or web server | [`S3`], [`Nginx`] |
+//! | use the web pages in Chromium | [`Browser`] |
 //! | call the loading API | [`Terminal::load`] |
 //! | have a GPU, by a stand-in driver | [`Terminal::with_nvidia`], [`Terminal::with_amd`] |
 //! | look inside an archive | [`Kpkg`] |
@@ -14,6 +15,7 @@
 
 mod application;
 mod archive;
+mod browser;
 mod files;
 mod http;
 mod package;
@@ -25,6 +27,7 @@ mod tools;
 mod world;
 
 pub(crate) use archive::Kpkg;
+pub(crate) use browser::Browser;
 pub(crate) use files::{
     contents_under, cubin, digest, files_under, fixture, fixture_digest, hsaco, ptx, repository,
     with_changed_byte,

@@ -75,7 +75,7 @@ impl Process {
         }
     }
 
-    fn outcome(&self, status: Option<ExitStatus>) -> Run {
+    pub(super) fn outcome(&self, status: Option<ExitStatus>) -> Run {
         let text = |file: &NamedTempFile| {
             String::from_utf8_lossy(&fs_err::read(file.path()).unwrap()).into_owned()
         };

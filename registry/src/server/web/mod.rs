@@ -14,7 +14,7 @@ use std::sync::Arc;
 use askama::Template;
 use axum::extract::Request;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
@@ -35,7 +35,7 @@ const PAGE_HEADERS: [(HeaderName, &str); 3] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub(super) fn routes(state: &AppState) -> Router<AppState> {
+pub(super) fn routes() -> Router<AppState> {
     let asset = |kind, body| {
         let headers = [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=86400")];
         get(async move || (headers, body))
@@ -51,7 +51,6 @@ pub(super) fn routes(state: &AppState) -> Router<AppState> {
         .route("/assets/style.css", asset("text/css; charset=utf-8", STYLE))
         .route("/assets/icon.svg", asset("image/svg+xml", ICON))
         .layer(Extension(Arc::new(Search::default())))
-        .layer(middleware::from_fn_with_state(state.clone(), errors_as_pages))
 }
 
 fn page(template: &impl Template) -> Result<Response, Problem> {

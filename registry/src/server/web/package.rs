@@ -91,7 +91,12 @@ impl Shown {
         let exactly = if newest == Some(version) { String::new() } else { format!("@={version}") };
         let login = (!state.is_public).then(|| format!("kpm login {url}"));
         let add = format!("kpm registry add {} {url} --id {}", alias.trim_matches('-'), state.registry);
-        login.into_iter().chain([add, format!("kpm install {name}{exactly}")]).collect()
+        // A supplement is listed in kpm.toml, as the template shows, and its base is installed.
+        let install = match &self.release.base {
+            Some(base) => format!("kpm install {}@={}", base.name, base.version),
+            None => format!("kpm install {name}{exactly}"),
+        };
+        login.into_iter().chain([add, install]).collect()
     }
 }
 

@@ -1,0 +1,202 @@
+//! The web pages in a real browser, and `kpm search`.
+
+use serde_json::json;
+
+use crate::support::{Browser, Fault, Http, Terminal, World};
+
+const MARKUP: &str = "<script>document.title = 'ran'</script><img src=x>";
+
+/// `acme/gemm` in two versions, `acme/fast-gemm`, and `acme/secret`.
+fn stock(world: &World) {
+    let publish = |folder: Terminal, description: &str, readme: &str| {
+        folder.edit("kpm.toml", "[package]", &format!("[package]\ndescription = {description:?}"));
+        folder.write("README.md", readme);
+        folder.kpm_with("publish --registry", &[&world.path(World::REGISTRY)]).succeeds();
+    };
+    let gemm = |version| world.package("acme/gemm", version).cubin("sm_90").ptx("compute_75");
+    publish(gemm("1.0.0").folder(), "Old", "");
+    let readme = format!("# Usage\n\n{MARKUP}\n\n[link](javascript:alert(1))\n\n|a|\n|-:|\n|1|\n");
+    publish(gemm("1.1.0").folder(), &format!("Matrix products {MARKUP}"), &readme);
+    let fast = world.package("acme/fast-gemm", "2.0.0").hsaco("gfx942");
+    publish(fast.depends_on("acme/gemm", "1").folder(), "Faster\nacme/fake 9.9.9", "");
+    publish(world.package("acme/secret", "0.1.0").cubin("sm_80").folder(), "A gemm too", "");
+}
+
+fn found(terminal: &Terminal, arguments: &str) -> Vec<String> {
+    let report = terminal.kpm(&format!("search --json {arguments}")).succeeds().json();
+    let packages = report["packages"].as_array().unwrap().iter();
+    packages.map(|package| package["name"].as_str().unwrap().to_owned()).collect()
+}
+
+fn operate(world: &World, command: &str) -> String {
+    let run = world.author.kpm(&format!("{command} --registry {}", World::REGISTRY));
+    run.succeeds().stdout.trim().to_owned()
+}
+
+#[test]
+fn search_ranks_names_first_and_needs_only_a_static_site() {
+    let (world, http) = World::over_http();
+    stock(&world);
+
+    assert_eq!(found(&world, "GEMM"), ["acme/gemm", "acme/fast-gemm", "acme/secret"]);
+    assert_eq!(found(&world, "gemm gfx942"), ["acme/fast-gemm"]);
+    assert_eq!(found(&world, "cuda --registry ../../registry"), ["acme/gemm", "acme/secret"]);
+    let run = world.kpm("search fast_gemm").succeeds();
+    assert_eq!(run.stdout, "acme/fast-gemm  2.0.0  HIP  Faster acme/fake 9.9.9\n");
+    world.kpm("search fft").succeeds().says("no package");
+
+    let search = || world.kpm("search").succeeds().prints("acme/gemm");
+    http.with_fault("acme/secret/", Fault::Status(403), search).never_mentions("secret");
+    http.with_fault("acme/secret/", Fault::ChangeByte, search).says("passed over `acme/secret`");
+}
+
+#[test]
+fn a_customer_logs_in_searches_and_opens_a_package_under_a_sub_path() {
+    let world = World::unconnected();
+    let Some(mut browser) = Browser::start(&world) else { return };
+    stock(&world);
+    let token = operate(&world, "token create studio --read acme/gemm,acme/fast-gemm");
+    let server = world.author.serve(&format!("{} --base-path /kernels", World::REGISTRY));
+    let url = format!("{}/kernels", server.url.trim_end_matches("/kernels"));
+
+    browser.open(&format!("{url}/p/acme/gemm"));
+    browser.fill("[name=token]", "kpm_studio_wrong");
+    browser.follow(".login button");
+    browser.shows("[role=alert]", "not valid");
+    browser.fill("[name=token]", &token);
+    browser.follow(".login button");
+    assert_eq!(browser.url(), format!("{url}/p/acme/gemm"));
+    let cookie = &browser.cookies()[0];
+    let attributes = [&cookie["httpOnly"], &cookie["sameSite"], &cookie["path"]];
+    assert_eq!(json!(attributes), json!([true, "Lax", "/kernels"]));
+    browser.take_errors();
+
+    browser.follow(".brand");
+    browser.fill("[name=q]", "gemm");
+    browser.follow(".hero button");
+    let customer = world.env("KPM_TOKENS", format!("{url}={token}"));
+    assert_eq!(browser.texts(".results a"), ["acme/gemm", "acme/fast-gemm"]);
+    assert_eq!(browser.texts(".results a"), found(&customer, &format!("gemm --registry {url}")));
+
+    browser.follow(".results li:last-child a");
+    browser.follow("#dependencies a");
+    browser.shows("h1", "acme/gemm 1.1.0");
+    browser.shows("#publisher", &world.publisher_id);
+    browser.shows(".grid tr", "H100 sm_90 ✕ No ✓ Binary");
+    browser.shows(".grid tr", "A100 sm_80 No driver ✕ No ◐ From IR");
+    let commands = browser.texts("#install code");
+    assert_eq!(commands[0], format!("kpm login {url}"));
+    customer.kpm(commands[1].trim_start_matches("kpm ")).succeeds();
+    let install = format!("{} --profile sm_90@13.0", commands[2].trim_start_matches("kpm "));
+    let fetched = customer.kpm(&format!("{install} --json")).succeeds().json();
+    let fetched = indicatif::DecimalBytes(fetched["fetched_bytes"].as_u64().unwrap());
+    browser.shows("#downloads li", &format!("cubin sm_90 (CUDA 12.9) {fetched}"));
+
+    browser.follow("#downloads a");
+    browser.fill(".filters [name=q]", "SAXPY");
+    browser.follow(".filters button");
+    assert_eq!(browser.texts("#kernels tbody code"), ["saxpy"]);
+    browser.shows("#kernels td", "100% at 256 threads");
+    assert_eq!(browser.take_errors(), json!([]));
+
+    // A package that exists and one that does not are refused alike.
+    for hidden in ["secret", "absent"] {
+        browser.open(&format!("{url}/p/acme/{hidden}"));
+        browser.shows("main", "403 You may not see this");
+    }
+    browser.follow("#logout");
+    browser.shows("h1", "Log in");
+    assert_eq!(browser.cookies(), json!([]));
+}
+
+#[test]
+fn what_a_publisher_wrote_stays_text_and_fits_a_phone() {
+    let world = World::unconnected();
+    let Some(browser) = Browser::start(&world) else { return };
+    stock(&world);
+    let server = world.author.serve(&format!("{} --public", World::REGISTRY));
+    browser.set_width(360);
+
+    let package = "/p/acme/gemm/1.1.0";
+    let tabs = ["/kernels?q=%22%3E%3Cscript%3E", "/kernels", "/versions", ""];
+    let pages = tabs.map(|tab| format!("{package}{tab}"));
+    for path in ["/".into(), "/?q=%3Cscript%3E".into()].iter().chain(&pages) {
+        browser.open(&format!("{}{path}", server.url));
+        browser.shows("main", MARKUP);
+        assert!(browser.texts("script, main img, [href^=javascript]").is_empty(), "{path}");
+        assert_eq!(browser.eval("document.documentElement.scrollWidth <= 360"), true, "{path}");
+    }
+    browser.shows("#readme pre", MARKUP);
+    assert_eq!(browser.eval("document.title"), "acme/gemm 1.1.0 · kpm");
+    assert_eq!(browser.take_errors(), json!([]));
+
+    // Were a script to get into a page, the policy would stop it.
+    let script = "Object.assign(document.createElement('script'), { text: 'window.ran = 1' })";
+    assert_eq!(browser.eval(&format!("(document.body.append({script}), !window.ran)")), true);
+}
+
+#[test]
+fn yanks_revocations_and_missing_pages_are_explained() {
+    let world = World::unconnected();
+    let Some(mut browser) = Browser::start(&world) else { return };
+    stock(&world);
+    let server = world.author.serve(&format!("{} --public", World::REGISTRY));
+    let open = |browser: &Browser, path: &str| browser.open(&format!("{}{path}", server.url));
+    open(&browser, "/");
+    browser.shows(".results h2", "acme/gemm 1.1.0");
+
+    operate(&world, "yank acme/gemm@1.1.0 --reason <b>slow</b>");
+    operate(&world, "revoke acme/secret@0.1.0");
+    open(&browser, "/");
+    assert_eq!(browser.texts(".results h2"), ["acme/fast-gemm 2.0.0", "acme/gemm 1.0.0"]);
+    open(&browser, "/p/acme/gemm/1.0.0/versions");
+    browser.shows("#versions tr", "1.1.0 yanked <b>slow</b>");
+    browser.follow("#versions a");
+    browser.shows(".notice", "This version is yanked: <b>slow</b>");
+    browser.shows("#install code", "kpm install acme/gemm@=1.1.0");
+
+    open(&browser, "/p/acme/secret/0.1.0");
+    browser.shows("main", "410 This release was revoked");
+    for missing in ["/p/acme/fft", "/p/acme/gemm/3.0.0", "/p/acme/gemm/x", "/p/%ff/a", "/other"] {
+        open(&browser, missing);
+        browser.shows("main", "404 There is no such page");
+    }
+}
+
+#[test]
+fn many_kernels_are_paged() {
+    let world = World::unconnected();
+    let Some(mut browser) = Browser::start(&world) else { return };
+    let entries: String = (0..230).map(|n| format!(".entry k{n:03}() {{ ret; }}\n")).collect();
+    let ptx = format!(".version 8.0\n.target sm_75\n.address_size 64\n{entries}");
+    world.package("acme/many", "1.0.0").made("many.ptx", ptx).publish();
+    let server = world.author.serve(&format!("{} --public", World::REGISTRY));
+
+    browser.open(&format!("{}/p/acme/many/1.0.0/kernels?q=k", server.url));
+    let mut seen = browser.texts("#kernels tbody code");
+    while !browser.texts("[rel=next]").is_empty() {
+        browser.follow("[rel=next]");
+        seen.extend(browser.texts("#kernels tbody code"));
+    }
+    browser.shows(".pager", "Page 3 of 3");
+    assert_eq!(seen, (0..230).map(|n| format!("k{n:03}")).collect::<Vec<_>>());
+}
+
+#[test]
+fn another_site_cannot_log_a_browser_in() {
+    let world = World::unconnected();
+    let Some(mut browser) = Browser::start(&world) else { return };
+    let token = operate(&world, "token create other");
+    let server = world.author.serve(World::REGISTRY);
+    let form = format!(
+        "<!doctype html><form method=post action={}/login><button name=token value={token}>Go",
+        server.url
+    );
+    world.write("site/form.html", form);
+    let site = Http::folder(world.path("site"));
+
+    browser.open(&format!("{}/form.html", site.url()));
+    browser.follow("button");
+    browser.shows("main", "400 That request was refused");
+    assert_eq!(browser.cookies(), json!([]));
+}
