@@ -55,7 +55,7 @@ fn a_customer_logs_in_searches_and_opens_a_package_under_a_sub_path() {
     let world = World::unconnected();
     let Some(mut browser) = Browser::start(&world) else { return };
     stock(&world);
-    let token = operate(&world, "token create studio --read acme/gemm,acme/fast-gemm");
+    let token = operate(&world, "token create studio --no-ir --read acme/gemm,acme/fast-gemm");
     let server = world.author.serve(&format!("{} --base-path /kernels", World::REGISTRY));
     let url = format!("{}/kernels", server.url.trim_end_matches("/kernels"));
 
@@ -82,8 +82,9 @@ fn a_customer_logs_in_searches_and_opens_a_package_under_a_sub_path() {
     browser.follow("#dependencies a");
     browser.shows("h1", "acme/gemm 1.1.0");
     browser.shows("#publisher", &world.publisher_id);
-    browser.shows(".grid tr", "H100 sm_90 ✕ No ✓ Binary");
+    browser.shows(".grid tr", "H100 sm_90 No driver ✕ No ✓ Binary");
     browser.shows(".grid tr", "A100 sm_80 No driver ✕ No ◐ From IR");
+    browser.shows("#coverage", "Your token excludes IR");
     let commands = browser.texts("#install code");
     assert_eq!(commands[0], format!("kpm login {url}"));
     customer.kpm(commands[1].trim_start_matches("kpm ")).succeeds();
@@ -160,6 +161,21 @@ fn yanks_revocations_and_missing_pages_are_explained() {
     for missing in ["/p/acme/fft", "/p/acme/gemm/3.0.0", "/p/acme/gemm/x", "/p/%ff/a", "/other"] {
         open(&browser, missing);
         browser.shows("main", "404 There is no such page");
+    }
+}
+
+#[test]
+fn install_commands_use_the_address_that_a_proxy_was_asked_for() {
+    let world = World::unconnected();
+    let Some(browser) = Browser::start(&world) else { return };
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    let server = world.author.serve(&format!("{} --public", World::REGISTRY));
+
+    let direct = server.url.replace("http:", "https:");
+    for (host, expected) in [("a.test", "add a-test https://a.test --id"), ("a;b", &direct)] {
+        browser.send_headers(json!({ "x-forwarded-host": host, "x-forwarded-proto": "https" }));
+        browser.open(&format!("{}/p/acme/gemm", server.url));
+        browser.shows("#install code", expected);
     }
 }
 

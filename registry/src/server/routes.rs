@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use kpm_format::ParseError;
 use serde_json::{Value, json};
 
-use super::{AppState, Problem, changes, files, limits, monitor, upload};
+use super::{AppState, Problem, changes, files, limits, monitor, upload, web};
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -35,11 +35,12 @@ fn documented() -> Vec<(&'static str, MethodRouter<AppState>)> {
 }
 
 pub(super) fn all(state: AppState) -> Router {
-    let pages = Router::new().layer(from_fn_with_state(state.clone(), limits::small_body));
+    let pages = web::routes().layer(from_fn_with_state(state.clone(), limits::small_body));
     let routes = documented()
         .into_iter()
         .fold(pages, |routes, (path, methods)| routes.route(path, methods))
         .fallback(get(files::read))
+        .layer(from_fn_with_state(state.clone(), web::errors_as_pages))
         .layer(from_fn_with_state(state.clone(), monitor::observe))
         .with_state(state.clone());
     // A router's own layers run after it has chosen a route, hence a second one around it.

@@ -106,9 +106,19 @@ impl Browser {
     }
 
     pub(crate) fn set_width(&self, pixels: u32) {
-        let screen = json!({ "width": pixels, "height": 800, "deviceScaleFactor": 1, "mobile": false });
-        let command = json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": screen });
-        self.post("goog/cdp/execute", command);
+        let screen =
+            json!({ "width": pixels, "height": 800, "deviceScaleFactor": 1, "mobile": false });
+        self.devtools("Emulation.setDeviceMetricsOverride", screen);
+    }
+
+    /// Adds these to every later request.
+    pub(crate) fn send_headers(&self, headers: Value) {
+        self.devtools("Network.enable", json!({}));
+        self.devtools("Network.setExtraHTTPHeaders", json!({ "headers": headers }));
+    }
+
+    fn devtools(&self, command: &str, parameters: Value) {
+        self.post("goog/cdp/execute", json!({ "cmd": command, "params": parameters }));
     }
 
     #[track_caller]

@@ -42,7 +42,7 @@ fn grid(rows: &[Row]) -> Grid {
     let after = |last: MajorMinor| MajorMinor::new(last.major, last.minor.saturating_add(1));
     let columns = Vec::from_iter(starts.chain(ends.map(after)).collect::<BTreeSet<_>>());
     let (vendor, runtime) = match rows[0].api {
-        Api::Cuda => ("NVIDIA", "driver for CUDA".into()),
+        Api::Cuda => ("NVIDIA", "the driver's CUDA".into()),
         Api::Hip => ("AMD", "ROCm".into()),
         other => ("Intel", other.to_string()),
     };
@@ -59,7 +59,8 @@ fn bars(row: &Row, columns: &[MajorMinor]) -> Vec<Bar> {
         let span = row.spans.iter().rfind(|span| span.from <= *column)?;
         row.last.is_none_or(|last| *column <= last).then_some(span.support)
     };
-    let bar = |run: &[MajorMinor]| Bar { columns: run.len(), from: run[0], support: support(&run[0]) };
+    let bar =
+        |run: &[MajorMinor]| Bar { columns: run.len(), from: run[0], support: support(&run[0]) };
     columns.chunk_by(|a, b| support(a) == support(b)).map(bar).collect()
 }
 
@@ -76,7 +77,10 @@ mod tests {
             gpu: "GPU",
             api: Api::Cuda,
             architecture: String::new(),
-            spans: spans.iter().map(|&(from, support)| Span { from: cuda(from), support }).collect(),
+            spans: spans
+                .iter()
+                .map(|&(from, support)| Span { from: cuda(from), support })
+                .collect(),
             last,
         };
         let old = row(&[(9, Support::None), (12, Support::Binary)], Some(cuda(13)));

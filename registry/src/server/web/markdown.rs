@@ -41,7 +41,9 @@ fn defuse<'a>(event: Event<'a>, links: &mut Links) -> Option<Event<'a>> {
             let dest_url = links.open(link_type, dest_url)?;
             Event::Start(Tag::Link { link_type, dest_url, title, id })
         }
-        Event::End(TagEnd::Link | TagEnd::Image) => links.close().then_some(Event::End(TagEnd::Link))?,
+        Event::End(TagEnd::Link | TagEnd::Image) => {
+            links.close().then_some(Event::End(TagEnd::Link))?
+        }
         Event::End(TagEnd::Heading(level)) => Event::End(TagEnd::Heading(demoted(level))),
         other => other,
     })

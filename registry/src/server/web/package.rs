@@ -37,6 +37,7 @@ pub(super) struct Shown {
     release: VerifiedRelease,
     index: PackageIndex,
     head: Arc<VerifiedHead>,
+    may_read_ir: bool,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +62,8 @@ impl FromRequestParts<AppState> for Shown {
         }
 
         let (client, head) = (&state.client, state.head().await?);
-        let index = client.package(&client.namespace(&head, name.namespace()).await?, &name).await?;
+        let index =
+            client.package(&client.namespace(&head, name.namespace()).await?, &name).await?;
         let release = match version {
             None if index.versions.is_empty() => return Err(Problem::not_found()),
             None => default_release(client, &head, &index).await?.map(|(_, release)| release),
@@ -72,7 +74,12 @@ impl FromRequestParts<AppState> for Shown {
             }
         };
         let revoked = || Problem::new(StatusCode::GONE, "the release was revoked");
-        Ok(Self { release: release.ok_or_else(revoked)?, index, head })
+        Ok(Self {
+            release: release.ok_or_else(revoked)?,
+            index,
+            head,
+            may_read_ir: access.may_read_ir(),
+        })
     }
 }
 
@@ -90,7 +97,8 @@ impl Shown {
         let newest = self.index.versions.iter().filter(is_usual).map(|it| &it.version).max();
         let exactly = if newest == Some(version) { String::new() } else { format!("@={version}") };
         let login = (!state.is_public).then(|| format!("kpm login {url}"));
-        let add = format!("kpm registry add {} {url} --id {}", alias.trim_matches('-'), state.registry);
+        let add =
+            format!("kpm registry add {} {url} --id {}", alias.trim_matches('-'), state.registry);
         // A supplement is listed in kpm.toml, as the template shows, and its base is installed.
         let install = match &self.release.base {
             Some(base) => format!("kpm install {}@={}", base.name, base.version),

@@ -25,7 +25,8 @@ mod tests {
 
     #[test]
     fn any_page_number_gives_a_page() {
-        for (asked, first) in [("", 0), ("0", 0), ("-1", 0), ("2", 2), ("18446744073709551615", 4)] {
+        for (asked, first) in [("", 0), ("0", 0), ("-1", 0), ("2", 2), ("18446744073709551615", 4)]
+        {
             assert_eq!(Paged::new((0..5).collect(), 2, asked).items[0], first, "{asked}");
         }
         assert_eq!(Paged::<u8>::new(Vec::new(), 2, "7").number, 1);

@@ -17,6 +17,7 @@ pub(crate) struct Site {
     /// As the browser knows it, with any port.
     pub(super) host: String,
     pub(super) is_https: bool,
+    pub(super) is_public: bool,
     pub(super) logged_in: bool,
 }
 
@@ -51,6 +52,7 @@ impl FromRequestParts<AppState> for Site {
             here: parts.uri.path_and_query().map_or("/".into(), ToString::to_string),
             host: host.unwrap_or("HOST").into(),
             is_https: state.has_tls || header("x-forwarded-proto") == Some("https"),
+            is_public: state.is_public,
             logged_in: access.is_ok_and(|access| access.token_name().is_some()),
         })
     }
