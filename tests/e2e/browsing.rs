@@ -1,5 +1,10 @@
 //! The web pages in a real browser, and `kpm search`.
 
+use std::sync::Arc;
+
+use kpm_registry::storage::Folder;
+use kpm_registry::{Client, Writer};
+use kpm_signing::PrivateKey;
 use serde_json::json;
 
 use crate::support::{Browser, Fault, Http, Terminal, World};
@@ -136,6 +141,27 @@ fn what_a_publisher_wrote_stays_text_and_fits_a_phone() {
     assert_eq!(browser.eval(&format!("(document.body.append({script}), !window.ran)")), true);
 }
 
+#[tokio::main(flavor = "current_thread")]
+async fn yank_gemm_and_revoke_secret(world: &World) -> Result<(), Box<dyn std::error::Error>> {
+    let storage = Arc::new(Folder::new(world.path(World::REGISTRY)));
+    let client = Client::new(storage.clone());
+    let head = client.head(None).await?;
+    let key = |folder| {
+        let files = fs_err::read_dir(world.author.kpm_home().join(folder)).unwrap();
+        let mut texts = files.filter_map(|file| fs_err::read_to_string(file.ok()?.path()).ok());
+        texts.find_map(|text| PrivateKey::from_openssh(&text, None).ok()).unwrap()
+    };
+    let writer = Writer::new(storage, head.roots().id(), key("index-keys"));
+    writer.yank(&"acme/gemm".parse()?, &"1.1.0".parse()?, Some("<b>slow</b>")).await?;
+
+    let namespace = client.namespace(&head, &"acme".parse()?).await?;
+    let secret = client.package(&namespace, &"acme/secret".parse()?).await?.versions[0].release;
+    let roots = head.roots().clone();
+    let roots = roots.extend(&[key("keys")], |next| next.link.revoked.releases = [secret].into())?;
+    writer.update_roots(&roots).await?;
+    Ok(())
+}
+
 #[test]
 fn yanks_revocations_and_missing_pages_are_explained() {
     let world = World::unconnected();
@@ -146,8 +172,7 @@ fn yanks_revocations_and_missing_pages_are_explained() {
     open(&browser, "/");
     browser.shows(".results h2", "acme/gemm 1.1.0");
 
-    operate(&world, "yank acme/gemm@1.1.0 --reason <b>slow</b>");
-    operate(&world, "revoke acme/secret@0.1.0");
+    yank_gemm_and_revoke_secret(&world).unwrap();
     open(&browser, "/");
     assert_eq!(browser.texts(".results h2"), ["acme/fast-gemm 2.0.0", "acme/gemm 1.0.0"]);
     open(&browser, "/p/acme/gemm/1.0.0/versions");
