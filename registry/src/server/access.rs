@@ -63,6 +63,11 @@ impl Access {
         self.reads(|prefix| prefix.touches(namespace))
     }
 
+    /// Whether it may read the IR of the packages that it may read.
+    pub(crate) fn may_read_ir(&self) -> bool {
+        self.is_public || self.token.as_ref().is_ok_and(|(_, rights)| rights.ir)
+    }
+
     fn reads(&self, wanted: impl Fn(&Prefix) -> bool) -> bool {
         let has = |rights: &Rights| rights.read.iter().chain(&rights.publish).any(&wanted);
         self.is_public || self.token.as_ref().is_ok_and(|(_, rights)| has(rights))
