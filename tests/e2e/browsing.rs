@@ -157,7 +157,8 @@ async fn yank_gemm_and_revoke_secret(world: &World) -> Result<(), Box<dyn std::e
     let namespace = client.namespace(&head, &"acme".parse()?).await?;
     let secret = client.package(&namespace, &"acme/secret".parse()?).await?.versions[0].release;
     let roots = head.roots().clone();
-    let roots = roots.extend(&[key("keys")], |next| next.link.revoked.releases = [secret].into())?;
+    let roots =
+        roots.extend(&[key("keys")], |next| next.link.revoked.releases = [secret].into())?;
     writer.update_roots(&roots).await?;
     Ok(())
 }
