@@ -39,7 +39,9 @@ pub trait Document: Serialize + DeserializeOwned {
     fn check_rewritable(&self, stored: &[u8]) -> Result<(), DocumentError> {
         let tree = |bytes| serde_json::from_slice(bytes).unwrap_or(Value::Null);
         match dropped_field(&tree(stored), &tree(&self.to_json())) {
-            Some(field) => Err(DocumentError::WouldDrop { name: Self::NAME, field: excerpt(field) }),
+            Some(field) => {
+                Err(DocumentError::WouldDrop { name: Self::NAME, field: excerpt(field) })
+            }
             None => Ok(()),
         }
     }

@@ -60,7 +60,7 @@ impl Contents {
         })
     }
 
-    fn metadata(&self, id: TableId) -> Result<Arc<(Table, Details)>, Fault> {
+    pub(crate) fn metadata(&self, id: TableId) -> Result<Arc<(Table, Details)>, Fault> {
         if let Some(known) = lock(&self.tables).get(&id) {
             return Ok(Arc::clone(known));
         }

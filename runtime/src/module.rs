@@ -5,7 +5,7 @@ use kpm_format::{Code, Profile, Requirement};
 
 use crate::compiled::Compiled;
 use crate::contents::Variant;
-use crate::driver::{self, DriverError, Loaded};
+use crate::driver::{self, DriverError, Loaded, LocalDevice};
 use crate::error::{Error, ErrorKind, Fault};
 use crate::store::Store;
 use crate::{Argument, Device, Launch, launch};
@@ -100,15 +100,27 @@ impl Module {
             .as_ref()
     }
 
+    /// The device that it was chosen for or, for a profile, the first that matches the profile.
+    fn local(&self) -> Option<&LocalDevice> {
+        let Choice { device, profile, .. } = self.0.choice.as_ref()?;
+        let matches = |local: &&LocalDevice| {
+            local.profile.architecture() == profile.architecture()
+                && kpm_resolver::check(&self.0.requirement, &local.profile).is_ok()
+        };
+        device.local.as_deref().or_else(|| {
+            let here = crate::device::under(profile.api()).ok()?;
+            here.iter().filter_map(|device| device.local.as_deref()).find(matches)
+        })
+    }
+
     /// The module on its device, which the driver is given once.
     fn loaded(&self) -> Result<&dyn Loaded, Fault> {
         let load = || {
-            let local = self.device().and_then(|device| device.local.as_deref());
             let Some((local, driver)) =
-                local.and_then(|local| Some((local, driver::driver(local.profile.api())?)))
+                self.local().and_then(|local| Some((local, driver::driver(local.profile.api())?)))
             else {
                 let message = format!(
-                    "module `{}` was chosen for a profile, which cannot run anything",
+                    "module `{}` was chosen for a profile that no device in this machine matches",
                     self.name()
                 );
                 return Err(Fault::new(ErrorKind::InvalidArgument, message)
@@ -208,6 +220,11 @@ impl Kernel {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.facts().name
+    }
+
+    /// The module that holds it.
+    pub fn module(&self) -> &Module {
+        &self.module
     }
 
     /// The entry point to ask a driver for, which is its name unless the author renamed it.

@@ -1,18 +1,18 @@
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
 use kpm_format::api::Api;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::TableId;
 use kpm_format::table::Directory;
-use kpm_format::{Digest, ModuleName, PackageName, Profile, ProfileSpec};
+use kpm_format::{Digest, ModuleName, PackageName, Profile, ProfileSpec, text};
 use kpm_resolver::{AssignError, Assignment, Misfit};
 
-use crate::contents::Contents;
+use crate::contents::{Contents, lock};
 use crate::driver::DeviceClass;
 use crate::error::{Error, ErrorKind, Fault};
 use crate::module::Choice;
-use crate::{Device, Module, Project, device};
+use crate::{Device, Kernel, Module, Project, device};
 
 /// A locked package whose signature has been verified. Cloning it is cheap.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ struct Shared {
     locked: LockedPackage,
     contents: Contents,
     directory: Directory,
+    /// By name and device, so that a driver is given each module once.
+    on_devices: Mutex<BTreeMap<(String, Api, usize), Module>>,
 }
 
 impl Package {
@@ -54,7 +56,13 @@ impl Package {
             Err(fault) if fault.kind == ErrorKind::NotInstalled => return Err(not_installed()),
             directory => directory?,
         };
-        Ok(Self(Arc::new(Shared { project, locked, contents, directory })))
+        Ok(Self(Arc::new(Shared {
+            project,
+            locked,
+            contents,
+            directory,
+            on_devices: Mutex::default(),
+        })))
     }
 
     /// Its name, such as `acme/blas`.
@@ -88,8 +96,55 @@ impl Package {
         files.map(ModuleName::as_str)
     }
 
-    /// Loads a module for the given device.
+    /// Loads a module for the given device. For a device in this machine, the package keeps it,
+    /// so asking again is cheap.
     pub fn module_for(&self, name: &str, device: &Device) -> Result<Module, Error> {
+        let Some(local) = &device.local else { return self.choose(name, device) };
+        let key = (name.to_owned(), local.profile.api(), local.ordinal);
+        if let Some(module) = lock(&self.0.on_devices).get(&key) {
+            return Ok(module.clone());
+        }
+        let module = self.choose(name, device)?;
+        Ok(lock(&self.0.on_devices).entry(key).or_insert(module).clone())
+    }
+
+    /// Finds a kernel by its name alone, on [`Self::default_device`].
+    pub fn kernel(&self, name: &str) -> Result<Kernel, Error> {
+        self.kernel_for(name, &self.default_device()?)
+    }
+
+    /// Finds a kernel by its name alone. It is an error if several of the device's modules have it.
+    pub fn kernel_for(&self, name: &str, device: &Device) -> Result<Kernel, Error> {
+        let (_, assignment) = self.assign(device)?;
+        let metadata = assignment.tables.iter().map(|id| self.0.contents.metadata(*id));
+        let metadata: Vec<_> = metadata
+            .collect::<Result<_, _>>()
+            .map_err(|fault| fault.or_hint(self.0.project.remedy("")))?;
+        let kernels = || {
+            let modules = metadata.iter().flat_map(|metadata| &metadata.1.modules);
+            modules.flat_map(|(module, details)| {
+                details.kernels.iter().map(move |k| (module, &k.name))
+            })
+        };
+        let holders: Vec<_> =
+            kernels().filter(|(_, kernel)| *kernel == name).map(|(m, _)| m).collect();
+        match holders[..] {
+            [module] => self.module_for(module.as_str(), device)?.kernel(name),
+            [] => {
+                let message = format!("`{}` has no kernel `{name}` for `{device}`", self.name());
+                Err(Fault::unknown(message, name, kernels().map(|(_, known)| known.as_str()))
+                    .into())
+            }
+            _ => {
+                let modules = text::excerpt(&text::join(holders));
+                let message = format!("several modules have a kernel `{name}`: {modules}");
+                let fault = Fault::new(ErrorKind::InvalidArgument, message);
+                Err(fault.with_hint("load one of them, and ask it for the kernel").into())
+            }
+        }
+    }
+
+    fn choose(&self, name: &str, device: &Device) -> Result<Module, Error> {
         let group = self.group_of(name)?;
         let (profile, assignment) = self.assign(device)?;
         let Some(&id) = assignment.tables.iter().find(|id| id.group == group) else {
@@ -194,7 +249,7 @@ impl Package {
     }
 
     fn assign(&self, device: &Device) -> Result<(Profile, Assignment), Fault> {
-        let Shared { project, locked, contents, directory } = &*self.0;
+        let Shared { project, locked, contents, directory, .. } = &*self.0;
         let release = &contents.release;
         let profile = match &device.spec {
             ProfileSpec::Complete(profile) => profile.clone(),

@@ -155,7 +155,8 @@ impl Authority<'_> {
 
     /// Who revoked the release, if anyone did.
     pub fn revoker(self, release: Digest) -> Option<&'static str> {
-        let withdraws = |roots: &Roots| roots.revokes_release(release) || roots.tombstone(release).is_some();
+        let withdraws =
+            |roots: &Roots| roots.revokes_release(release) || roots.tombstone(release).is_some();
         if self.roots.is_some_and(withdraws) {
             return Some("the registry's owner");
         }
