@@ -1,6 +1,9 @@
 //! Registries in S3 buckets, on SeaweedFS.
 
-use crate::support::{Http, Response, S3, World, contents_under, cubin, fixture_digest};
+use crate::serving::events;
+use crate::support::{
+    Http, Response, S3, World, contents_under, cubin, files_under, fixture_digest,
+};
 
 const INSTALL: &str = "install acme/gemm --profile sm_90@12.4";
 
@@ -53,4 +56,46 @@ fn a_service_that_ignores_create_if_absent_is_not_written_to() {
     let author = author.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test");
     author.kpm("registry init s3://kpm/x --namespace acme").exits(1).says("If-None-Match");
     assert_eq!(stand_in.take_requests().last().unwrap(), "/kpm/x/.kpm-probe");
+}
+
+#[test]
+fn replicas_take_racing_publishes_while_one_is_killed() {
+    let Some(s3) = S3::shared() else { return };
+    let world = World::unconnected();
+    let operator = s3.grant(&world.author);
+    operator.kpm("registry init s3://kpm/race --namespace acme").succeeds();
+    let created = operator.kpm("token create ci --publish acme --registry s3://kpm/race");
+    let token = created.succeeds().stdout.trim().to_owned();
+    let [survivor, victim] = [(); 2].map(|()| operator.serve("s3://kpm/race --public"));
+    let urls = [survivor.url.clone(), victim.url.clone()];
+    let author = world.author.env("KPM_TOKENS", format!("{}={token} {}={token}", urls[0], urls[1]));
+
+    let names: Vec<_> = (0..40).map(|number| format!("acme/p{number}")).collect();
+    for name in &names {
+        let archive = world.package(name, "1.0.0").cubin("sm_90").pack();
+        author.write(format!("{name}.kpkg"), world.bytes(archive.path));
+    }
+    let publish = |(name, url)| author.start(&format!("publish {name}.kpkg --registry {url}"));
+    let mut racers: Vec<_> = names.iter().zip(urls.iter().cycle()).map(publish).collect();
+    racers[0].until("the victim's first commit", |_| events(&victim, "audit").pop());
+    drop(victim);
+    let acknowledged: Vec<_> = racers.into_iter().map(|it| it.wait().code == Some(0)).collect();
+    assert!(acknowledged.iter().step_by(2).all(|it| *it), "the survivor failed: {acknowledged:?}");
+    assert!(acknowledged.contains(&false), "the kill interrupted nothing");
+
+    // A mirror verifies every file of every listed release, so none is half there.
+    operator.kpm("mirror s3://kpm/race whole").succeeds();
+    let listed = |name: &&String| operator.has(format!("whole/packages/{name}"));
+    for (name, acknowledged) in names.iter().zip(acknowledged) {
+        assert!(listed(&name) || !acknowledged, "{name} was acknowledged, and is lost");
+    }
+    let listed: Vec<_> = names.iter().filter(listed).cloned().collect();
+    world.kpm(&format!("registry add main {}", survivor.url)).succeeds();
+    world.kpm(&format!("install {} --profile sm_90@12.4", listed.join(" "))).succeeds();
+    assert_eq!(world.locked().len(), listed.len());
+
+    let blob = files_under(&operator.path("whole/packages/acme/p0/blobs")).remove(0);
+    let path = format!("/packages/acme/p0/blobs/{}", blob.file_name().unwrap().display());
+    let part = survivor.ask("GET", &path, &token, &[("range", "bytes=5-9")], b"");
+    assert_eq!(part.body, operator.bytes(blob)[5..10]);
 }

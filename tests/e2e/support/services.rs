@@ -79,9 +79,9 @@ impl S3 {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         write!(stream, "{method} /buckets/kpm/{path} HTTP/1.0\r\ncontent-length: 0\r\n\r\n")
             .unwrap();
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).unwrap();
-        answer.split(' ').nth(1).unwrap().to_owned()
+        let mut opening = *b"HTTP/1.0 000";
+        stream.read_exact(&mut opening).unwrap();
+        String::from_utf8_lossy(&opening[9..]).into_owned()
     }
 }
 
