@@ -96,7 +96,6 @@ impl Diagnostic for RegistryError {
             Self::Denied { .. } | Self::BucketDenied { .. } => ErrorKind::Denied,
             Self::NoGrant(_) | Self::UnlistedIndexKey(_) => ErrorKind::Denied,
             Self::KeysetDisowned(_) => ErrorKind::Integrity,
-            Self::Denied { .. } => ErrorKind::Denied,
             Self::TooLong { .. } | Self::UnknownPublisher(_) | Self::KeysetConflict => {
                 ErrorKind::Integrity
             }
