@@ -200,3 +200,26 @@ fn the_shim_is_enough_for_everyday_kernels() {
     let built = compiled(&author, "build --target mi300x --target 11.0.0");
     assert_eq!(built, ["k gfx942:sramecc+:xnack-", "k gfx1100"].map(String::from).into());
 }
+
+#[test]
+fn a_wide_pattern_ships_no_source_and_no_key() {
+    let files = [
+        ("src/k.c", "void k(void) {}\n"),
+        ("src/tile.cuh", "template <int N> __device__\nfloat tile(float x)\n{ return x; }\n"),
+        ("api/k.h", "#define HD __device__\n__global__ void k();\nstruct Tile { int n; };\n"),
+        ("api/usage.md", "__global__ void yours() {}\n"),
+    ];
+    let keys = "include = ['**/*']\n[build]\nsources = 'src'\n";
+    let Some(author) = author(keys, &files) else { return };
+    author.kpm("key new").succeeds();
+    let key = author.read(author.kpm_home().join("keys/default"));
+    author.write("deploy/signing", &key);
+    let run = author.kpm("pack").exits(1).says("3 files").says("built from `src/k.c`");
+    let run = run.says("<int N> __device__").says("private-key: `OPENSSH PRIVATE KEY`");
+    run.never_mentions("api/").never_mentions(key.lines().nth(1).unwrap());
+
+    author.edit("kpm.toml", "include", "allow = ['source']\ninclude");
+    author.kpm("pack").exits(1).says("1 file").says("narrow the patterns");
+    author.edit("kpm.toml", "'source'", "'source', 'private-key'");
+    author.kpm("pack").succeeds();
+}

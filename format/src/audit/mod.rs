@@ -3,6 +3,7 @@
 //! [`scan`] looks where compilers put such things by default or by a flag. It guards against
 //! accidents, and does not find what was hidden on purpose.
 
+mod data;
 mod elf;
 mod kernels;
 mod paths;
@@ -29,6 +30,7 @@ pub enum Concern {
     DebugInfo,
     EmbeddedIr,
     KernelMismatch,
+    PrivateKey,
 }
 
 impl fmt::Display for Concern {
@@ -40,6 +42,7 @@ impl fmt::Display for Concern {
             Self::DebugInfo => "debug-info",
             Self::EmbeddedIr => "embedded-ir",
             Self::KernelMismatch => "kernel-mismatch",
+            Self::PrivateKey => "private-key",
         })
     }
 }
@@ -48,6 +51,8 @@ impl Concern {
     /// How to build `code` without it.
     pub fn remedy(self, code: &Code) -> &'static str {
         match (self, code) {
+            _ if code.is_file() => "narrow the patterns under `include`",
+            (Self::PrivateKey, _) => "take the key out",
             (Self::KernelMismatch, _) => "rebuild from one source, or use separate modules",
             (Self::Source, Code::Ptx(_) | Code::Cubin(_)) => "drop nvcc's --source-in-ptx",
             (Self::Source, Code::OpenClBinary(_)) => "build the program from SPIR-V, without -g",
@@ -93,6 +98,17 @@ pub fn scan(code: &Code, variant: &[u8]) -> Vec<Finding> {
     scan.variant(variant);
     scan.findings.retain(|finding| finding.concern != Concern::EmbeddedIr || !code.is_ir());
     scan.findings.sort_by_key(|finding| finding.concern);
+    scan.findings
+}
+
+/// The same for a data file. Compiled code among them is read as a variant is.
+pub fn scan_data_file(name: &str, file: &[u8]) -> Vec<Finding> {
+    let mut scan = Scan { findings: Vec::new(), depth: 0, allowance: allowance(file) };
+    if Format::of(file).is_ok() {
+        scan.variant(file);
+        scan.findings.retain(|finding| finding.concern != Concern::EmbeddedIr);
+    }
+    data::scan(&mut scan, name, file);
     scan.findings
 }
 

@@ -24,7 +24,7 @@ mod sources;
 mod template;
 
 /// From the manifest's folder, as are all paths that a compiler is given.
-const FOLDER: &str = ".kpm/build";
+pub(crate) const FOLDER: &str = ".kpm/build";
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -52,6 +52,8 @@ pub(crate) struct Built {
     /// Every module of the package, as if the manifest had listed the outputs among its `files`.
     pub(crate) modules: BTreeMap<ModuleName, Module>,
     pub(crate) outputs: Vec<Output>,
+    /// Each module's own sources, from the manifest's folder.
+    pub(crate) sources: Vec<String>,
     /// The modules of a draft that have no variant left.
     pub(crate) left_out: BTreeSet<ModuleName>,
     /// Whether a draft lacks any target.
@@ -66,6 +68,7 @@ pub(crate) fn build(shell: &Shell, project: &Project, options: &Options) -> Resu
     if units.is_empty() {
         return Ok(built);
     }
+    built.sources = units.iter().flat_map(|it| &it.sources).map(|it| it.path.clone()).collect();
     let mut programs = programs::Programs::new(project);
     let plan = plan::make(shell, project, &units, options, &mut programs)?;
 

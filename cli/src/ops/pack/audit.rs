@@ -11,6 +11,7 @@ use kpm_resolver::{CudaRejection, Rejection};
 
 use super::collect::{Module, Variant};
 use crate::error::{Error, Result};
+use crate::ops::build;
 use crate::shell::Shell;
 
 /// The most variants that a refusal lists.
@@ -78,8 +79,12 @@ fn describe(root: &Path, code: &Code, variant: &Variant) -> String {
 }
 
 fn refusal(root: &Path, refused: &[Refused<'_>]) -> Error {
+    let (noun, places) = match refused.iter().any(|it| it.code.is_file()) {
+        true => ("file", "[package]"),
+        false => ("variant", "[package], a module or a file"),
+    };
     let mut lines =
-        vec![format!("{} cannot ship without an `allow`", text::count(refused.len(), "variant"))];
+        vec![format!("{} cannot ship without an `allow`", text::count(refused.len(), noun))];
     let mut remedies = BTreeMap::<_, BTreeSet<_>>::new();
     let (mut concerns, mut listed) = (BTreeSet::new(), 0);
     for Refused { code, variant, findings } in refused {
@@ -103,15 +108,13 @@ fn refusal(root: &Path, refused: &[Refused<'_>]) -> Error {
     let mut hints: Vec<_> = remedies.into_iter().map(remedy).collect();
     let may_be_triton = |it: &Refused<'_>| {
         matches!(it.code, Code::Cubin(_) | Code::Ptx(_) | Code::Hsaco(_))
+            && !it.variant.path.starts_with(root.join(build::FOLDER))
             && it.findings.iter().any(|finding| finding.concern == Concern::DebugInfo)
     };
     if refused.iter().any(may_be_triton) {
         hints.push("with Triton, compile under TRITON_DISABLE_LINE_INFO=1".into());
     }
-    hints.push(format!(
-        "or ship them as they are, with {} under [package], a module or a file",
-        allow_line(&concerns)
-    ));
+    hints.push(format!("or ship them as they are, with {} under {places}", allow_line(&concerns)));
     Error::new(lines.join("\n")).with_hint(hints.join("\n"))
 }
 

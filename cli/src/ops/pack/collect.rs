@@ -12,6 +12,7 @@ use kpm_format::{Code, Digest, ModuleName, Requirement, limits, text};
 use rayon::prelude::*;
 
 use crate::error::{Context, Error, Result};
+use crate::ops::build::Built;
 use crate::ops::project::Project;
 use crate::shell::Shell;
 
@@ -81,11 +82,8 @@ pub(crate) fn unreadable(path: &Path) -> String {
 }
 
 /// The modules and data files, by name.
-pub(super) fn modules(
-    shell: &Shell,
-    project: &Project,
-    declared: &BTreeMap<ModuleName, manifest::Module>,
-) -> Result<Vec<Module>> {
+pub(super) fn modules(shell: &Shell, project: &Project, built: &Built) -> Result<Vec<Module>> {
+    let declared = &built.modules;
     limits::MODULES.check(declared.len() as u64)?;
     let data_files = data_files(project)?;
     limits::MODULES.check((declared.len() + data_files.len()) as u64)?;
@@ -104,7 +102,10 @@ pub(super) fn modules(
     let code = found
         .par_iter()
         .map(|(name, module, files)| read_module(project, name, module, files, &bar));
-    let data = data_files.par_iter().map(|(name, path)| read_data_file(name, path, &bar));
+    let sources = sources_by_digest(project, built)?;
+    let allow = &project.package()?.allow;
+    let data =
+        data_files.par_iter().map(|(name, path)| read_data_file(name, path, &sources, allow, &bar));
     // Collected in two steps, so that the same fault is reported first on every run.
     let mut modules =
         code.chain(data).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
@@ -205,10 +206,30 @@ fn data_files(project: &Project) -> Result<BTreeMap<ModuleName, PathBuf>> {
     Ok(files)
 }
 
-fn read_data_file(name: &ModuleName, path: &Path, bar: &ProgressBar) -> Result<Module> {
+/// By contents, so that a link or a copy is known too.
+fn sources_by_digest<'a>(project: &Project, built: &'a Built) -> Result<HashMap<Digest, &'a str>> {
+    let read =
+        |path: &'a String| Ok((Digest::of(&fs_err::read(project.root.join(path))?), &**path));
+    built.sources.iter().map(read).collect()
+}
+
+fn read_data_file(
+    name: &ModuleName,
+    path: &Path,
+    sources: &HashMap<Digest, &str>,
+    allow: &[Concern],
+    bar: &ProgressBar,
+) -> Result<Module> {
     let file = read_variant_file(path)?;
     bar.inc(file.len() as u64);
-    let variant = Variant::whole(path, &file);
+    let findings = audit::scan_data_file(name.as_str(), &file);
+    let mut variant = Variant { findings, ..Variant::whole(path, &file) };
+    if let Some(source) = sources.get(&variant.digest).filter(|_| !file.is_empty()) {
+        let (concern, evidence) = (Concern::Source, format!("a module is built from `{source}`"));
+        variant.findings.retain(|finding| finding.concern != concern);
+        variant.findings.push(Finding { concern, evidence });
+    }
+    variant.findings.retain(|finding| !allow.contains(&finding.concern));
     Ok(Module {
         name: name.clone(),
         optional: false,

@@ -100,7 +100,7 @@ fn write(
     output: &Path,
 ) -> Result<Packed> {
     let package = project.package()?;
-    let modules = collect::modules(shell, project, &built.modules)?;
+    let modules = collect::modules(shell, project, built)?;
     if modules.is_empty() && dependencies.is_empty() {
         return Err(Error::new(format!("`{}` has nothing to pack", package.name))
             .with_hint("add a module to kpm.toml: [modules.NAME] with a `source` or `files`"));
