@@ -223,3 +223,23 @@ fn a_wide_pattern_ships_no_source_and_no_key() {
     author.edit("kpm.toml", "'source'", "'source', 'private-key'");
     author.kpm("pack").succeeds();
 }
+
+#[test]
+fn whatever_a_compiler_read_is_watched() {
+    let keys = "[build]\nsources = 'k.c'\nflags = ['-Iinc', '-isystem', 'vendor', '@options']\n";
+    let source = "#include \"own.h\"\n#include <theirs.h>\nvoid k(void) {}\n";
+    let files = [("k.c", source), ("inc/own.h", ""), ("vendor/theirs.h", ""), ("options", "-DA")];
+    let Some(author) = author(keys, &files) else { return };
+    let is_noticed = |path: &str, text: &str| {
+        author.kpm("build").succeeds();
+        author.kpm("build").succeeds().says("Fresh");
+        author.write(path, text);
+        assert_eq!(compiled(&author, "build").len(), 1, "{path}");
+    };
+    is_noticed("vendor/theirs.h", "// new\n");
+    is_noticed("options", "-DB");
+    is_noticed("own.h", "// It hides the one in inc.\n");
+    author.write("more.c", "void more(void) {}\n");
+    author.edit("kpm.toml", "'@options'", "'more.c'");
+    is_noticed("own.h", "// new\n");
+}

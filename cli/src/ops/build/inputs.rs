@@ -1,7 +1,11 @@
-//! Learning which headers a source read.
+//! Learning which files a compiler read.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+
+use kpm_format::text;
+
+use super::FOLDER;
 
 /// The prerequisites in a Makefile rule, as compilers write it.
 pub(super) fn in_depfile(rules: &str) -> Vec<String> {
@@ -12,28 +16,53 @@ pub(super) fn in_depfile(rules: &str) -> Vec<String> {
     lists.flat_map(str::split_whitespace).map(|path| path.replace('\0', " ")).collect()
 }
 
-/// For a compiler that writes no depfile: every file that an `#include` line may name, whatever
-/// conditions surround it.
-pub(super) fn by_scanning(root: &Path, source: &str, flags: &[String]) -> Vec<String> {
+/// The files that a command's arguments name, as in `build.py`, `@options` and `-Wl,-T,k.ld`.
+pub(super) fn in_arguments<'a>(
+    root: &Path,
+    arguments: impl Iterator<Item = &'a String>,
+) -> BTreeSet<String> {
+    let words = arguments.flat_map(|it| it.split(['=', ',', '@']).chain([it.as_str()]));
+    let words = words.filter(|word| !word.starts_with(FOLDER) && root.join(word).is_file());
+    words.map(String::from).collect()
+}
+
+#[derive(Default)]
+pub(super) struct Scanned {
+    /// Every file that an `#include` line may name, whatever conditions surround it.
+    pub(super) found: Vec<String>,
+    /// Where a new file would be read in place of one of those.
+    pub(super) absent: BTreeSet<String>,
+}
+
+pub(super) fn by_scanning(root: &Path, source: &str, flags: &[String]) -> Scanned {
     let folders = include_folders(flags);
-    let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+    let (mut scanned, mut seen) = (Scanned::default(), BTreeSet::new());
+    let name_of = |path: &PathBuf| path.to_string_lossy().into_owned();
     let mut waiting = vec![PathBuf::from(source)];
     while let Some(path) = waiting.pop() {
-        let real = root.join(&path).canonicalize().ok().filter(|real| real.is_file());
-        let unseen = real.filter(|real| seen.insert(real.clone()));
+        let unseen = root.join(&path).canonicalize().ok().filter(|real| seen.insert(real.clone()));
         let Some(bytes) = unseen.and_then(|real| std::fs::read(real).ok()) else { continue };
         let own = [path.parent(), Path::new(source).parent(), Some(Path::new(""))];
-        for name in String::from_utf8_lossy(&bytes).lines().filter_map(included) {
+        let text = text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes));
+        for name in text.lines().filter_map(included) {
             let folders = own.iter().flatten().copied().chain(folders.iter().map(Path::new));
-            waiting.extend(folders.map(|folder| folder.join(name)));
+            let mut missed = Vec::new();
+            for place in folders.map(|folder| folder.join(name)) {
+                if root.join(&place).is_file() {
+                    scanned.absent.extend(missed.drain(..));
+                    waiting.push(place);
+                } else {
+                    missed.push(name_of(&place));
+                }
+            }
         }
-        found.push(path.to_string_lossy().into_owned());
+        scanned.found.push(name_of(&path));
     }
-    found
+    scanned
 }
 
 fn included(line: &str) -> Option<&str> {
-    let directive = line.trim_start_matches('\u{feff}').trim_start().strip_prefix('#')?;
+    let directive = line.trim_start().strip_prefix('#')?;
     directive.trim_start().strip_prefix("include")?.split(['"', '<', '>']).nth(1)
 }
 

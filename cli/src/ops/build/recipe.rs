@@ -115,13 +115,13 @@ fn owned<const N: usize>(arguments: [&str; N]) -> Vec<String> {
 fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<String> {
     let Step { source, goal, .. } = recipe.step;
     let (target, depfile) = (&goal.target, recipe.depfile());
-    let lists_headers = owned(["-MMD", "-MF", &depfile]);
+    let lists_headers = owned(["-MD", "-MF", &depfile]);
     let (options, tracking) = match (compiler, target) {
         (Compiler::Nvcc, _) => (nvcc(target, &source.path), lists_headers),
         (Compiler::Ptxas, _) => (words(&format!("-arch={target}")), Vec::new()),
         (Compiler::Hip, _) => {
-            // In device-only mode, the driver drops `-MMD` for some targets.
-            let front_end = ["-dependency-file", &depfile, "-MT", "output"];
+            // In device-only mode, the driver drops `-MD` for some targets.
+            let front_end = ["-dependency-file", &depfile, "-MT", "output", "-sys-header-deps"];
             (hip(program, target), front_end.iter().flat_map(|it| owned(["-Xclang", it])).collect())
         }
         (Compiler::OpenCl, _) => {

@@ -26,6 +26,8 @@ const VARIABLES: &[&str] = &[
 #[derive(Serialize, Deserialize)]
 struct Record {
     inputs: BTreeSet<String>,
+    /// A file at one of these would hide an input.
+    absent: BTreeSet<String>,
     /// Of the recipe, the inputs' contents and the output's.
     digest: Digest,
 }
@@ -46,7 +48,10 @@ impl<'a> Records<'a> {
     pub(super) fn is_fresh(&self, recipe: &Recipe) -> bool {
         let record = std::fs::read(self.path(recipe)).ok();
         let record = record.and_then(|bytes| serde_json::from_slice::<Record>(&bytes).ok());
-        record.is_some_and(|record| self.digest(recipe, &record.inputs) == Some(record.digest))
+        record.is_some_and(|record| {
+            self.digest(recipe, &record.inputs) == Some(record.digest)
+                && !record.absent.iter().any(|path| self.root.join(path).is_file())
+        })
     }
 
     /// Records nothing if an input was saved while the compiler ran, which may have read either.
@@ -54,6 +59,7 @@ impl<'a> Records<'a> {
         &self,
         recipe: &Recipe,
         headers: Vec<String>,
+        absent: BTreeSet<String>,
         started: SystemTime,
     ) -> Result<()> {
         let inputs: BTreeSet<_> = recipe.inputs.iter().cloned().chain(headers).collect();
@@ -61,7 +67,10 @@ impl<'a> Records<'a> {
         let running = started..=SystemTime::now();
         let saved = |input: &String| self.root.join(input).metadata().ok()?.modified().ok();
         if !inputs.iter().filter_map(saved).any(|time| running.contains(&time)) {
-            fs_err::write(self.path(recipe), document::to_json(&Record { inputs, digest }))?;
+            fs_err::write(
+                self.path(recipe),
+                document::to_json(&Record { inputs, absent, digest }),
+            )?;
         }
         Ok(())
     }

@@ -119,12 +119,18 @@ fn one(root: &Path, recipe: &Recipe, records: &Records) -> Result<String> {
 
     let mut headers =
         std::fs::read_to_string(&depfile).map_or(Vec::new(), |it| inputs::in_depfile(&it));
+    let scanned = inputs::by_scanning(root, &step.source.path, &recipe.flags);
     // glslang escapes no spaces in its depfile, and the others here write none.
     if let Maker::Driver | Maker::Compiler(Compiler::Ocloc | Compiler::Glslang) = step.maker {
         headers.retain(|header| root.join(header).is_file());
-        headers.extend(inputs::by_scanning(root, &step.source.path, &recipe.flags));
+        headers.extend(scanned.found);
+    } else if !headers.contains(&step.source.path) {
+        // A second source among the flags overwrites the first one's depfile.
+        headers.extend(scanned.found);
     }
-    records.write(recipe, headers, started)?;
+    let arguments = recipe.arguments.iter().chain(&recipe.flags);
+    headers.extend(inputs::in_arguments(root, arguments));
+    records.write(recipe, headers, scanned.absent, started)?;
     Ok(log)
 }
 
