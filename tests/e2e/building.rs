@@ -243,3 +243,41 @@ fn whatever_a_compiler_read_is_watched() {
     author.edit("kpm.toml", "'@options'", "'more.c'");
     is_noticed("own.h", "// new\n");
 }
+
+#[test]
+fn every_compiler_takes_files_from_windows_and_shows_its_errors() {
+    let tools = ["NVCC_13", "CLANG", "OCLOC", "GLSLANG", "POCL_7"].map(tool);
+    let [Some(nvcc), Some(_), Some(_), Some(_), Some(pocl)] = tools else { return };
+    let keys = "[build]\nsources = 'src'\nflags = ['-Ifirst é', '-I', 'second é']\n\
+                targets = '8.0 gfx942 opencl opencl-binary dg2 vulkan x86-64'\n";
+    let headers = [("first é/a.h", ""), ("second é/b.h", ""), ("src/c.h", "")];
+    let Some(author) = author(keys, &headers) else { return };
+    let author = with_toolkit(&author, &nvcc).env("OCL_ICD_VENDORS", pocl);
+    let glsl = "#version 450\r\n#extension GL_GOOGLE_include_directive : require\r\n";
+    for (extension, first, kernel) in [
+        ("CU", "", "extern \"C\" __global__ void k() {}"),
+        ("CL", "", "kernel void k(global int *x) { *x = 1; }"),
+        ("C", "", "void k(void) { int class = 0; (void)class; }"),
+        ("COMP", glsl, "void main() {}"),
+    ] {
+        let includes = "#include \"a.h\"\r\n#include \"b.h\"\r\n#include \"c.h\"\r\n";
+        let text = format!("\u{feff}{first}{includes}{kernel}\r\n");
+        let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        author.write(format!("src/k.{extension}"), utf16);
+    }
+    author.kpm("build").succeeds().says("7 compiled").never_mentions("warning");
+    author.kpm("build").succeeds().says("Fresh");
+    author.write("src/k.COMP", format!("\u{feff}{glsl}void main() {{ oops; }}"));
+    author.kpm("build --target vulkan").exits(1).says("src/k.COMP:3: 'oops'");
+    author.write("src/k.CL", "kernel void k() { oops; }");
+    author.kpm("build --target dg2").exits(1).says("undeclared identifier 'oops'");
+}
+
+#[test]
+fn a_misspelt_function_or_compiler_is_reported() {
+    let files = [("k.c", "void hepler(void);\nvoid k(void) { hepler(); }\n")];
+    let Some(author) = author("[build]\nsources = 'k.c'\n", &files) else { return };
+    author.kpm("build").exits(1).says("hepler").says("-Wl,-z,undefs");
+    author.append("kpm.toml", "flags = ['-Wl,-z,undefs']\n");
+    author.env("CC", "gxx").kpm("build").succeeds().says("using another cc: `gxx`");
+}

@@ -7,7 +7,7 @@ use kpm_format::api::Api;
 use kpm_format::api::cpu::Machine;
 use kpm_format::api::cuda::{CudaTarget, Suffix};
 use kpm_format::api::opencl::OpenClTarget;
-use kpm_format::{Digest, Profile, Target};
+use kpm_format::{Digest, Profile, Target, TargetList, Wanted};
 use kpm_runtime::internal::LocalDevice;
 
 use super::FOLDER;
@@ -120,4 +120,11 @@ impl fmt::Display for Goal {
 /// Whether this machine's own C compiler makes code for such a CPU.
 pub(super) fn is_this_family(machine: Machine) -> bool {
     machine.family() == std::env::consts::ARCH.replace('_', "-")
+}
+
+/// Whether the list names the target of a goal outright.
+pub(super) fn lists(list: &TargetList, target: &Target) -> bool {
+    let is_it =
+        |wanted: &Wanted| matches!(wanted, Wanted::Target(it) if Goal::from(it).target == *target);
+    list.items().iter().any(is_it)
 }

@@ -84,6 +84,7 @@ pub(crate) fn build(shell: &Shell, project: &Project, options: &Options) -> Resu
             Err(missing) => return Err(missing.0.context(attempt())),
         }
     }
+    programs.passed_over().for_each(|warning| shell.warn(warning));
     built.is_partial = !skipped.is_empty();
     if built.is_partial {
         let skipped = text::join(skipped);

@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 
 use kpm_format::api::cuda::{CudaTarget, Suffix};
 use kpm_format::manifest::{self, Compiler};
-use kpm_format::{Target, Wanted, text};
+use kpm_format::{Target, text};
 
-use super::goal::{Goal, is_this_family};
+use super::goal::{is_this_family, lists};
 use crate::error::{Error, Result};
 use crate::ops::project::Project;
 use crate::ops::{clang, toolkits};
@@ -99,12 +99,8 @@ impl<'a> Programs<'a> {
     /// One that the manifest names for this target; else the first that knows it, and for PTX the
     /// oldest, whose output the most drivers take.
     pub(super) fn find(&mut self, compiler: Compiler, target: &Target) -> Result<Program, Missing> {
-        let lists_it = |wanted: &Wanted| match wanted {
-            Wanted::Target(listed) => Goal::from(listed).target == *target,
-            _ => false,
-        };
         let mut evidence = Vec::new();
-        if let Some(own) = self.named(compiler).find(|it| it.targets.items().iter().any(lists_it)) {
+        if let Some(own) = self.named(compiler).find(|it| lists(&it.targets, target)) {
             let path = locate(&self.project.root, &own.path);
             let found = self.ask(compiler, &path, &mut evidence);
             return found.ok_or_else(|| self.missing(compiler, target, evidence));
@@ -124,6 +120,16 @@ impl<'a> Programs<'a> {
         }
         let oldest = able.into_iter().min_by(|a, b| a.version.cmp(&b.version));
         oldest.ok_or_else(|| self.missing(compiler, target, evidence))
+    }
+
+    /// Why each program that could not be used was passed over, where another of its kind works.
+    pub(super) fn passed_over(&self) -> impl Iterator<Item = String> {
+        self.asked.iter().filter_map(|((compiler, path), answer)| {
+            let problem = answer.as_ref().err()?;
+            let has_other =
+                self.asked.iter().any(|((it, _), other)| it == compiler && other.is_ok());
+            has_other.then(|| format!("using another {compiler}: `{}` {problem}", path.display()))
+        })
     }
 
     /// A cubin for each architecture that some nvcc knows, and PTX for the newest major version.
@@ -188,9 +194,13 @@ impl<'a> Programs<'a> {
             Some(_) => format!("mend `{compiler}` under [build.compilers]"),
             None => format!("give its path as `{compiler}` under [build.compilers]"),
         };
-        Missing(
-            Error::new(problem).with_hint(format!("install it with `{install}`, or {otherwise}")),
-        )
+        let works = self.asked.iter().any(|((it, _), answer)| *it == compiler && answer.is_ok());
+        let what = if works {
+            "check the target's spelling\nor install another version"
+        } else {
+            "install it"
+        };
+        Missing(Error::new(problem).with_hint(format!("{what} with `{install}`, or {otherwise}")))
     }
 }
 

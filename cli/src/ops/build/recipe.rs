@@ -147,8 +147,32 @@ fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<Stri
         (Target::Cpu(_), _) => "-lm",
         _ => "",
     };
+    // These compilers go by the extension, and know it only in lower case.
+    let is_lower_case =
+        !source.path.rsplit('.').next().unwrap_or_default().contains(char::is_uppercase);
+    let language = match source.language {
+        _ if is_lower_case => "",
+        Some(Language::Cuda) if compiler == Compiler::Nvcc => "-x cu",
+        Some(Language::C) => "-x c",
+        Some(Language::Cpp) => "-x c++",
+        _ => "",
+    };
     let files = owned([&source.path, "-o", &recipe.output]);
-    [options, tracking, files, recipe.flags.clone(), words(libraries)].concat()
+    [options, tracking, words(language), files, joined(&recipe.flags), words(libraries)].concat()
+}
+
+/// Every compiler takes `-Ifolder`, and glslang does not take `-I folder`.
+fn joined(flags: &[String]) -> Vec<String> {
+    let mut all = Vec::<String>::new();
+    for flag in flags {
+        match &mut all[..] {
+            // After `-Xcompiler` or the like, each word is passed on by itself.
+            [.., before, _] if before.starts_with("-X") => all.push(flag.clone()),
+            [.., last] if last == "-I" => last.push_str(flag),
+            _ => all.push(flag.clone()),
+        }
+    }
+    all
 }
 
 /// Text, from which the processor's name is then removed. It is optimised where it is installed.
@@ -198,9 +222,10 @@ fn cc(cpu: &CpuTarget, language: Option<Language>) -> Vec<String> {
             let family = cpu.machine.family().replace('-', "_");
             format!("--target={family}-linux-gnu -nostdlib -fuse-ld=lld")
         }
-        Some(Language::Cpp) => "-Wl,--as-needed".into(),
+        // With `defs`, a misspelt function fails here, and not at its first call.
+        Some(Language::Cpp) => "-Wl,--as-needed,-z,defs".into(),
         // So code that calls no library needs none, and loads under any.
-        _ => "-nostartfiles -Wl,--as-needed".into(),
+        _ => "-nostartfiles -Wl,--as-needed,-z,defs".into(),
     };
     [words("-O3 -shared -fPIC"), clang::instruction_set(cpu), words(&linking)].concat()
 }
@@ -209,7 +234,7 @@ fn ocloc(recipe: &Recipe) -> Vec<String> {
     let Step { source, goal, .. } = recipe.step;
     let device = goal.target.to_string().replace("intel-", "");
     let (folder, file) = recipe.output.rsplit_once('/').unwrap_or_default();
-    let options = format!("compile -q -device {device} --format zebin -exclude_ir");
+    let options = format!("compile -device {device} --format zebin -exclude_ir");
     let files = ["-file", &source.path, "-out_dir", folder, "-output", file, "-output_no_suffix"];
     let own = opencl_options(recipe);
     [words(&options), owned(files), owned(["-options", &own])].concat()
@@ -217,11 +242,15 @@ fn ocloc(recipe: &Recipe) -> Vec<String> {
 
 /// OpenCL takes options as one string, and does not know which folder its source came from.
 pub(super) fn opencl_options(recipe: &Recipe) -> String {
-    let folder = recipe.step.source.path.rsplit_once('/').map_or(".", |(folder, _)| folder);
     let quoted = |word: &str| match word.contains(' ') {
         true => format!("\"{word}\""),
         false => word.to_owned(),
     };
-    let all = ["-I", folder].into_iter().chain(recipe.flags.iter().map(String::as_str));
+    // Drivers take quotes around a folder, and not around the option with it.
+    let flags = recipe.flags.iter().flat_map(|flag| match flag.strip_prefix("-I") {
+        Some(folder) if !folder.is_empty() => vec!["-I", folder],
+        _ => vec![flag.as_str()],
+    });
+    let all = ["-I", recipe.step.source.folder()].into_iter().chain(flags);
     all.map(quoted).collect::<Vec<_>>().join(" ")
 }

@@ -1,5 +1,6 @@
 //! Running the recipes that are out of date, in parallel.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -7,11 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use kpm_format::manifest::Compiler;
-use kpm_format::{Target, binary};
+use kpm_format::{Target, binary, text};
 use kpm_registry::durable::folder_of;
 use kpm_runtime::internal::LocalDevice;
 use rayon::prelude::*;
 
+use super::plan::Step;
 use super::recipe::{self, HIP_HEADER, HIP_SHIM, Recipe, SHIM_FOLDER};
 use super::record::Records;
 use super::sources::Maker;
@@ -99,7 +101,7 @@ fn one(root: &Path, recipe: &Recipe, records: &Records) -> Result<String> {
     let started = SystemTime::now();
     let log = match step.goal.device {
         Some(device) => by_driver(root, recipe, device).map(|()| String::new()),
-        None => execute(root, recipe, &recipe.arguments),
+        None => compile(root, recipe),
     }?;
     if let (Maker::Compiler(_), Target::Bitcode(target)) = (step.maker, &step.goal.target) {
         let listing = format!("{}.ll", recipe.output);
@@ -134,35 +136,84 @@ fn one(root: &Path, recipe: &Recipe, records: &Records) -> Result<String> {
     Ok(log)
 }
 
+/// A source in an encoding that its compiler cannot read is compiled from a copy in plain UTF-8.
+fn compile(root: &Path, recipe: &Recipe) -> Result<String> {
+    let Step { source, maker, .. } = recipe.step;
+    let saved = fs_err::read(root.join(&source.path))?;
+    let (Maker::Compiler(compiler), Cow::Owned(plain)) = (*maker, plain(&saved)) else {
+        return execute(root, recipe, &recipe.arguments);
+    };
+    let takes_a_mark = !matches!(compiler, Compiler::Glslang | Compiler::Ptxas);
+    if takes_a_mark && str::from_utf8(&saved).is_ok_and(|text| !text.contains('\0')) {
+        return execute(root, recipe, &recipe.arguments);
+    }
+    let name = source.path.rsplit('/').next().unwrap_or_default();
+    let copy = format!("{}.utf8/{name}", recipe.output);
+    fs_err::create_dir_all(folder_of(&root.join(&copy)))?;
+    fs_err::write(root.join(&copy), plain)?;
+    let beside = format!("-I{}", source.folder());
+    let beside = (!matches!(compiler, Compiler::Ptxas | Compiler::Ocloc)).then_some(&beside);
+    let arguments = recipe.arguments.iter().map(|it| if *it == source.path { &copy } else { it });
+    let restore = |text: &str| text.replace(&copy, &source.path);
+    execute(root, recipe, &beside.into_iter().chain(arguments).collect::<Vec<_>>())
+        .map(|log| restore(&log))
+        .map_err(|error| Error { message: restore(&error.message), ..error })
+}
+
+/// Owned if it was UTF-16 or had a byte order mark.
+fn plain(saved: &[u8]) -> Cow<'_, [u8]> {
+    match text::decode(saved) {
+        Ok(text) if text.as_bytes() != saved => Cow::Owned(text.into_owned().into_bytes()),
+        _ => Cow::Borrowed(saved),
+    }
+}
+
 fn execute(root: &Path, recipe: &Recipe, arguments: &[impl AsRef<str>]) -> Result<String> {
     let mut command = Command::new(&recipe.program);
     command.args(arguments.iter().map(AsRef::as_ref)).current_dir(root).stdin(Stdio::null());
     let program = recipe.program.display();
     let output =
         command.output().map_err(|error| Error::new(format!("cannot run `{program}`: {error}")))?;
-    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).replace('\r', "");
+    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    // ocloc's quiet mode would hide its errors along with these.
+    let is_chatter = |line: &&str| *line == "Build succeeded." || line.starts_with("Command was: ");
+    let log = log.lines().filter(|line| !is_chatter(line)).collect::<Vec<_>>().join("\n");
     let log = log.trim_end();
     if output.status.success() {
         return Ok(log.into());
     }
-    let line = arguments.iter().fold(program.to_string(), |line, it| line + " " + it.as_ref());
+    let line = arguments
+        .iter()
+        .fold(quoted(&program.to_string()), |line, it| line + " " + &quoted(it.as_ref()));
     let mut hint = format!("the command was: {line}");
-    if log.contains("invalid linker name") || log.contains("lld\" doesn't exist") {
+    let holds = |text| log.contains(text);
+    if holds("UTF-16") || holds("null character") {
+        hint += "\nsave the headers as UTF-8";
+    } else if holds("undefined reference") {
+        hint += "\nif the application supplies that symbol, add -Wl,-z,undefs to `flags`";
+    } else if holds("invalid linker name") || holds("lld\" doesn't exist") {
         hint += "\ninstall clang's linker, as with `apt install lld-22`";
-    } else if line.contains(SHIM_FOLDER)
-        && (log.contains("undeclared") || log.contains("not found"))
-    {
+    } else if line.contains(SHIM_FOLDER) && (holds("undeclared") || holds("not found")) {
         hint += "\nwithout ROCm, kpm declares only the basics of HIP; install hipcc for the rest";
     }
     Err(Error::new(format!("{} failed ({})\n{log}", recipe.identity, output.status))
         .with_hint(hint))
 }
 
+/// As a shell would read it back.
+fn quoted(word: &str) -> String {
+    match !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@".contains(c)) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
 fn by_driver(root: &Path, recipe: &Recipe, device: &LocalDevice) -> Result<()> {
     let source = root.join(&recipe.step.source.path);
     let options = recipe::opencl_options(recipe);
     let job = Job::Build { device: device.clone(), folder: root.to_owned(), options };
-    let ((), binary) = Worker::default().ask(&job, &fs_err::read(source)?).map_err(Error::new)?;
+    let ((), binary) =
+        Worker::default().ask(&job, &plain(&fs_err::read(source)?)).map_err(Error::new)?;
     Ok(fs_err::write(root.join(&recipe.output), binary)?)
 }
 

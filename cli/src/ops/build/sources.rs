@@ -7,9 +7,9 @@ use kpm_format::api::Api;
 use kpm_format::api::bitcode::BitcodeTarget;
 use kpm_format::api::opencl::OpenClTarget;
 use kpm_format::manifest::{CommandTemplate, Compiler, Module};
-use kpm_format::{ModuleName, Target, Wanted, limits};
+use kpm_format::{ModuleName, Target, limits};
 
-use super::goal::Goal;
+use super::goal::{Goal, lists};
 use crate::error::{Context, Error, Result};
 use crate::ops::pack::expand;
 use crate::ops::project::Project;
@@ -116,19 +116,20 @@ impl<'a> Source<'a> {
                 source.path
             );
             return Err(Error::new(problem).with_hint(format!(
-                "say how to compile it, under [[build.commands]] with extension = \"{extension}\""
+                "if it is no kernel, narrow the pattern that matches it\n\
+                 or say how to compile it, under [[build.commands]] with extension = \"{extension}\""
             )));
         }
         Ok(source)
     }
 
+    pub(super) fn folder(&self) -> &str {
+        self.path.rsplit_once('/').map_or(".", |(folder, _)| folder)
+    }
+
     /// With its rank, lowest first: the author's command, a language's own API, CUDA as HIP.
     fn maker(&self, goal: &Goal) -> Option<(u8, Maker<'a>)> {
-        let lists_it = |wanted: &Wanted| match wanted {
-            Wanted::Target(target) => Goal::from(target).target == goal.target,
-            _ => false,
-        };
-        let command = self.commands.iter().find(|it| it.targets.items().iter().any(lists_it));
+        let command = self.commands.iter().find(|it| lists(&it.targets, &goal.target));
         let general = || self.commands.iter().find(|it| it.targets.is_empty());
         if let Some(command) = command.or_else(general).filter(|_| goal.device.is_none()) {
             return Some((0, Maker::Command(command)));
