@@ -281,3 +281,15 @@ fn a_misspelt_function_or_compiler_is_reported() {
     author.append("kpm.toml", "flags = ['-Wl,-z,undefs']\n");
     author.env("CC", "gxx").kpm("build").succeeds().says("using another cc: `gxx`");
 }
+
+#[test]
+fn patterns_mean_what_they_seem_to_and_slips_lose_nothing() {
+    let keys = "include = 'data [1]'\n[build]\nsources = 'src/**'\n[modules.scael]\n";
+    let files = [("src/a/scale.c", "void scale(void) {}\n"), ("data [1]/t.json", "{}")];
+    let Some(author) = author(keys, &files) else { return };
+    author.kpm("pack").exits(1).says("did you mean `scale`?");
+    author.edit("kpm.toml", "scael", "scale");
+    author.kpm("pack -o src/a/scale.c").exits(1).says("is no archive");
+    author.kpm("pack -o out").succeeds().says("2 modules");
+    author.kpm("pack -o out").succeeds();
+}

@@ -20,7 +20,7 @@ pub struct Package {
     pub license: Option<String>,
     pub readme: Option<Readme>,
     /// Patterns of data files.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::build::one_or_many")]
     pub include: Vec<String>,
     /// The targets that count as coverage where every module is optional.
     #[serde(default, deserialize_with = "crate::target_list::fixed")]

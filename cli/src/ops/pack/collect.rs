@@ -87,6 +87,7 @@ pub(super) fn modules(shell: &Shell, project: &Project, built: &Built) -> Result
     limits::MODULES.check(declared.len() as u64)?;
     let data_files = data_files(project)?;
     limits::MODULES.check((declared.len() + data_files.len()) as u64)?;
+    check_files(declared)?;
     check_names(declared.keys().chain(data_files.keys()))?;
 
     let find = |(name, module)| Ok((name, module, files_of(&project.root, name, module)?));
@@ -120,6 +121,19 @@ pub(super) fn modules(shell: &Shell, project: &Project, built: &Built) -> Result
     Ok(modules)
 }
 
+/// A table with no files is often meant for a module that `build.sources` makes.
+fn check_files(declared: &BTreeMap<ModuleName, manifest::Module>) -> Result<()> {
+    let Some((name, _)) = declared.iter().find(|(_, module)| module.files.is_empty()) else {
+        return Ok(());
+    };
+    let others = declared.iter().filter(|(_, module)| !module.files.is_empty());
+    let hint = match text::closest(name.as_str(), others.map(|(other, _)| other.as_str())) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => "give it files = [\"PATH\"], or a `source` to build".into(),
+    };
+    Err(Error::new(format!("module `{name}` has no files")).with_hint(hint))
+}
+
 fn check_names<'a>(names: impl Iterator<Item = &'a ModuleName>) -> Result<()> {
     let mut seen = HashMap::new();
     for name in names {
@@ -139,10 +153,13 @@ pub(crate) fn expand(root: &Path, typed: &str) -> Result<Vec<PathBuf>> {
     if root.join(&pattern).is_file() {
         return Ok(vec![root.join(pattern)]);
     }
-    let mut full = Path::new(&glob::Pattern::escape(&root.to_string_lossy())).join(&pattern);
-    if root.join(&pattern).is_dir() {
-        full.push("**/*");
-    }
+    let literally = |path: &Path| PathBuf::from(glob::Pattern::escape(&path.to_string_lossy()));
+    let full = match root.join(&pattern) {
+        folder if folder.is_dir() => literally(&folder).join("**/*"),
+        // By itself, `**` matches only folders.
+        _ if pattern.ends_with("**") => literally(root).join(&pattern).join("*"),
+        _ => literally(root).join(&pattern),
+    };
     let options =
         glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let matches = glob::glob_with(&full.to_string_lossy(), options)
@@ -161,10 +178,6 @@ fn files_of<'a>(
     name: &ModuleName,
     module: &'a manifest::Module,
 ) -> Result<Vec<(PathBuf, &'a FileEntry)>> {
-    if module.files.is_empty() {
-        return Err(Error::new(format!("module `{name}` has no files"))
-            .with_hint("give it files = [\"PATH\"], or a `source` to build"));
-    }
     let literal = |entry: &FileEntry| root.join(manifest::portable_path(&entry.path));
     let named: HashSet<_> = module.files.iter().map(literal).collect();
     let mut files = Vec::new();
@@ -271,8 +284,11 @@ fn read_module(
             match variants.get(&requirement) {
                 Some(first) if first.digest != variant.digest => {
                     let (first, second) = (first.path.display(), path.display());
-                    return Err(Error::new(format!("module `{name}` has two different variants that are {requirement}\n{first}\n{second}"))
-                        .with_hint("keep one, or move one to a module of its own"));
+                    let problem = format!("module `{name}` has two different variants");
+                    return Err(Error::new(format!(
+                        "{problem} that are {requirement}\n{first}\n{second}"
+                    ))
+                    .with_hint("keep one, or move one to a module of its own"));
                 }
                 Some(_) => {}
                 None => drop(variants.insert(requirement, variant)),
@@ -284,7 +300,9 @@ fn read_module(
         variants.keys().filter_map(|requirement| requirement.code.target()).collect();
     if let Some(missing) = declared.targets.fixed()?.iter().find(|target| !targets.contains(target))
     {
-        return Err(Error::new(format!("module `{name}` declares the target `{missing}`, and no file is built for it\nit has: {}", text::join(&targets)))
+        let problem =
+            format!("module `{name}` declares the target `{missing}`, and no file is built for it");
+        return Err(Error::new(format!("{problem}\nit has: {}", text::join(&targets)))
             .with_hint("check the compiler's flags, or take the target out of `targets`"));
     }
     Ok(Module { name: name.clone(), optional: declared.optional, variants })
@@ -315,8 +333,10 @@ fn read_variant(
         inspected.declare(target)?;
     }
     if inspected.needs_declaration() {
-        return Err(Error::new("it does not say which x86-64 level it needs, and a wrong guess would crash on older CPUs")
-            .with_hint(format!("declare it in `files`: {{ path = \"{}\", target = \"x86-64-v3\" }}", declared.path)));
+        let problem = "it does not say which x86-64 level it needs, \
+                       and a wrong guess would crash on older CPUs";
+        let entry = format!("{{ path = \"{}\", target = \"x86-64-v3\" }}", declared.path);
+        return Err(Error::new(problem).with_hint(format!("declare it in `files`: {entry}")));
     }
     let findings = audit::scan(&inspected.code, &bytes);
     let details = VariantDetails { compiler: inspected.compiler, kernels: inspected.kernels };

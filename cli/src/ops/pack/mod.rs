@@ -13,6 +13,7 @@ use kpm_signing::{Authority, Envelope, VerifiedRelease};
 use semver::VersionReq;
 
 use crate::error::{Error, Result};
+use crate::ops::archive::OpenArchive;
 use crate::ops::build::{self, Built};
 use crate::ops::keys::{self, Signer};
 use crate::ops::project::Project;
@@ -58,9 +59,21 @@ pub(crate) fn pack(
     level: i32,
     output: &Path,
 ) -> Result<Packed> {
+    check_replaceable(output)?;
     let dependencies = published_dependencies(&project.manifest)?;
     let built = build::build(shell, project, &build::Options::default())?;
     write(shell, project, &built, signer, dependencies, Purpose::Shipping { level }, output)
+}
+
+/// A slip after `-o` must not cost the author a source file.
+fn check_replaceable(output: &Path) -> Result<()> {
+    let has_contents = output.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+    let is_named_so = output.extension().is_some_and(|it| it == archive::EXTENSION);
+    if has_contents && !is_named_so && OpenArchive::open(output, None).is_err() {
+        return Err(Error::new(format!("`{}` exists, and is no archive", output.display()))
+            .with_hint("name another file, or remove it first"));
+    }
+    Ok(())
 }
 
 /// Packs into `folder` quickly, under a key that is thrown away, for use on this machine alone.
