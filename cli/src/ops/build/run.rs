@@ -121,6 +121,8 @@ fn one(root: &Path, recipe: &Recipe, records: &Records) -> Result<String> {
 
     let mut headers =
         std::fs::read_to_string(&depfile).map_or(Vec::new(), |it| inputs::in_depfile(&it));
+    // A copy of the source is written after the start, and the original is watched.
+    headers.retain(|header| !header.starts_with(&recipe.output));
     let scanned = inputs::by_scanning(root, &step.source.path, &recipe.flags);
     // glslang escapes no spaces in its depfile, and the others here write none.
     if let Maker::Driver | Maker::Compiler(Compiler::Ocloc | Compiler::Glslang) = step.maker {
