@@ -267,6 +267,7 @@ fn every_compiler_takes_files_from_windows_and_shows_its_errors() {
     }
     author.kpm("build").succeeds().says("7 compiled").never_mentions("warning");
     author.kpm("build").succeeds().says("Fresh");
+    assert_eq!(author.bytes(".kpm/build/spirv64/k.spv")[4..8], [0, 2, 1, 0], "SPIR-V 1.2");
     author.write("src/k.COMP", format!("\u{feff}{glsl}void main() {{ oops; }}"));
     author.kpm("build --target vulkan").exits(1).says("src/k.COMP:3: 'oops'");
     author.write("src/k.CL", "kernel void k() { oops; }");

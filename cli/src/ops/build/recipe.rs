@@ -125,7 +125,8 @@ fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<Stri
             (hip(program, target), front_end.iter().flat_map(|it| owned(["-Xclang", it])).collect())
         }
         (Compiler::OpenCl, _) => {
-            (words(&format!("--target={target} -x cl -cl-std=CL1.2 -O2 -c")), lists_headers)
+            // Left alone, clang writes SPIR-V 1.4, which only Intel's newest drivers take.
+            (words(&format!("--target={target}v1.2 -x cl -cl-std=CL1.2 -O2 -c")), lists_headers)
         }
         (Compiler::Ocloc, _) => return ocloc(recipe),
         (Compiler::Glslang, _) => {
