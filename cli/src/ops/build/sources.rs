@@ -117,7 +117,7 @@ impl<'a> Source<'a> {
             );
             return Err(Error::new(problem).with_hint(format!(
                 "if it is no kernel, narrow the pattern that matches it\n\
-                 or say how to compile it, under [[build.commands]] with extension = \"{extension}\""
+                 or add a [[build.commands]] entry with extension = \"{extension}\""
             )));
         }
         Ok(source)
