@@ -172,8 +172,21 @@ impl<T: Linked> Chain<T> {
         self.clone().push(Envelope::sign(&next, keys))
     }
 
+    /// Like [`Self::extend`], but signs nothing if `edit` changes nothing.
+    pub fn amend(&self, keys: &[PrivateKey], edit: impl FnOnce(&mut T)) -> Result<Self, TrustError>
+    where
+        T: PartialEq,
+    {
+        let mut edited = self.successor();
+        edit(&mut edited);
+        if edited == self.successor() {
+            return Ok(self.clone());
+        }
+        self.extend(keys, |next| *next = edited)
+    }
+
     /// The next version, before any change.
-    pub fn successor(&self) -> T {
+    fn successor(&self) -> T {
         let mut next = self.latest().clone();
         next.clear_additions();
         let link = next.link_mut();

@@ -83,11 +83,6 @@ impl Envelope {
         self
     }
 
-    /// Whether it is a release that this key has signed.
-    pub fn is_release_by(&self, key: &PublicKey) -> bool {
-        self.signers::<Release>().is_ok_and(|signers| signers.contains(key))
-    }
-
     pub fn from_json(bytes: &[u8]) -> Result<Self, TrustError> {
         limits::DOCUMENT_BYTES.check(bytes.len() as u64)?;
         serde_json::from_slice(bytes).map_err(TrustError::Malformed)

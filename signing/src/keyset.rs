@@ -2,11 +2,12 @@
 //! valid, and it cannot publish.
 
 use kpm_format::document::Document;
+use kpm_format::release::Release;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Linked;
 use crate::envelope::Signed;
-use crate::{Chain, Link, PrivateKey, TrustError};
+use crate::{Chain, Envelope, Link, PrivateKey, PublicKey, TrustError};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Keyset {
@@ -21,6 +22,14 @@ impl Publisher {
     /// Version 1 depends on the key alone, so a key in CI needs nothing else to give the same ID.
     pub fn of_key(key: &PrivateKey) -> Result<Self, TrustError> {
         Self::start(&Keyset { link: Link::first(key.public()) }, key)
+    }
+
+    /// Whether a release's signatures would meet a threshold, had `key` not been revoked.
+    pub fn accepted_with(&self, key: &PublicKey, release: &Envelope) -> bool {
+        let mut signers = release.signers::<Release>().unwrap_or_default();
+        signers.retain(|signer| signer == key || !self.revokes_key(signer));
+        let meets = |keyset: &Keyset| keyset.link.quorum.require(&signers, Release::NAME).is_ok();
+        signers.contains(key) && self.history().any(|(_, keyset)| meets(keyset))
     }
 }
 

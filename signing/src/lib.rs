@@ -16,7 +16,7 @@ mod supplement;
 #[cfg(test)]
 mod tests;
 
-pub use chain::{Chain, Link, Linked, Quorum, Revocations, Succession};
+pub use chain::{Chain, Link, Quorum, Revocations, Succession};
 pub use envelope::Envelope;
 pub use error::TrustError;
 pub use head::{Head, VerifiedHead};

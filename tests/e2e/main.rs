@@ -27,6 +27,7 @@ mod guides;
 mod installing;
 mod keys;
 mod libraries;
+mod lifecycle;
 mod loading;
 mod locking;
 mod mirrors;

@@ -6,7 +6,7 @@ use crate::ops::keys::{self, Signer};
 use crate::ops::passphrase;
 use crate::shell::Shell;
 
-/// Make or show the key that signs your packages
+/// Make, show and change the keys that sign your packages
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -25,11 +25,20 @@ enum Action {
         passphrase: bool,
     },
     /// Print a key's publisher ID
-    Show(KeyFlag),
+    Show {
+        /// Print its public key instead, for `kpm key add`
+        #[arg(long)]
+        public: bool,
+        #[command(flatten)]
+        key: KeyFlag,
+    },
+    #[command(flatten)]
+    Rotation(super::rotation::Action),
 }
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+        let wants_public = matches!(self.action, Action::Show { public: true, .. });
         let signer = match self.action {
             Action::New { name, passphrase } => {
                 let (key, path) = (keys::generate()?, keys::key_path(&name)?);
@@ -53,11 +62,12 @@ impl Args {
                 );
                 Signer::of_key(key)?
             }
-            Action::Show(key) => key.existing_signer(shell)?,
+            Action::Show { key, .. } => key.signer_at(shell, None, false)?,
+            Action::Rotation(action) => return action.run(shell),
         };
-        let publisher = signer.publisher.id();
-        shell.report(&json!({ "publisher": publisher, "public_key": signer.key.public() }), || {
-            publisher.to_string()
+        let (publisher, public) = (signer.publisher.id(), signer.keys[0].public());
+        shell.report(&json!({ "publisher": publisher, "public_key": public }), || {
+            if wants_public { public.to_string() } else { publisher.to_string() }
         })
     }
 }

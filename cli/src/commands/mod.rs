@@ -17,12 +17,14 @@ mod login;
 mod manual;
 mod mirror;
 mod new;
+mod owner;
 mod pack;
 mod path;
 mod profile;
 mod publish;
 mod registry;
 mod remove;
+mod rotation;
 mod search;
 mod serve;
 mod shared;
@@ -31,6 +33,7 @@ mod test;
 mod token;
 mod update;
 mod verify;
+mod yank;
 
 use clap::{Parser, Subcommand};
 
@@ -84,6 +87,8 @@ pub(crate) enum Command {
     Build(build::Args),
     Pack(pack::Args),
     Publish(publish::Args),
+    Yank(yank::Args),
+    Purge(owner::PurgeArgs),
     Serve(serve::Args),
     Token(token::Args),
     Mirror(mirror::Args),
@@ -122,6 +127,8 @@ impl Command {
             Self::Build(args) => args.run(shell),
             Self::Pack(args) => args.run(shell),
             Self::Publish(args) => args.run(shell),
+            Self::Yank(args) => args.run(shell),
+            Self::Purge(args) => args.run(shell),
             Self::Serve(args) => args.run(shell),
             Self::Token(args) => args.run(shell),
             Self::Mirror(args) => args.run(shell),

@@ -48,10 +48,8 @@ impl Args {
             }
             None => {
                 let path = scratch.path().join("release.kpkg");
-                let signer = match self.dry_run {
-                    true => self.packing.key.existing_signer(shell)?,
-                    false => self.packing.key.signer(shell)?,
-                };
+                let signer =
+                    self.packing.key.signer_at(shell, self.registry.as_deref(), !self.dry_run)?;
                 self.packing.pack(shell, &Project::find()?, &signer, &path)?;
                 OpenArchive::open(&path, None)?
             }

@@ -12,7 +12,7 @@ use crate::ops::project::Project;
 use crate::ops::publish;
 use crate::shell::Shell;
 
-/// Add a registry to the project, or make a new one
+/// Add a registry to the project, or make and govern one
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -23,6 +23,8 @@ pub(crate) struct Args {
 enum Action {
     Add(Add),
     Init(Init),
+    #[command(flatten)]
+    Owner(super::owner::Action),
 }
 
 /// Add a registry to kpm.toml, and print its ID
@@ -61,6 +63,7 @@ impl Args {
         let id = match self.action {
             Action::Add(add) => add.run(shell)?,
             Action::Init(init) => init.run(shell)?,
+            Action::Owner(action) => return action.run(shell),
         };
         shell.report(&json!({ "id": id }), || id.to_string())
     }
@@ -159,6 +162,7 @@ impl Init {
             "back up your key, which owns it, and its index key, {}",
             keys::index_key_path(id)?.display()
         ));
+        shell.note("add a second owner key with `kpm registry key add`: none can be recovered");
         Ok(id)
     }
 }

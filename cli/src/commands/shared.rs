@@ -8,26 +8,37 @@ use semver::Version;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::ops::keys::Signer;
+use crate::ops::keys::{self, Signer};
 use crate::ops::variants::modules_by_code;
 use crate::shell::Shell;
 
 #[derive(clap::Args)]
 pub(super) struct KeyFlag {
-    /// The key that signs: a name from `kpm key new`, or a file [default: $KPM_SIGNING_KEY, else
-    /// the default key]
+    /// The key that signs: a name from `kpm key new`, or a file. Repeat it to meet a threshold
+    /// [default: $KPM_SIGNING_KEY, else the default key]
     #[arg(long, value_name = "NAME|FILE")]
-    key: Option<String>,
+    key: Vec<String>,
+    /// Whom it signs for [default: `publisher` in [package], else the one that lists the key]
+    #[arg(long = "publisher", value_name = "ID")]
+    signs_for: Option<kpm_format::Digest>,
 }
 
 impl KeyFlag {
     pub(super) fn signer(&self, shell: &Shell) -> Result<Signer> {
-        Signer::load_or_create(shell, self.key.as_deref())
+        self.signer_at(shell, None, true)
     }
 
-    /// For a command that must not make a key.
-    pub(super) fn existing_signer(&self, shell: &Shell) -> Result<Signer> {
-        Signer::load(shell, self.key.as_deref())
+    /// `registry` is asked for keysets that this machine lacks.
+    pub(super) fn signer_at(
+        &self,
+        shell: &Shell,
+        registry: Option<&str>,
+        may_make_key: bool,
+    ) -> Result<Signer> {
+        if may_make_key && self.key.is_empty() {
+            keys::ensure_default(shell)?;
+        }
+        Signer::find(keys::load_all(shell, &self.key)?, self.signs_for, registry)
     }
 }
 

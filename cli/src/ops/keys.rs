@@ -6,66 +6,35 @@ use std::path::{Path, PathBuf};
 use kpm_format::{Digest, text};
 use kpm_registry::durable::Staged;
 use kpm_runtime::internal::{home, read_document};
-use kpm_signing::{PrivateKey, Publisher};
+use kpm_signing::{PrivateKey, PublicKey, Publisher, Roots};
 
 use crate::error::{Context, Error, Result};
-use crate::ops::passphrase;
+use crate::ops::project::Project;
+use crate::ops::{keysets, passphrase};
 use crate::shell::Shell;
 
 pub(crate) const DEFAULT_KEY: &str = "default";
 const KEY_VARIABLE: &str = "KPM_SIGNING_KEY";
 
-/// A key with the publisher that it signs for.
+/// Keys, at least one, with the publisher that they sign for.
 pub(crate) struct Signer {
-    pub(crate) key: PrivateKey,
+    pub(crate) keys: Vec<PrivateKey>,
     pub(crate) publisher: Publisher,
 }
 
 impl Signer {
-    /// The key that `--key` names, else `$KPM_SIGNING_KEY`, else the default key.
-    pub(crate) fn load(shell: &Shell, chosen: Option<&str>) -> Result<Self> {
-        let from_environment = env::var(KEY_VARIABLE).ok().filter(|text| !text.trim().is_empty());
-        if let (None, Some(text)) = (chosen, from_environment) {
-            let name = format!("${KEY_VARIABLE}");
-            let key = passphrase::unlock(&text, &name).context(|| format!("cannot use {name}"))?;
-            return Self::of_key(key);
-        }
-        let path = match chosen {
-            Some(file) if !is_key_name(file) || Path::new(file).is_file() => file.into(),
-            name => key_path(name.unwrap_or(DEFAULT_KEY))?,
+    /// Signs for `publisher`, else the one in the manifest, else the first key's.
+    pub(crate) fn find(
+        keys: Vec<PrivateKey>,
+        publisher: Option<Digest>,
+        registry: Option<&str>,
+    ) -> Result<Self> {
+        let in_manifest = || Project::try_find().ok()??.manifest.package?.publisher;
+        let publisher = match publisher.or_else(in_manifest) {
+            Some(id) => keysets::of_id(id, &keys[0], registry)?,
+            None => keysets::of_key(&keys[0])?,
         };
-        let key = read(&path)?.ok_or_else(|| {
-            Error::new(format!("there is no signing key at `{}`", path.display()))
-                .with_hint(format!("run `kpm key new`, or put a private key in ${KEY_VARIABLE}"))
-        })?;
-        warn_if_exposed(shell, &path);
-        Self::of_key(key)
-    }
-
-    /// Like [`Self::load`], but makes the default key on first use.
-    pub(crate) fn load_or_create(shell: &Shell, chosen: Option<&str>) -> Result<Self> {
-        let in_variable = env::var_os(KEY_VARIABLE);
-        if chosen.is_some() || in_variable.is_some() || key_path(DEFAULT_KEY)?.exists() {
-            return Self::load(shell, chosen);
-        }
-        if is_ci() {
-            return Err(Error::new(
-                "there is no signing key, and one made in CI would be lost with the machine",
-            )
-            .with_hint(format!("put the private key from `kpm key new` in ${KEY_VARIABLE}")));
-        }
-        let path = key_path(DEFAULT_KEY)?;
-        let created = save(&generate()?, &path)?;
-        let signer = Self::load(shell, None)?;
-        if created {
-            shell.warn(format!(
-                "there was no signing key, so kpm made one; keep it secret, and keep a copy\n\
-                 key:       {}\npublisher: {}",
-                path.display(),
-                signer.publisher.id()
-            ));
-        }
-        Ok(signer)
+        Ok(Self { keys, publisher })
     }
 
     /// Signs what is packed from folders, and nothing that is published. It is kept so that
@@ -82,8 +51,91 @@ impl Signer {
     }
 
     pub(crate) fn of_key(key: PrivateKey) -> Result<Self> {
-        Ok(Self { publisher: Publisher::of_key(&key)?, key })
+        Ok(Self { publisher: Publisher::of_key(&key)?, keys: vec![key] })
     }
+}
+
+/// The keys that `--key` names, else `$KPM_SIGNING_KEY`, else the default key.
+pub(crate) fn load_all(shell: &Shell, chosen: &[String]) -> Result<Vec<PrivateKey>> {
+    let from_environment = env::var(KEY_VARIABLE).ok().filter(|text| !text.trim().is_empty());
+    if let ([], Some(text)) = (chosen, from_environment) {
+        let name = format!("${KEY_VARIABLE}");
+        return Ok(vec![
+            passphrase::unlock(&text, &name).context(|| format!("cannot use {name}"))?,
+        ]);
+    }
+    let paths = match chosen {
+        [] => vec![key_path(DEFAULT_KEY)?],
+        _ => chosen.iter().map(|typed| locate(typed)).collect::<Result<_>>()?,
+    };
+    paths.iter().map(|path| load(path).inspect(|_| warn_if_exposed(shell, path))).collect()
+}
+
+/// Makes the default key on first use.
+pub(crate) fn ensure_default(shell: &Shell) -> Result<()> {
+    if env::var_os(KEY_VARIABLE).is_some() || key_path(DEFAULT_KEY)?.exists() {
+        return Ok(());
+    }
+    if is_ci() {
+        return Err(Error::new(
+            "there is no signing key, and one made in CI would be lost with the machine",
+        )
+        .with_hint(format!("put the private key from `kpm key new` in ${KEY_VARIABLE}")));
+    }
+    let (key, path) = (generate()?, key_path(DEFAULT_KEY)?);
+    if save(&key, &path)? {
+        shell.warn(format!(
+            "there was no signing key, so kpm made one; keep it secret, and keep a copy\n\
+             key:       {}\npublisher: {}",
+            path.display(),
+            Publisher::of_key(&key)?.id()
+        ));
+    }
+    Ok(())
+}
+
+/// A public key as typed, or that of a private key's name or file.
+pub(crate) fn public(typed: &str) -> Result<PublicKey> {
+    if typed.trim().to_ascii_lowercase().starts_with("ed25519:") {
+        return Ok(typed.parse()?);
+    }
+    if typed.parse::<Digest>().is_ok() {
+        return Err(Error::usage(format!("`{typed}` is an ID, not a key"))
+            .with_hint("`kpm key show --public` prints a public key"));
+    }
+    Ok(load(&locate(typed)?)?.public())
+}
+
+fn locate(typed: &str) -> Result<PathBuf> {
+    if !is_key_name(typed) || Path::new(typed).is_file() {
+        Ok(typed.into())
+    } else {
+        key_path(typed)
+    }
+}
+
+fn load(path: &Path) -> Result<PrivateKey> {
+    read(path)?.ok_or_else(|| {
+        Error::new(format!("there is no signing key at `{}`", path.display()))
+            .with_hint(format!("run `kpm key new`, or put a private key in ${KEY_VARIABLE}"))
+    })
+}
+
+/// The index key that will replace this machine's. It is saved before any root lists it.
+pub(crate) fn next_index_key(registry: Digest) -> Result<PrivateKey> {
+    let path = index_key_path(registry)?.with_extension("next");
+    save(&generate()?, &path)?;
+    load(&path)
+}
+
+/// Puts [`next_index_key`] in place, once a committed root lists it.
+pub(crate) fn adopt_next_index_key(roots: &Roots) -> Result<()> {
+    let path = index_key_path(roots.id())?;
+    let next = path.with_extension("next");
+    if read(&next)?.is_some_and(|key| roots.latest().index_keys.contains(&key.public())) {
+        fs_err::rename(next, path)?;
+    }
+    Ok(())
 }
 
 fn is_key_name(name: &str) -> bool {

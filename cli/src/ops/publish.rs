@@ -80,8 +80,10 @@ pub(crate) fn init(
         .iter()
         .map(|namespace| (namespace.clone(), [owner.publisher.id()].into()))
         .collect();
-    let roots =
-        Roots::start(&Root::first(owner.key.public(), index_key.public(), grants), &owner.key)?;
+    let roots = Roots::start(
+        &Root::first(owner.keys[0].public(), index_key.public(), grants),
+        &owner.keys[0],
+    )?;
     let id = roots.id();
     // The key is saved first: a registry without it could never be written to.
     keys::save(&index_key, &keys::index_key_path(id)?)?;

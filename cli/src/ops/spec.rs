@@ -33,6 +33,30 @@ impl FromStr for PackageSpec {
     }
 }
 
+/// `PKG@VERSION`: exactly one release.
+#[derive(Clone, Debug)]
+pub(crate) struct ReleaseSpec {
+    pub(crate) name: PackageName,
+    pub(crate) version: Version,
+}
+
+impl FromStr for ReleaseSpec {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let unversioned = || ParseError::new(text, "a release", "write it as `acme/blas@1.2.0`");
+        let (name, version) = text.split_once('@').ok_or_else(unversioned)?;
+        let version = kpm_format::manifest::Package::parse_version(version)?;
+        Ok(Self { name: name.parse()?, version })
+    }
+}
+
+impl std::fmt::Display for ReleaseSpec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.name, self.version)
+    }
+}
+
 pub(crate) fn exactly(version: &Version) -> VersionReq {
     requirement(semver::Op::Exact, version)
 }

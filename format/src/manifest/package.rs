@@ -18,6 +18,8 @@ pub struct Package {
     pub version: Version,
     pub description: Option<String>,
     pub license: Option<String>,
+    /// Whom the signing key signs for, where this machine cannot know.
+    pub publisher: Option<crate::Digest>,
     pub readme: Option<Readme>,
     /// Patterns of data files.
     #[serde(default, deserialize_with = "super::build::one_or_many")]

@@ -84,3 +84,46 @@ fn a_commit_whose_answer_is_lost_is_read_back_and_acknowledged() {
         "{faults:?}"
     );
 }
+
+#[test]
+fn yanking() {
+    let start = Repository::with(&[Offer::new("acme/blas", "1.0.0")]);
+    let (name, version) = ("acme/blas".parse().unwrap(), "1.0.0".parse().unwrap());
+    let yank = async |writer: &Writer| writer.yank(&name, &version, Some("slow")).await;
+    let change = async |writer: &Writer| yank(writer).await.map(drop);
+    under_every_fault(&start, change, |repository, acknowledged, fault| {
+        assert_eq!(repository.static_releases().unwrap(), ["acme/blas 1.0.0"], "{fault:?}");
+        let changed = run(yank(&repository.writer())).unwrap();
+        assert!(!(acknowledged && changed), "{fault:?}");
+    });
+}
+
+#[test]
+fn changing_the_root_and_purging() {
+    let leak = Offer::new("acme/blas", "1.1.0");
+    let start = Repository::with(&[Offer::new("acme/blas", "1.0.0"), leak.clone()]);
+    let tombstone = kpm_signing::Tombstone {
+        reason: String::new(),
+        blobs: leak.blobs.keys().copied().collect(),
+    };
+    let bury = |root: &mut Root| root.purged = [(leak.envelope.digest(), tombstone)].into();
+    let roots = start.roots.extend(&[key(OWNER)], bury).unwrap();
+    let purge = async |writer: &Writer| {
+        writer.update_roots(&roots).await?;
+        writer.apply_tombstones().await.map(drop)
+    };
+    let left = |repository: &Repository| {
+        let files = repository.files();
+        files.values().filter(|file| leak.blobs.values().any(|blob| blob[..] == file[..])).count()
+    };
+    under_every_fault(&start, purge, |repository, acknowledged, fault| {
+        let head = run(repository.client().head(None)).unwrap();
+        let damaged = run(repository.writer().damaged_releases(head.roots())).unwrap();
+        assert!(damaged.is_empty(), "{fault:?}: {damaged:?}");
+        if !acknowledged {
+            run(purge(&repository.writer())).unwrap();
+        }
+        // The other release shares the directory.
+        assert_eq!(left(repository), 1, "{fault:?}");
+    });
+}

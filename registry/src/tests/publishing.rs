@@ -117,3 +117,41 @@ fn a_lagging_or_missing_head_rolls_forward() {
     repository.publish(&offers[0]).unwrap();
     assert_eq!(repository.static_releases().unwrap(), both);
 }
+
+#[test]
+fn a_damaged_head_blocks_no_writer() {
+    let repository = Repository::with(&[Offer::new("acme/blas", "1.0.0")]);
+    repository.overwrite(&Key::Head, "{");
+    repository.publish(&Offer::new("acme/blas", "1.1.0")).unwrap();
+    assert_eq!(repository.static_releases().unwrap().len(), 2);
+}
+
+#[test]
+fn a_log_entry_must_hold_its_own_sequence() {
+    let repository = Repository::with(&[]);
+    repository.overwrite(&Key::Log(2), repository.files()[&Key::Log(1)].clone());
+    let error = refusal(&repository, &Offer::new("acme/blas", "1.0.0"));
+    assert!(error.to_string().contains("wrong sequence"), "{error}");
+}
+
+#[test]
+fn a_writer_drops_no_field_of_a_newer_kpm() {
+    let repository = Repository::with(&[]);
+    let head = run(repository.client().head(None)).unwrap();
+    let mut newer = serde_json::to_value(head.head()).unwrap();
+    (newer["format"], newer["witnesses"]) = (1.into(), 3.into());
+    let stored = serde_json::to_vec(&newer).unwrap();
+    let error = kpm_format::document::Document::check_rewritable(head.head(), &stored).unwrap_err();
+    assert_eq!(kpm_format::Diagnostic::hint(&error).as_deref(), Some("upgrade kpm"));
+    assert!(head.check_rewritable().is_ok());
+}
+
+#[test]
+fn a_head_is_signed_again_only_in_the_second_half_of_its_life() {
+    let repository = Repository::with(&[]);
+    let hourly = repository.roots.extend(&[key(OWNER)], |root| root.max_head_age = Some(3600));
+    run(repository.writer().update_roots(&hourly.unwrap())).unwrap();
+    let after = |minutes| jiff::Timestamp::now() + jiff::SignedDuration::from_mins(minutes);
+    let refresh = |minutes| run(repository.writer().refresh_head(after(minutes))).unwrap();
+    assert_eq!([10, 40, 50].map(refresh), [false, true, false]);
+}

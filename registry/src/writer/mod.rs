@@ -16,6 +16,7 @@ use kpm_signing::{Envelope, PrivateKey, Publisher, Roots, TrustError, VerifiedHe
 use crate::storage::Storage;
 use crate::{Client, Key, RegistryError};
 
+mod disaster;
 mod publish;
 mod upkeep;
 

@@ -44,6 +44,8 @@ impl fmt::Display for Obstacle {
             Self::Withdrawn(Withdrawn::Yanked(why)) if why.is_empty() => f.write_str("was yanked"),
             Self::Withdrawn(Withdrawn::Yanked(why)) => write!(f, "was yanked: {}", one_line(why)),
             Self::Withdrawn(Withdrawn::Revoked) => f.write_str("was revoked"),
+            Self::Withdrawn(Withdrawn::Purged(why)) if why.is_empty() => f.write_str("was purged"),
+            Self::Withdrawn(Withdrawn::Purged(why)) => write!(f, "was purged: {}", one_line(why)),
             Self::Uncovered { profile, .. } => write!(f, "does not cover profile `{profile}`"),
             Self::NeedsAnotherSelf => f.write_str("depends on another version of itself"),
         }
@@ -93,7 +95,9 @@ impl<'a, C: Catalog> Index<'a, C> {
         }
         let is_locked = self.request.locked.get(package) == Some(version);
         let withdrawn = self.versions(package)?.get(version).cloned().flatten();
-        let verdict = match withdrawn.filter(|how| !is_locked || *how == Withdrawn::Revoked) {
+        let verdict = match withdrawn
+            .filter(|how| !is_locked || !matches!(how, Withdrawn::Yanked(_)))
+        {
             Some(how) => Err(Rc::new(Obstacle::Withdrawn(how))),
             None => {
                 let release = self.catalog.release(package, version)?;

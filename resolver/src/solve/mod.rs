@@ -44,6 +44,8 @@ pub enum Withdrawn {
     /// With the publisher's reason, which may be empty.
     Yanked(String),
     Revoked,
+    /// With the owner's reason, which may be empty.
+    Purged(String),
 }
 
 #[derive(Clone, Debug, Default)]

@@ -89,9 +89,13 @@ impl Catalog for ProjectCatalog<'_> {
             let publisher = self.sources.publisher(&connection, id.publisher)?;
             let revoker = Authority { publisher: &publisher, roots: Some(connection.head.roots()) }
                 .revoker(id.digest);
+            let tombstone = connection.head.roots().tombstone(id.digest);
+            let purged = tombstone.map(|tombstone| Withdrawn::Purged(tombstone.reason.clone()));
             Ok(Candidate {
                 version: id.version,
-                withdrawn: revoker.map(|_| Withdrawn::Revoked).or(yanked.map(Withdrawn::Yanked)),
+                withdrawn: purged
+                    .or(revoker.map(|_| Withdrawn::Revoked))
+                    .or(yanked.map(Withdrawn::Yanked)),
             })
         };
         let allowed =

@@ -159,7 +159,7 @@ fn sign_into(
     spool: &spool::Spool,
 ) -> Result<Packed> {
     let staged = Staged::new(output)?;
-    let envelope = Envelope::sign(release, std::slice::from_ref(&signer.key));
+    let envelope = Envelope::sign(release, &signer.keys);
     let signed = envelope.to_json();
     limits::DOCUMENT_BYTES.check(signed.len() as u64)?;
     // What a consumer would refuse is refused here first.

@@ -232,7 +232,10 @@ impl<'a> Sources<'a> {
                 let index = connection.package(name)?;
                 let matching =
                     index.versions.iter().filter(|entry| requirement.matches(&entry.version));
-                let newest = matching.max_by_key(|entry| (entry.yanked.is_none(), &entry.version));
+                let newest = matching.max_by_key(|entry| {
+                    let is_revoked = connection.head.roots().revokes_release(entry.release);
+                    (!is_revoked, entry.yanked.is_none(), &entry.version)
+                });
                 let none = || {
                     Error::new(format!(
                         "registry `{}` has no `{name}` that matches {requirement}",
@@ -287,6 +290,7 @@ impl<'a> Sources<'a> {
         name: &PackageName,
         id: &ReleaseId,
     ) -> Result<VerifiedRelease> {
+        connection.head.roots().check_not_purged(id.digest)?;
         let publisher = self.publisher(connection, id.publisher)?;
         let authority = Authority { publisher: &publisher, roots: Some(connection.head.roots()) };
         // A stored copy that fails may be damaged, or may have been signed again since.

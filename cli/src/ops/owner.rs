@@ -1,0 +1,159 @@
+//! What a registry's owners do. They work on its own storage, and each change is a new root.
+
+use std::collections::BTreeSet;
+
+use kpm_format::Digest;
+use kpm_registry::{Client, Writer};
+use kpm_signing::{
+    PrivateKey, PublicKey, Publisher, Root, Roots, Succession, Tombstone, VerifiedHead,
+};
+
+use crate::error::{Error, Result};
+use crate::ops::blocking::block_on;
+use crate::ops::keys;
+use crate::ops::keysets::unsigned_change;
+use crate::ops::publish::Destination;
+use crate::ops::spec::ReleaseSpec;
+use crate::ops::store::StoreWriter;
+
+pub(crate) struct Owner {
+    destination: Destination,
+    client: Client,
+    pub(crate) head: VerifiedHead,
+    keys: Vec<PrivateKey>,
+    store: StoreWriter,
+}
+
+impl Owner {
+    pub(crate) fn open(registry: Option<&str>, keys: Vec<PrivateKey>) -> Result<Self> {
+        let destination = Destination::find(registry)?;
+        let client = Client::new(destination.location.storage()?);
+        let head = block_on(client.head(destination.id))?;
+        keys::adopt_next_index_key(head.roots())?;
+        Ok(Self { destination, client, head, keys, store: StoreWriter::locate()? })
+    }
+
+    /// The later of the registry's roots and those that this machine remembers.
+    fn latest_roots(&self) -> Result<Roots> {
+        let own = self.head.roots();
+        let Some(seen) = self.store.store.head(own.id())? else { return Ok(own.clone()) };
+        match seen.roots().compare(own) {
+            Succession::Newer => Ok(seen.roots().clone()),
+            Succession::Same | Succession::Older => Ok(own.clone()),
+            Succession::Conflict => Err(Error::new(
+                "the registry's roots have forked from those that this machine remembers",
+            )
+            .with_hint("restore the backup again, and run `kpm registry recover` here first")),
+        }
+    }
+
+    /// Signs the next root, unless `edit` changes nothing.
+    pub(crate) fn sign(&self, edit: impl FnOnce(&mut Root)) -> Result<Roots> {
+        // A root signed now would fork from the one that clients remember.
+        if self.latest_roots()?.version() > self.head.roots().version() {
+            return Err(Error::new("the registry has lost roots that this machine remembers")
+                .with_hint("after a restore, run `kpm registry recover` first"));
+        }
+        self.head.roots().amend(&self.keys, edit).map_err(unsigned_change)
+    }
+
+    fn commit(&mut self, writer: &Writer, roots: &Roots) -> Result<()> {
+        block_on(writer.update_roots(roots))?;
+        self.head = block_on(self.client.head(Some(roots.id())))?;
+        self.store.remember_head(&self.head)
+    }
+
+    pub(crate) fn change(&mut self, edit: impl FnOnce(&mut Root)) -> Result<()> {
+        let roots = self.sign(edit)?;
+        self.commit(&self.destination.writer()?, &roots)
+    }
+
+    /// Makes a change that also lists a new index key, which replaces this machine's.
+    pub(crate) fn change_with_new_index_key(&mut self, edit: impl FnOnce(&mut Root)) -> Result<()> {
+        let id = self.head.roots().id();
+        let key = keys::next_index_key(id)?;
+        let roots = self.sign(|root| {
+            edit(root);
+            root.index_keys.insert(key.public());
+        })?;
+        self.commit(&Writer::new(self.destination.location.storage()?, id, key), &roots)?;
+        keys::adopt_next_index_key(&roots)
+    }
+
+    pub(crate) fn digest_of(&self, spec: &ReleaseSpec) -> Result<Digest> {
+        Ok(block_on(self.client.entry(&self.head, &spec.name, &spec.version))?.release)
+    }
+
+    /// The publishers who have, or once had, this key.
+    pub(crate) fn holders_of(&self, key: &PublicKey) -> Result<Vec<Publisher>> {
+        let names = self.head.head().blobs.iter().filter_map(|blob| blob.name.as_deref());
+        let mut holders = Vec::new();
+        for id in names.filter_map(|name| name.parse::<Digest>().ok()) {
+            let publisher = block_on(self.client.publisher(&self.head, id))?;
+            holders.extend(publisher.filter(|publisher| publisher.ever_listed(key)));
+        }
+        Ok(holders)
+    }
+
+    /// A release's digest and tombstone, with the other releases that list any of its blobs.
+    pub(crate) fn plan_purge(
+        &self,
+        spec: &ReleaseSpec,
+        reason: String,
+    ) -> Result<(Digest, Tombstone, Vec<String>)> {
+        kpm_format::limits::REASON_BYTES.check(reason.len() as u64)?;
+        let (roots, digest) = (self.head.roots(), self.digest_of(spec)?);
+        let tombstone = match roots.tombstone(digest) {
+            Some(tombstone) => tombstone.clone(),
+            None => {
+                let release = block_on(self.client.release(&spec.name, digest))?.peek_release()?;
+                let blobs: BTreeSet<_> = release.blobs.iter().map(|blob| blob.digest).collect();
+                Tombstone { reason, blobs }
+            }
+        };
+        let mut sharers = Vec::new();
+        for package in block_on(self.client.all_packages(&self.head))? {
+            for entry in &package.versions {
+                if entry.release == digest || roots.tombstone(entry.release).is_some() {
+                    continue;
+                }
+                let other = block_on(self.client.listed_release(&package.name, entry))?;
+                // Tables and lists of modules hold no code, and most releases share some.
+                let mut contents =
+                    other.blobs.iter().filter(|b| b.class != kpm_format::blob::Class::Meta);
+                if contents.any(|blob| tombstone.blobs.contains(&blob.digest)) {
+                    sharers.push(format!("{}@{}", package.name, entry.version));
+                }
+            }
+        }
+        Ok((digest, tombstone, sharers))
+    }
+
+    /// Commits the tombstone, then deletes. Returns how many files went.
+    pub(crate) fn purge(&mut self, digest: Digest, tombstone: Tombstone) -> Result<usize> {
+        let is_new = self.head.roots().tombstone(digest).is_none();
+        self.change(|root| {
+            if is_new {
+                root.link.revoked.releases.insert(digest);
+                root.purged.insert(digest, tombstone);
+            }
+        })?;
+        block_on(self.destination.writer()?.apply_tombstones())
+    }
+
+    /// Signs a root that follows every one known here. Returns the releases that are damaged.
+    pub(crate) fn recover(&mut self, allow_damage: bool) -> Result<Vec<String>> {
+        let (writer, latest) = (self.destination.writer()?, self.latest_roots()?);
+        let roots = latest.extend(&self.keys, |_| {}).map_err(unsigned_change)?;
+        let damaged = block_on(writer.damaged_releases(&roots))?;
+        if !damaged.is_empty() && !allow_damage {
+            let listed = crate::shell::first_lines(damaged, 20);
+            return Err(Error::new(format!("the registry is not whole\n{listed}"))
+                .with_kind(kpm_format::ErrorKind::Integrity)
+                .with_hint("publish those archives again, or give `--allow-damage`"));
+        }
+        self.commit(&writer, &roots)?;
+        // The backup may be older than a purge.
+        block_on(writer.apply_tombstones()).map(|_| damaged)
+    }
+}

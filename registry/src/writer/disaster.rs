@@ -1,0 +1,64 @@
+//! Finishing purges, and checking a repository that was restored from a backup.
+
+use kpm_format::index::{IndexedVersion, PackageIndex};
+use kpm_signing::{Authority, Roots, VerifiedHead};
+
+use super::Writer;
+use crate::{Key, RegistryError};
+
+impl Writer {
+    /// Deletes what the committed tombstones condemn, and returns how many files that was.
+    /// Nothing else deletes from a repository.
+    pub async fn apply_tombstones(&self) -> Result<usize, RegistryError> {
+        let (head, mut deleted) = (self.head().await?, 0);
+        for package in self.client.all_packages(&head).await? {
+            for key in self.client.condemned(head.roots(), &package).await? {
+                if self.storage.size(&key).await?.is_some() {
+                    self.storage.delete(&key).await?;
+                    deleted += 1;
+                }
+            }
+        }
+        Ok(deleted)
+    }
+
+    /// Hashes every blob, and describes each release that is not whole. Those that `roots`
+    /// purge are passed over.
+    pub async fn damaged_releases(&self, roots: &Roots) -> Result<Vec<String>, RegistryError> {
+        let (head, mut damaged) = (self.head().await?, Vec::new());
+        for package in self.client.all_packages(&head).await? {
+            for entry in package.versions.iter().filter(|e| roots.tombstone(e.release).is_none()) {
+                match self.check_release(&head, &package, entry).await {
+                    Err(error) if error.is_about_a_file() => {
+                        damaged.push(format!("{} {}: {error}", package.name, entry.version));
+                    }
+                    checked => checked?,
+                }
+            }
+        }
+        Ok(damaged)
+    }
+
+    async fn check_release(
+        &self,
+        head: &VerifiedHead,
+        package: &PackageIndex,
+        entry: &IndexedVersion,
+    ) -> Result<(), RegistryError> {
+        let publisher = self.client.publisher(head, entry.publisher).await?;
+        let publisher = publisher.ok_or(RegistryError::UnknownPublisher(entry.publisher))?;
+        let envelope = self.client.release(&package.name, entry.release).await?;
+        let authority = Authority { publisher: &publisher, roots: Some(head.roots()) };
+        let release = match authority.verify(envelope) {
+            Err(error) if error.is_revocation() => return Ok(()),
+            release => {
+                let key = Key::Release(package.name.clone(), entry.release);
+                release.map_err(self.client.blame(&key))?
+            }
+        };
+        for blob in &release.blobs {
+            self.client.blob(&package.name, blob).await?;
+        }
+        Ok(())
+    }
+}
