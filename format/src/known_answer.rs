@@ -241,7 +241,8 @@ mod tests {
 
     fn test_expecting(y: &str, tolerance: f64) -> KnownAnswer {
         let text = format!(
-            "name = 't'\nmodule = 'm'\nkernel = 'k'\ngrid = [1, 1, 1]\narguments = {{}}\nexpect.y = {y}\ntolerance = {tolerance:?}"
+            "name = 't'\nmodule = 'm'\nkernel = 'k'\ngrid = [1, 1, 1]\narguments = {{}}\nexpect.y \
+             = {y}\ntolerance = {tolerance:?}"
         );
         let tests = KnownAnswers { tests: vec![toml::from_str(&text).unwrap()] };
         KnownAnswers::from_json(&tests.to_json()).unwrap().tests.remove(0)

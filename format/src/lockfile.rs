@@ -216,9 +216,13 @@ impl Diagnostic for LockfileError {
     fn hint(&self) -> Option<String> {
         match self {
             Self::MergeConflict { .. } => Some(
-                "merge kpm.toml, take one side with `git checkout --ours kpm.lock`, then run `kpm install`".into(),
+                "merge kpm.toml, take one side with `git checkout --ours kpm.lock`, then run `kpm \
+                 install`"
+                    .into(),
             ),
-            Self::Toml(_) => Some("restore it from version control, or delete it and run `kpm install`".into()),
+            Self::Toml(_) => {
+                Some("restore it from version control, or delete it and run `kpm install`".into())
+            }
             Self::Document(error) => error.hint(),
         }
     }

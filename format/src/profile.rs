@@ -245,7 +245,8 @@ impl FromStr for ProfileSpec {
             (Target::Cubin(cuda), Some(runtime)) => {
                 let runtime: MajorMinor = runtime.parse()?;
                 if runtime.major >= 100 {
-                    let why = "after `@` comes the driver's CUDA version, such as 12.4, not its build number";
+                    let why = "after `@` comes the driver's CUDA version, such as 12.4, not its \
+                               build number";
                     return Err(ParseError::new(text, "a profile", why));
                 }
                 Self::Complete(Profile::cuda(cuda.sm, runtime))

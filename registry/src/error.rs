@@ -42,7 +42,8 @@ pub enum RegistryError {
     #[error("the publisher's keysets conflict with those that the registry holds")]
     KeysetConflict,
     #[error(
-        "{release} is published already, with other contents\npublished: {published}\nthis one:  {offered}"
+        "{release} is published already, with other contents\npublished: {published}\nthis one:  \
+         {offered}"
     )]
     VersionExists { release: String, published: Digest, offered: Digest },
     #[error("{0} was purged, and a purged version is never published again")]
@@ -111,7 +112,8 @@ impl Diagnostic for RegistryError {
     }
 
     fn hint(&self) -> Option<String> {
-        const TELL: &str = "tell the registry's operator; publishing the same archive again mends a package's files";
+        const TELL: &str = "tell the registry's operator; publishing the same archive again mends \
+                            a package's files";
         Some(match self {
             Self::NoRegistry(_) => {
                 "check the location, or make a registry there with `kpm registry init`".into()
@@ -121,7 +123,8 @@ impl Diagnostic for RegistryError {
                 format!("run `kpm login {location}`, or set KPM_TOKENS=\"{location}=TOKEN\"")
             }
             Self::Denied { location, status: 401, .. } => format!(
-                "the token is wrong, expired or deleted: get another, and run `kpm login {location}`"
+                "the token is wrong, expired or deleted: get another, and run `kpm login \
+                 {location}`"
             ),
             Self::Denied { path, .. } if matches!(Key::parse(path), Some(Key::Ir(..))) => {
                 "this is IR, which a token made with `--no-ir` excludes: ask the operator for one \

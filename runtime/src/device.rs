@@ -191,7 +191,9 @@ pub fn read_profile<'a>(
     }
     let hint = match kpm_format::text::closest(text, names.into_iter().map(String::as_str)) {
         Some(near) => format!("did you mean the project's profile `{near}`?"),
-        None => "a profile is TARGET@RUNTIME, such as `sm_90@12.4`, a name from [profiles], or a saved file".into(),
+        None => "a profile is TARGET@RUNTIME, such as `sm_90@12.4`, a name from [profiles], or a \
+                 saved file"
+            .into(),
     };
     Err(Fault::of(misspelled).with_hint(hint))
 }

@@ -32,13 +32,15 @@ pub enum TrustError {
     #[error("the release is not signed by enough of its publisher's current keys")]
     RetiredKeys,
     #[error(
-        "the registry does not grant the namespace `{namespace}` to this publisher\npublisher: {publisher}"
+        "the registry does not grant the namespace `{namespace}` to this publisher\npublisher: \
+         {publisher}"
     )]
     NotGranted { namespace: Namespace, publisher: Digest },
     #[error("the registry's {document} has expired\nexpired: {expires:.0}\nnow:     {now:.0}")]
     Expired { document: &'static str, expires: Timestamp, now: Timestamp },
     #[error(
-        "the registry's head does not expire within the {seconds} seconds that its root allows\nnow: {now:.0}"
+        "the registry's head does not expire within the {seconds} seconds that its root \
+         allows\nnow: {now:.0}"
     )]
     HeadLivesTooLong { seconds: u32, now: Timestamp },
     #[error(transparent)]
@@ -91,14 +93,23 @@ impl Diagnostic for TrustError {
             Self::WrongId { document, .. } => {
                 format!("check the ID with the {}, by a route that you trust", owner_of(document))
             }
-            Self::RevokedKey { .. } => "the publisher can sign a good release again with a current key".into(),
-            Self::RevokedRelease { .. } | Self::Purged(_) => "move to another version, with `kpm update PKG`".into(),
-            Self::RetiredKeys => "sign with enough current keys, each as `--key NAME`".into(),
-            Self::NotGranted { .. } => "sign with the key that holds the grant, or ask the registry's owner for one".into(),
-            Self::Expired { .. } | Self::HeadLivesTooLong { .. } => {
-                "check this machine's clock, then tell the registry's operator; `kpm install --locked` still works".into()
+            Self::RevokedKey { .. } => {
+                "the publisher can sign a good release again with a current key".into()
             }
-            _ => "it was damaged or altered after signing: get a fresh copy, and tell its source".into(),
+            Self::RevokedRelease { .. } | Self::Purged(_) => {
+                "move to another version, with `kpm update PKG`".into()
+            }
+            Self::RetiredKeys => "sign with enough current keys, each as `--key NAME`".into(),
+            Self::NotGranted { .. } => {
+                "sign with the key that holds the grant, or ask the registry's owner for one".into()
+            }
+            Self::Expired { .. } | Self::HeadLivesTooLong { .. } => {
+                "check this machine's clock, then tell the registry's operator; `kpm install \
+                 --locked` still works"
+                    .into()
+            }
+            _ => "it was damaged or altered after signing: get a fresh copy, and tell its source"
+                .into(),
         })
     }
 }

@@ -69,7 +69,11 @@ fn pre_releases_are_taken_only_on_request() {
 fn profiles_come_and_go_and_the_manifest_keeps_its_comments_and_line_ends() {
     let world = World::new();
     world.package("acme/gemm", "1.0.0").cubin("sm_80").cubin("sm_90").publish();
-    world.append("kpm.toml", "\n[profiles]\n# The cluster.\ntrain   = \"h100@12.4\" # rack 4\n\n[dependencies]\n'Acme/Gemm' = '1' # ours\n");
+    world.append(
+        "kpm.toml",
+        "\n[profiles]\n# The cluster.\ntrain   = \"h100@12.4\" # rack \
+         4\n\n[dependencies]\n'Acme/Gemm' = '1' # ours\n",
+    );
     world.write("kpm.toml", world.read("kpm.toml").replace('\n', "\r\n"));
     world.kpm("lock").succeeds();
     let (manifest, lock) = (world.read("kpm.toml"), world.read("kpm.lock"));

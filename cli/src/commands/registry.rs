@@ -142,7 +142,8 @@ fn unclaimed<'a>(
         granted.iter().filter(|namespace| claimed.contains(namespace)).collect();
     if granted.is_empty() || !contested.is_empty() {
         let problem = format!(
-            "it is not clear which namespaces should come from this registry\nit grants: {}\nother registries serve: {}",
+            "it is not clear which namespaces should come from this registry\nit grants: \
+             {}\nother registries serve: {}",
             text::join(&granted),
             text::join(&claimed)
         );

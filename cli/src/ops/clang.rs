@@ -45,9 +45,13 @@ impl Clang {
         }
         let version = oldest_llvm.max(SUGGESTED_LLVM);
         let problem = format!("compiling this bitcode takes clang {oldest_llvm} or later");
-        Err(Error::new(evidence.join("\n")).context(problem).with_kind(ErrorKind::NothingFits).with_hint(format!(
-            "install it with `apt install clang-{version} lld-{version}`, or set KPM_CLANG to its path"
-        )))
+        Err(Error::new(evidence.join("\n"))
+            .context(problem)
+            .with_kind(ErrorKind::NothingFits)
+            .with_hint(format!(
+                "install it with `apt install clang-{version} lld-{version}`, or set KPM_CLANG to \
+                 its path"
+            )))
     }
 
     /// The error is a clause about the program.

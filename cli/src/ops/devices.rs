@@ -64,7 +64,10 @@ impl Requested {
 pub(crate) fn complete(shell: &Shell, spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
     let profile = kpm_resolver::complete(spec, groups);
     if !matches!(spec, ProfileSpec::Complete(_)) {
-        shell.note(format!("taking `{spec}` as `{profile}`, the oldest runtime that gets the same code as the newest"));
+        shell.note(format!(
+            "taking `{spec}` as `{profile}`, the oldest runtime that gets the same code as the \
+             newest"
+        ));
     }
     profile
 }

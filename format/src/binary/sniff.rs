@@ -34,8 +34,9 @@ const MISTAKES: &[(&[u8], &str, &str)] = &[
     (b"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
 ];
 const IMPORT: &str = "`kpm import` takes the GPU code out of it";
-const DECLARE_PROFILE: &str = "on the machine that built it, run `kpm device --api opencl --save device.toml`\n\
-    and declare it in `files`: { path = \"FILE\", profile = \"device.toml\" }";
+const DECLARE_PROFILE: &str = "on the machine that built it, run `kpm device --api opencl --save \
+                               device.toml`\nand declare it in `files`: { path = \"FILE\", \
+                               profile = \"device.toml\" }";
 const CPU_PLATFORMS: &str = "CPU kernels are Linux shared objects for x86-64 or aarch64";
 
 impl Format {

@@ -117,7 +117,8 @@ mod tests {
     fn an_unknown_key_gets_its_line_and_a_suggestion() {
         assert_eq!(
             refusal("[modules.gemm]\nfiles = [{ path = 'a', taget = 'sm_90' }]"),
-            "line 2: unknown key `taget`\n2 | files = [{ path = 'a', taget = 'sm_90' }]\nhint: did you mean `target`?"
+            "line 2: unknown key `taget`\n2 | files = [{ path = 'a', taget = 'sm_90' }]\nhint: \
+             did you mean `target`?"
         );
     }
 

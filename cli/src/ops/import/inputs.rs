@@ -31,8 +31,8 @@ pub(super) fn visit<T: Send>(
 ) -> Result<Vec<T>> {
     if !fs_err::metadata(path)?.is_file() {
         return Err(Error::new("it is not a file").with_hint(
-            "name each library, as in `lib/*.so`\n\
-             folders are read only for Triton's kernels, each with its NAME.json, and not with files",
+            "name each library, as in `lib/*.so`\nfolders are read only for Triton's kernels, \
+             each with its NAME.json, and not with files",
         ));
     }
     let bytes = map(fs_err::File::open(path)?.file())?;

@@ -183,8 +183,9 @@ impl Decider<'_> {
             let near: String = assignment.near.iter().map(|near| format!("{near}\n")).collect();
             let spelled = profile.as_argument(" ");
             self.shell.warn(format!(
-                "`{profile}` matches none of the project's profiles, so its code from `{package}` is not pinned\n\
-                 {near}a driver update could change it; to pin it, run `kpm profile add NAME{spelled}`"
+                "`{profile}` matches none of the project's profiles, so its code from `{package}` \
+                 is not pinned\n{near}a driver update could change it; to pin it, run `kpm \
+                 profile add NAME{spelled}`"
             ));
         }
         let release = &self.resolution.releases[package];

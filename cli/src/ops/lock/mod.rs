@@ -314,10 +314,20 @@ impl<'a> Locker<'a> {
     fn check_publisher(&self, release: &VerifiedRelease, registry: Option<Digest>) -> Result<()> {
         let (name, offered) = (&release.name, release.publisher);
         match self.old.packages.get(name).filter(|_| !self.old.folders.contains_key(name)) {
-            Some(locked) if registry.is_some() && locked.publisher != offered && self.accepted != Some(offered) => {
-                Err(Error::new(format!("`{name}` {} is from another publisher than kpm.lock pins\npinned:  {}\noffered: {offered}", release.version, locked.publisher))
-                    .with_kind(ErrorKind::Integrity)
-                    .with_hint(format!("if the change is genuine, run `kpm update {name} --publisher {offered}`")))
+            Some(locked)
+                if registry.is_some()
+                    && locked.publisher != offered
+                    && self.accepted != Some(offered) =>
+            {
+                Err(Error::new(format!(
+                    "`{name}` {} is from another publisher than kpm.lock pins\npinned:  \
+                     {}\noffered: {offered}",
+                    release.version, locked.publisher
+                ))
+                .with_kind(ErrorKind::Integrity)
+                .with_hint(format!(
+                    "if the change is genuine, run `kpm update {name} --publisher {offered}`"
+                )))
             }
             _ => Ok(()),
         }

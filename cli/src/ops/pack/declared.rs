@@ -36,8 +36,13 @@ pub(super) fn apply(
             } else {
                 text::excerpt(&text::join(kernels.iter().map(|kernel| &kernel.name)))
             };
-            return Err(Error::new(format!("its {code} lacks the declared kernel `{symbol}`\nit has {has}"))
-                .with_hint("a C++ kernel keeps its name only with extern \"C\"; or declare its mangled name as `symbol`"));
+            return Err(Error::new(format!(
+                "its {code} lacks the declared kernel `{symbol}`\nit has {has}"
+            ))
+            .with_hint(
+                "a C++ kernel keeps its name only with extern \"C\"; or declare its mangled name \
+                 as `symbol`",
+            ));
         };
         let kernel = &mut kernels[position];
         (kernel.symbol, kernel.name, kernel.launch) =

@@ -62,8 +62,10 @@ impl Project {
     pub(crate) fn find() -> Result<Self> {
         refuse_bundle()?;
         Self::try_find()?.ok_or_else(|| {
-            Error::new("there is no kpm.toml in this folder or above it")
-                .with_hint("`kpm registry add` or `kpm install ARCHIVE` starts a project, and `kpm new` a package")
+            Error::new("there is no kpm.toml in this folder or above it").with_hint(
+                "`kpm registry add` or `kpm install ARCHIVE` starts a project, and `kpm new` a \
+                 package",
+            )
         })
     }
 

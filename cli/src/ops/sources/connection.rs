@@ -69,7 +69,9 @@ impl Connection {
                         )
                     };
                     shell.warn(format!(
-                        "registry `{name}` does not continue what this machine saw before, which is kept\noffered: {}\nseen:    {}\nit may be a lagging mirror, a restored backup, or an attack",
+                        "registry `{name}` does not continue what this machine saw before, which \
+                         is kept\noffered: {}\nseen:    {}\nit may be a lagging mirror, a \
+                         restored backup, or an attack",
                         position(&head),
                         position(&seen),
                     ));

@@ -155,8 +155,13 @@ impl<'a> Sources<'a> {
         let bound: Vec<_> = self.registries.iter().filter(takes_it).collect();
         if bound.len() > 1 {
             let names = text::join(bound.iter().map(|(name, _)| format!("`{name}`")));
-            return Err(Error::new(format!("the namespace `{namespace}` could come from more than one registry: {names}"))
-                .with_hint(format!("list it under `namespaces` of exactly one in kpm.toml: namespaces = [\"{namespace}\"]")));
+            return Err(Error::new(format!(
+                "the namespace `{namespace}` could come from more than one registry: {names}"
+            ))
+            .with_hint(format!(
+                "list it under `namespaces` of exactly one in kpm.toml: namespaces = \
+                 [\"{namespace}\"]"
+            )));
         }
         Ok(bound.first().copied())
     }
@@ -365,7 +370,11 @@ impl<'a> Sources<'a> {
                 Succession::Newer => {}
                 Succession::Same | Succession::Older => return Ok(seen),
                 Succession::Conflict => {
-                    self.shell.warn(format!("the keysets offered for publisher {} conflict with those seen before, which are kept", seen.id()));
+                    self.shell.warn(format!(
+                        "the keysets offered for publisher {} conflict with those seen before, \
+                         which are kept",
+                        seen.id()
+                    ));
                     return Ok(seen);
                 }
             }

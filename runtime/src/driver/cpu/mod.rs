@@ -107,7 +107,8 @@ impl Loaded for SharedObject {
         }
         if floats.len() > MOST_FLOATS || words.len() > MOST_WORDS {
             return Err(DriverError(format!(
-                "the limit for a CPU kernel is {MOST_FLOATS} float arguments and {MOST_WORDS} others"
+                "the limit for a CPU kernel is {MOST_FLOATS} float arguments and {MOST_WORDS} \
+                 others"
             )));
         }
         floats.resize(MOST_FLOATS, 0.0);

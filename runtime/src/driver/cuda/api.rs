@@ -66,7 +66,11 @@ fn initialise() -> Result<Api, NoDevice> {
     match unsafe { (api.cuInit)(0) } {
         0 => Ok(api),
         NO_DEVICE => Err(none_visible()),
-        STUB_LIBRARY => Err(NoDevice::Failed("libcuda.so.1 is the toolkit's stub, not a driver; take its `stubs` folder off LD_LIBRARY_PATH".into())),
+        STUB_LIBRARY => Err(NoDevice::Failed(
+            "libcuda.so.1 is the toolkit's stub, not a driver; take its `stubs` folder off \
+             LD_LIBRARY_PATH"
+                .into(),
+        )),
         status => Err(NoDevice::Failed(api.error("cuInit", status).0)),
     }
 }
@@ -96,7 +100,8 @@ impl Api {
         };
         let meaning = match status {
             803 => {
-                "; libcuda and the kernel module are from different drivers, which a reboot often mends"
+                "; libcuda and the kernel module are from different drivers, which a reboot often \
+                 mends"
             }
             804 => "; this GPU cannot use a cuda-compat package",
             221 => "; the driver's PTX compiler, libnvidia-ptxjitcompiler, is missing",

@@ -83,7 +83,8 @@ pub(super) fn warnings(node: &Node, effective: &AmdTarget) -> Result<Vec<String>
         let sign = |on| if on { '+' } else { '-' };
         let (value, physical, effective) = (u8::from(on), sign(node.sramecc), sign(on));
         warnings.push(format!(
-            "`HSA_ENABLE_SRAMECC={value}` makes this sramecc{physical} GPU count as sramecc{effective}"
+            "`HSA_ENABLE_SRAMECC={value}` makes this sramecc{physical} GPU count as \
+             sramecc{effective}"
         ));
     }
     if switch("HSA_XNACK") == Some(true) && effective.xnack == Some(false) {
