@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kpm_format::index::{IndexedVersion, PackageIndex};
 use kpm_format::release::Release;
-use kpm_format::{Namespace, PackageName};
+use kpm_format::{Digest, Namespace, PackageName};
 use kpm_signing::{Roots, VerifiedHead};
 use semver::Version;
 
@@ -61,31 +61,33 @@ impl Client {
         Ok(self.release(name, entry.release).await?.peek_release()?)
     }
 
-    /// The files of a package that tombstones condemn: each purged release, and those of its
-    /// blobs that no other release of the package lists. They may be gone already.
-    pub async fn condemned(
+    /// The files that tombstones condemn, given a package's releases: each purged release, and
+    /// those of its blobs that no other lists. They may be gone already. Envelopes come last, since
+    /// they are how a mirror finds what an interrupted run did not delete.
+    pub(crate) async fn condemned(
         &self,
         roots: &Roots,
-        package: &PackageIndex,
-    ) -> Result<BTreeSet<Key>, RegistryError> {
-        let (name, mut keys, mut living) = (&package.name, BTreeSet::new(), Vec::new());
-        for entry in &package.versions {
-            let Some(tombstone) = roots.tombstone(entry.release) else {
-                living.push(entry);
+        name: &PackageName,
+        releases: impl IntoIterator<Item = Digest>,
+    ) -> Result<Vec<Key>, RegistryError> {
+        let (mut blobs, mut envelopes, mut living) = (BTreeSet::new(), Vec::new(), Vec::new());
+        for release in releases {
+            let Some(tombstone) = roots.tombstone(release) else {
+                living.push(release);
                 continue;
             };
-            keys.insert(Key::Release(name.clone(), entry.release));
+            envelopes.push(Key::Release(name.clone(), release));
             for &digest in &tombstone.blobs {
-                keys.extend([Key::Blob(name.clone(), digest), Key::Ir(name.clone(), digest)]);
+                blobs.extend([Key::Blob(name.clone(), digest), Key::Ir(name.clone(), digest)]);
             }
         }
-        if !keys.is_empty() {
-            for entry in living {
-                for blob in &self.listed_release(name, entry).await?.blobs {
-                    keys.remove(&Key::of_package_blob(name, blob));
+        if !blobs.is_empty() {
+            for release in living {
+                for blob in &self.release(name, release).await?.peek_release()?.blobs {
+                    blobs.remove(&Key::of_package_blob(name, blob));
                 }
             }
         }
-        Ok(keys)
+        Ok(blobs.into_iter().chain(envelopes).collect())
     }
 }

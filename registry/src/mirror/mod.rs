@@ -88,7 +88,7 @@ impl Mirror {
         self.put_log(&head, entries, &present).await?;
 
         present.extend(plan.releases.keys().cloned());
-        let deleted_files = self.apply_tombstones(head.roots(), &present).await?;
+        let deleted_files = self.apply_tombstones(head.roots(), &plan, &present).await?;
         Ok(Mirrored {
             id: head.roots().id(),
             sequence: head.head().sequence,

@@ -45,6 +45,7 @@ impl Scope {
 
 #[derive(Default)]
 pub(super) struct Plan {
+    pub(super) packages: BTreeSet<PackageName>,
     pub(super) releases: BTreeMap<Key, Envelope>,
     pub(super) blobs: BTreeMap<Key, Blob>,
     /// Chains of keys too.
@@ -90,7 +91,7 @@ impl Plan {
                 }
             }
         }
-        Ok(plan)
+        Ok(Self { packages: seen, ..plan })
     }
 }
 

@@ -1,10 +1,10 @@
 //! Deleting from a mirror what the registry's owners have purged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_signing::Roots;
 
-use super::Mirror;
+use super::{Mirror, Plan};
 use crate::{Key, RegistryError};
 
 impl Mirror {
@@ -13,36 +13,27 @@ impl Mirror {
     pub(super) async fn apply_tombstones(
         &self,
         roots: &Roots,
+        plan: &Plan,
         present: &BTreeSet<Key>,
     ) -> Result<usize, RegistryError> {
-        let releases = present.iter().filter_map(|key| match key {
-            Key::Release(name, digest) => Some((key, name, roots.tombstone(*digest))),
-            _ => None,
-        });
-        let (mut blobs, mut envelopes, mut packages) = (BTreeSet::new(), Vec::new(), Vec::new());
-        for (key, name, tombstone) in releases.clone() {
-            let Some(tombstone) = tombstone else { continue };
-            for &digest in &tombstone.blobs {
-                blobs.extend([Key::Blob(name.clone(), digest), Key::Ir(name.clone(), digest)]);
+        let mut packages = BTreeMap::<_, Vec<_>>::new();
+        for key in present {
+            let Key::Release(name, digest) = key else { continue };
+            // A release that the source lost in a restore must keep no purged blob alive.
+            let is_unlisted = plan.packages.contains(name) && !plan.releases.contains_key(key);
+            if !is_unlisted || roots.tombstone(*digest).is_some() {
+                packages.entry(name).or_default().push(*digest);
             }
-            envelopes.push(key);
-            packages.push(name);
         }
-        for (key, name, tombstone) in releases {
-            if tombstone.is_none()
-                && packages.contains(&name)
-                && let Some(living) = self.stored_envelope(key).await?
-            {
-                for blob in &living.peek_release()?.blobs {
-                    blobs.remove(&Key::of_package_blob(name, blob));
+        let mut deleted = 0;
+        for (name, releases) in packages {
+            for key in self.to.condemned(roots, name, releases).await? {
+                if present.contains(&key) {
+                    self.storage.delete(&key).await?;
+                    deleted += 1;
                 }
             }
         }
-        // Envelopes go last: they are how the next run finds what this one did not finish.
-        let condemned: Vec<_> = blobs.intersection(present).chain(envelopes).collect();
-        for key in &condemned {
-            self.storage.delete(key).await?;
-        }
-        Ok(condemned.len())
+        Ok(deleted)
     }
 }

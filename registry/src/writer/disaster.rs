@@ -12,7 +12,8 @@ impl Writer {
     pub async fn apply_tombstones(&self) -> Result<usize, RegistryError> {
         let (head, mut deleted) = (self.head().await?, 0);
         for package in self.client.all_packages(&head).await? {
-            for key in self.client.condemned(head.roots(), &package).await? {
+            let releases: Vec<_> = package.versions.iter().map(|entry| entry.release).collect();
+            for key in self.client.condemned(head.roots(), &package.name, releases).await? {
                 if self.storage.size(&key).await?.is_some() {
                     self.storage.delete(&key).await?;
                     deleted += 1;
