@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kpm_format::Digest;
+use kpm_format::blob::Class;
 use kpm_registry::{Client, Writer};
 use kpm_signing::{
     PrivateKey, PublicKey, Publisher, Root, Roots, Succession, Tombstone, VerifiedHead,
@@ -119,9 +120,9 @@ impl Owner {
                 }
                 let other = block_on(self.client.listed_release(&package.name, entry))?;
                 // Tables and lists of modules hold no code, and most releases share some.
-                let mut contents =
-                    other.blobs.iter().filter(|b| b.class != kpm_format::blob::Class::Meta);
-                if contents.any(|blob| tombstone.blobs.contains(&blob.digest)) {
+                let contents = other.blobs.iter().filter(|blob| blob.class != Class::Meta);
+                let readme = other.readme.and_then(|index| other.blobs.get(index));
+                if contents.chain(readme).any(|blob| tombstone.blobs.contains(&blob.digest)) {
                     sharers.push(format!("{}@{}", package.name, entry.version));
                 }
             }
