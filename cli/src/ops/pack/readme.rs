@@ -31,10 +31,17 @@ pub(super) fn add(
         limits::README_BYTES.check(readme.len() as u64)?;
         Ok(readme)
     };
-    let readme = read().context(|| format!("cannot use `{name}` as the package's `readme`"))?;
+    let mut readme = read().context(|| format!("cannot use `{name}` as the package's `readme`"))?;
     if readme.trim().is_empty() {
         return Ok(None);
     }
-    blobs.push(spool.keep(Blob::seal(Class::Meta, readme.as_bytes(), LEVEL)?)?);
-    Ok(Some(blobs.len() - 1))
+    loop {
+        let sealed = Blob::seal(Class::Meta, readme.as_bytes(), LEVEL)?;
+        if blobs.iter().all(|blob| blob.digest != sealed.0.digest) {
+            blobs.push(spool.keep(sealed)?);
+            return Ok(Some(blobs.len() - 1));
+        }
+        // It is a data file too, and one blob cannot have two classes.
+        readme.push('\n');
+    }
 }
