@@ -56,6 +56,30 @@ fn a_service_that_ignores_create_if_absent_is_not_written_to() {
     let author = author.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test");
     author.kpm("registry init s3://kpm/x --namespace acme").exits(1).says("If-None-Match");
     assert_eq!(stand_in.take_requests().last().unwrap(), "/kpm/x/.kpm-probe");
+
+    // A server finds out when it starts, and not at its first commit.
+    let registry = world.path(World::REGISTRY);
+    let stand_in = Http::new(move |request| {
+        let file = fs_err::read(registry.join(request.path.trim_start_matches("/kpm/x/"))).ok();
+        let status = if request.method == "PUT" || file.is_some() { 200 } else { 404 };
+        let headers = vec![("etag".into(), "\"1\"".into())];
+        Ok(Response { status, headers, body: file.unwrap_or_default() })
+    });
+    let author = author.env("AWS_ENDPOINT_URL", stand_in.url());
+    author.kpm("serve s3://kpm/x --listen 127.0.0.1:0").exits(1).says("If-None-Match");
+}
+
+#[test]
+fn without_credentials_a_bucket_is_never_asked() {
+    let world = World::unconnected();
+    let endpoint = Http::new(|_| Ok(Response::empty(404)));
+    let operator = world.author.env("AWS_ENDPOINT_URL", endpoint.url());
+    for line in ["serve s3://kpm/x --listen 127.0.0.1:0", "registry init s3://kpm/x --namespace a"]
+    {
+        operator.kpm(line).fails().says("no credentials").says("AWS_ACCESS_KEY_ID");
+        operator.env("AWS_ACCESS_KEY_ID", "test").kpm(line).fails().says("credentials lack");
+    }
+    assert_eq!(endpoint.take_requests(), [""; 0]);
 }
 
 #[test]

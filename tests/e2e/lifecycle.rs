@@ -1,13 +1,13 @@
 //! The life of keys and releases: rotating, yanking, revoking, purging and recovering.
 
-use crate::support::{Run, Terminal, World, contents_under, files_under};
+use crate::support::{Run, Terminal, World, contents_under, files_under, with_changed_byte};
 
 /// Runs one of the author's commands on the registry. The author owns it too.
 fn govern(world: &World, line: &str) -> Run {
     world.author.kpm(&format!("{line} --registry {}", World::REGISTRY))
 }
 
-fn gemm(world: &World, version: &str) -> Terminal {
+pub(crate) fn gemm(world: &World, version: &str) -> Terminal {
     world.package("acme/gemm", version).cubin("sm_90").data("version.txt", version).folder()
 }
 
@@ -26,7 +26,7 @@ fn with_versions(versions: &[&str]) -> World {
 }
 
 #[track_caller]
-fn assert_updates_to(world: &World, version: &str) {
+pub(crate) fn assert_updates_to(world: &Terminal, version: &str) {
     world.kpm("update").succeeds().never_mentions("does not continue");
     assert!(world.read("kpm.lock").contains(&format!("\"{version}\"")));
 }
@@ -142,7 +142,9 @@ fn an_expired_head_blocks_only_new_resolution() {
     let world = with_versions(&["1.0.0"]);
     govern(&world, "registry expiry --max-head-age 1s").succeeds();
     std::thread::sleep(std::time::Duration::from_millis(1100));
-    world.kpm("update").exits(4).says("expired");
+    let refusal = world.changing_nothing(|| world.kpm("update").exits(4).says("expired"));
+    let is_time = |word: &&str| word.starts_with("20") && word.contains(':');
+    assert_eq!(refusal.stderr.split_whitespace().filter(is_time).count(), 2, "{refusal}");
     world.kpm("install --locked").succeeds();
     govern(&world, "registry expiry --max-head-age never").succeeds();
     assert_updates_to(&world, "1.0.0");
@@ -188,4 +190,75 @@ fn clients_work_again_after_a_restore_and_recover() {
     govern(&world, "registry recover").succeeds().prints("labs");
     publish(&world, &gemm(&world, "1.1.0"), "").succeeds();
     assert_updates_to(&world, "1.1.0");
+}
+
+#[test]
+fn neither_an_older_head_nor_a_fork_nor_going_offline_hides_a_revocation() {
+    for revoke in ["yank --revoke", "registry revoke"] {
+        let world = with_versions(&["1.0.0"]);
+        world.kpm("install --locked --offline").succeeds().says("last refreshed");
+        world.kpm(&format!("mirror {} ../../old", World::REGISTRY)).succeeds();
+        govern(&world, &format!("{revoke} acme/gemm@1.0.0")).succeeds();
+        world.kpm("install --locked").exits(4).says("revoked");
+        world.kpm("install --locked --offline").exits(4).says("revoked");
+
+        world.kpm("registry add main ../../old").succeeds();
+        // The fork is behind the remembered head at first, then level with it, then ahead.
+        for reason in ["a", "b", "c", "d"] {
+            world.changing_nothing(|| world.kpm("install --locked").exits(4).says("revoked"));
+            let yank = format!("yank acme/gemm@1.0.0 --reason {reason} --registry ../../old");
+            world.author.kpm(&yank).succeeds();
+        }
+        world.load("acme/gemm", "kernels", Some("sm_90@12.4")).unwrap_err().says("revoked");
+    }
+}
+
+#[test]
+fn recover_stops_at_a_damaged_blob() {
+    let world = World::unconnected();
+    let hex = world.package("acme/gemm", "1.0.0").cubin("sm_90").publish().frame_of("sm_90");
+    let registry = world.cd(World::REGISTRY);
+    with_changed_byte(&registry.path(format!("packages/acme/gemm/blobs/{hex}")), 9, || {
+        registry.changing_nothing(|| govern(&world, "registry recover").exits(4).says(&hex));
+        govern(&world, "registry recover --allow-damage").succeeds().says("acme/gemm");
+    });
+}
+
+#[test]
+fn an_archive_in_a_bound_namespace_must_match_its_grant() {
+    let world = World::unconnected();
+    world.kpm(&format!("registry add main {} --namespace acme", World::REGISTRY)).succeeds();
+    let (folder, archive) = (gemm(&world, "1.0.0"), world.path("gemm.kpkg"));
+    let install = || world.kpm("install gemm.kpkg --profile sm_90@12.4");
+    world.author.kpm("key new stranger").succeeds();
+    folder.kpm_with("pack --key stranger -o", &[&archive]).succeeds();
+    world.changing_nothing(|| install().exits(4).says("grant"));
+    folder.kpm_with("pack -o", &[&archive]).succeeds();
+    install().succeeds();
+}
+
+#[test]
+fn only_an_owner_changes_the_root() {
+    let world = with_versions(&["1.0.0"]);
+    let stranger = world.author.kpm("key new stranger").succeeds().id();
+    let grant = format!("registry grant acme {stranger}");
+    world.cd(World::REGISTRY).changing_nothing(|| {
+        for line in ["purge acme/gemm@1.0.0", "registry recover", &grant] {
+            govern(&world, &format!("{line} --key stranger")).exits(5);
+        }
+    });
+}
+
+#[test]
+fn a_purge_names_a_release_that_shares_only_its_readme() {
+    let world = World::unconnected();
+    for (version, target, readme) in
+        [("1.0.0", "sm_70", "harmless"), ("1.1.0", "sm_80", "leak"), ("1.2.0", "sm_90", "leak")]
+    {
+        let folder = world.package("acme/gemm", version).cubin(target).folder();
+        folder.write("README.md", readme);
+        publish(&world, &folder, "").succeeds();
+    }
+    let rehearse = || govern(&world, "purge acme/gemm@1.2.0 --dry-run").succeeds();
+    world.cd(World::REGISTRY).changing_nothing(rehearse).says("@1.1.0").never_mentions("@1.0.0");
 }

@@ -35,6 +35,7 @@ mod network;
 mod nvidia;
 mod occupancy;
 mod opencl;
+mod operating;
 mod publishing;
 mod secrets;
 mod serving;
