@@ -1,14 +1,63 @@
-//! Load the compute kernels that `kpm install` fetched.
+//! Load and launch the compute kernels that `kpm install` fetched.
 //!
-//! ```no_run
-//! let project = kpm_runtime::Project::discover()?;
-//! let gemm = project.package("acme/blas")?.module("gemm")?;
-//! println!("{} for {}: {} bytes", gemm.kind(), gemm.target(), gemm.bytes().len());
+//! A [`Project`] has [`Package`]s. A package gives the [`Module`] that suits a [`Device`], and a
+//! module has [`Kernel`]s. Every byte is verified from the lockfile down. Loading uses no network
+//! and no clock, writes nothing, and links no vendor's library.
+//!
+//! # Launch a kernel
+//!
+//! ```
+//! use kpm_runtime::{Launch, Project};
+//!
+//! # std::env::set_current_dir("doc").unwrap();
+//! let saxpy = Project::discover()?.package("example/blas")?.kernel("saxpy")?;
+//!
+//! let (x, mut y) = ([1f32, 2., 3.], [10f32; 3]);
+//! let arguments = [3i32.into(), 2f32.into(), x[..].into(), (&mut y[..]).into()];
+//! // SAFETY: saxpy touches only the first three elements of each buffer.
+//! unsafe { saxpy.launch(Launch::grid([1, 1, 1]), arguments) }?;
+//! assert_eq!(y, [12., 14., 16.]);
 //! # Ok::<(), kpm_runtime::Error>(())
 //! ```
 //!
-//! Every byte is verified from the lockfile down. Loading uses no network and no clock, writes
-//! nothing, and links no vendor's library.
+//! # Take the bytes, for any device
+//!
+//! ```
+//! let project = kpm_runtime::Project::open("doc/kernels.kbundle")?;
+//! let device = project.device("aarch64")?; // or `cuda:1`, `sm_90@12.4`, a UUID
+//! let module = project.package("example/blas")?.module_for("saxpy", &device)?;
+//!
+//! assert_eq!(module.kind(), "cpu");
+//! assert!(module.bytes().starts_with(b"\x7fELF"));
+//! assert_eq!(module.kernel("saxpy")?.arguments().unwrap()[2], "x: *const f32");
+//! # Ok::<(), kpm_runtime::Error>(())
+//! ```
+//!
+//! # Ship one file
+//!
+//! `kpm bundle kernels.kbundle` writes all that loading needs, and the executable can hold it.
+//!
+//! ```
+//! static KERNELS: &[u8] = include_bytes!("../doc/kernels.kbundle");
+//!
+//! let blas = kpm_runtime::Project::from_bytes(KERNELS)?.package("example/blas")?;
+//! assert_eq!(blas.version(), "1.0.0");
+//! # Ok::<(), kpm_runtime::Error>(())
+//! ```
+//!
+//! # Handle a failure
+//!
+//! An [`Error`] has a kind for programs, and prints an explanation for people.
+//!
+//! ```
+//! use kpm_runtime::{ErrorKind, Project};
+//!
+//! let blas = Project::open("doc/kernels.kbundle")?.package("example/blas")?;
+//! let error = blas.module("saxpi").unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::NotFound);
+//! assert!(error.to_string().ends_with("hint: did you mean `saxpy`?"));
+//! # Ok::<(), kpm_runtime::Error>(())
+//! ```
 
 mod bundle;
 mod compiled;

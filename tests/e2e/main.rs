@@ -16,6 +16,7 @@ mod budgets;
 mod building;
 mod bundles;
 mod choosing;
+mod consumers;
 mod damage;
 mod demo;
 mod dependencies;

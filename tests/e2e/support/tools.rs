@@ -45,9 +45,24 @@ pub(crate) fn example_program(name: &str) -> PathBuf {
     if let Some(path) = path_from(&format!("KPM_{}", name.to_uppercase())) {
         return path;
     }
+    let mut messages = build(&["--example", name]).into_iter();
+    let example = messages
+        .find(|message| message["target"]["name"] == name && message["executable"].is_string());
+    example.unwrap()["executable"].as_str().unwrap().into()
+}
+
+/// The folder that has the C API's libraries, freshly built.
+pub(crate) fn c_libraries() -> PathBuf {
+    let mut messages = build(&["--lib"]).into_iter();
+    let library = messages.find(|message| message["target"]["name"] == "kpm_capi").unwrap();
+    PathBuf::from(library["filenames"][0].as_str().unwrap()).parent().unwrap().into()
+}
+
+/// Builds some of the workspace's targets, and gives Cargo's messages.
+fn build(targets: &[&str]) -> Vec<serde_json::Value> {
     let mut cargo = Command::new(env!("CARGO"));
     // Naming this test too selects the same features as `cargo test`, so no dependency is rebuilt.
-    cargo.args(["build", "--workspace", "--test", "e2e", "--example", name]);
+    cargo.args(["build", "--workspace", "--test", "e2e"]).args(targets);
     cargo.args(["--offline", "--message-format=json"]).current_dir(repository());
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
@@ -60,9 +75,5 @@ pub(crate) fn example_program(name: &str) -> PathBuf {
         }
     }
     let built = Run::of(&mut cargo).succeeds();
-    let mut messages =
-        built.stdout.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    let example = messages
-        .find(|message| message["target"]["name"] == name && message["executable"].is_string());
-    example.unwrap()["executable"].as_str().unwrap().into()
+    built.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -1,0 +1,76 @@
+//! Kernels, and what is known of them.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use kpm_runtime::Kernel;
+
+use crate::boundary::{Texts, create, free, required};
+use crate::module::kpm_module;
+use crate::status::kpm_status;
+
+/// One kernel of a module.
+pub struct kpm_kernel {
+    pub(crate) kernel: Kernel,
+    facts: kpm_kernel_facts,
+    _texts: Texts,
+}
+
+/// What it takes to launch a kernel. Later versions add fields at the end.
+#[repr(C)]
+pub struct kpm_kernel_facts {
+    pub name: *const c_char,
+    /// The entry point to ask a driver for.
+    pub symbol: *const c_char,
+    /// Such as `n: i32` and `x: *const f32`, then NULL. NULL if the package does not declare them.
+    pub arguments: *const *const c_char,
+    /// The arguments that follow those and are passed as zero, then NULL.
+    pub hidden_arguments: *const *const c_char,
+    /// The block size that it is declared or compiled for, or zeros.
+    pub block: [u32; 3],
+    /// The dynamic shared memory that each block needs.
+    pub dynamic_shared_bytes: u32,
+    /// Static shared memory for each block, or -1 if the module does not record it.
+    pub shared_bytes: i64,
+    /// Registers for each thread, or -1 if the module does not record them.
+    pub registers: i64,
+}
+
+impl kpm_kernel {
+    pub(crate) fn new(kernel: Kernel) -> Self {
+        let mut texts = Texts::default();
+        let facts = kpm_kernel_facts {
+            name: texts.keep(kernel.name()),
+            symbol: texts.keep(kernel.symbol()),
+            arguments: kernel.arguments().map_or(ptr::null(), |list| texts.keep_all(list)),
+            hidden_arguments: texts.keep_all(kernel.hidden_arguments()),
+            block: kernel.block().unwrap_or_default(),
+            dynamic_shared_bytes: kernel.dynamic_shared_bytes(),
+            shared_bytes: kernel.shared_bytes().map_or(-1, i64::from),
+            registers: kernel.registers().map_or(-1, i64::from),
+        };
+        Self { kernel, facts, _texts: texts }
+    }
+}
+
+/// Frees a kernel. NULL is allowed.
+#[unsafe(no_mangle)]
+pub extern "C" fn kpm_kernel_free(kernel: Option<Box<kpm_kernel>>) {
+    free(kernel)
+}
+
+/// Its launch facts, which last until the kernel is freed. NULL gives NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn kpm_kernel_describe(kernel: Option<&kpm_kernel>) -> Option<&kpm_kernel_facts> {
+    Some(&kernel?.facts)
+}
+
+/// A new handle to the module that holds the kernel.
+#[unsafe(no_mangle)]
+pub extern "C" fn kpm_kernel_module(
+    kernel: Option<&kpm_kernel>,
+    out: Option<&mut MaybeUninit<*mut kpm_module>>,
+) -> kpm_status {
+    create(out, || Ok(kpm_module::new(required(kernel, "kernel")?.kernel.module().clone())))
+}
