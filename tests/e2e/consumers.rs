@@ -69,6 +69,22 @@ fn the_c_example_is_clean_under_valgrind_and_reports_a_bad_bundle() {
 }
 
 #[test]
+fn c_names_a_stand_in_gpu_by_position_uuid_or_pci_address() {
+    let Some(pkg_config) = tool("PKG_CONFIG") else { return };
+    let user = with_libkpm(&packed()).with_nvidia("sm_80 sm_90", "12.9", "575.57.08");
+    user.kpm("install ../blas.kpkg -p sm_80@12.9 -p sm_90@12.9").succeeds();
+    compile(&user, &pkg_config, &repository().join("examples/c/saxpy.c"));
+
+    let [uuid, pci] = ["uuid", "pci"].map(|field| user.listed("cuda", field).remove(1));
+    for device in ["cuda:1", &uuid, &pci] {
+        Run::of(user.command("./app").arg(device)).succeeds().prints(RIGHT);
+    }
+    assert_eq!(user.driver_did("load"), ["sm_90 on GPU 1"; 3]);
+    let failing = user.with_fault("cuLaunchKernel:1");
+    Run::of(&mut failing.command("./app")).exits(6).says("kernel `saxpy` failed");
+}
+
+#[test]
 fn the_c_api_gives_facts_and_refuses_nulls_and_bad_arguments() {
     let (Some(pkg_config), Some(valgrind)) = (tool("PKG_CONFIG"), tool("VALGRIND")) else { return };
     let user = with_libkpm(&packed());
