@@ -65,10 +65,16 @@ impl fmt::Display for Device {
     }
 }
 
+static PROBED: [OnceLock<Result<Vec<Device>, NoDevice>>; Api::ALL.len()] =
+    [const { OnceLock::new() }; Api::ALL.len()];
+
+/// Whether this process has started the API's driver, and found a device.
+pub fn is_started(api: Api) -> bool {
+    PROBED[api as usize].get().is_some_and(Result::is_ok)
+}
+
 /// The devices under one API, probed once.
 pub(crate) fn under(api: Api) -> Result<&'static [Device], &'static NoDevice> {
-    static PROBED: [OnceLock<Result<Vec<Device>, NoDevice>>; Api::ALL.len()] =
-        [const { OnceLock::new() }; Api::ALL.len()];
     let device = |local: LocalDevice| Device {
         spec: ProfileSpec::Complete(local.profile.clone()),
         named: None,

@@ -67,6 +67,10 @@ pub fn argument_from_bytes<'a>(declared: &launch::Argument, bytes: &'a mut [u8])
     Argument { value, element: Some(declared.element) }
 }
 
+pub fn argument_of(value: Value<'_>, element: Scalar) -> Argument<'_> {
+    Argument { value, element: Some(element) }
+}
+
 fn scalar(kind: Scalar, bytes: &[u8]) -> Value<'static> {
     Value::Scalar(kind, std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
 }

@@ -78,7 +78,7 @@ pub use module::{Kernel, Module};
 pub use package::Package;
 pub use project::Project;
 
-/// For the `kpm` command alone. Nothing here is stable.
+/// For the `kpm` command and the bindings alone. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
     pub mod bundle {
@@ -86,12 +86,12 @@ pub mod internal {
         pub use crate::project::{bundle_of, named_project, sole_bundle_in};
     }
     pub use crate::compiled::{CompileKey, Compiled};
-    pub use crate::device::{Selector, api_of, device_with_profile, read_profile};
+    pub use crate::device::{Selector, api_of, device_with_profile, is_started, read_profile};
     pub use crate::driver::{
-        DeviceClass, Driver, LocalDevice, NoDevice, driver, probe, rocm_folder,
+        DeviceClass, Driver, LocalDevice, NoDevice, Value, driver, probe, rocm_folder,
     };
     pub use crate::error::Fault;
-    pub use crate::launch::{argument_from_bytes, bind};
+    pub use crate::launch::{argument_from_bytes, argument_of, bind};
     pub use crate::module::code_of;
     pub use crate::package::{apis_of, files_digest};
     pub use crate::project::{find_upwards, read_document, read_lockfile};

@@ -38,6 +38,7 @@ mod occupancy;
 mod opencl;
 mod operating;
 mod publishing;
+mod python;
 mod secrets;
 mod serving;
 mod specification;

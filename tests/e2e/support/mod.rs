@@ -36,5 +36,5 @@ pub(crate) use http::{Fault, Http, Request, Response};
 pub(crate) use process::Run;
 pub(crate) use services::{Nginx, S3};
 pub(crate) use terminal::{Server, Terminal};
-pub(crate) use tools::{c_libraries, example_program, kpm_program, skip, tool};
+pub(crate) use tools::{build_command, c_libraries, example_program, kpm_program, skip, tool};
 pub(crate) use world::World;

@@ -40,6 +40,19 @@ pub(crate) fn skip(why: &str) {
     }
 }
 
+/// A command that will run a Cargo build of its own.
+pub(crate) fn build_command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    // Cargo describes this package to its tests, and some build scripts rerun when that changes.
+    for (variable, _) in env::vars_os() {
+        let text = variable.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&variable);
+        }
+    }
+    command
+}
+
 /// One of the workspace's Cargo examples, freshly built, unless `$KPM_<NAME>` names it.
 pub(crate) fn example_program(name: &str) -> PathBuf {
     if let Some(path) = path_from(&format!("KPM_{}", name.to_uppercase())) {
@@ -60,19 +73,12 @@ pub(crate) fn c_libraries() -> PathBuf {
 
 /// Builds some of the workspace's targets, and gives Cargo's messages.
 fn build(targets: &[&str]) -> Vec<serde_json::Value> {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = build_command(env!("CARGO"));
     // Naming this test too selects the same features as `cargo test`, so no dependency is rebuilt.
     cargo.args(["build", "--workspace", "--test", "e2e"]).args(targets);
     cargo.args(["--offline", "--message-format=json"]).current_dir(repository());
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
-    }
-    // Cargo describes this package to its tests, and some build scripts rerun when that changes.
-    for (variable, _) in env::vars_os() {
-        let text = variable.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&variable);
-        }
     }
     let built = Run::of(&mut cargo).succeeds();
     built.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()

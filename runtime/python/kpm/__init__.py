@@ -1,0 +1,32 @@
+"""Load and launch the compute kernels that `kpm install` fetched.
+
+saxpy = kpm.load("example/blas").kernel("saxpy")
+saxpy[grid, block](n, a, x, y)
+"""
+
+from . import _native
+from ._errors import (
+    ArgumentError,
+    DriverError,
+    Error,
+    IntegrityError,
+    NotFoundError,
+    NothingFitsError,
+    NotInstalledError,
+)
+from ._package import Kernel, Module, Package, load
+
+__all__ = [
+    "ArgumentError",
+    "DriverError",
+    "Error",
+    "IntegrityError",
+    "Kernel",
+    "Module",
+    "NotFoundError",
+    "NotInstalledError",
+    "NothingFitsError",
+    "Package",
+    "load",
+]
+__version__: str = _native.VERSION
