@@ -11,6 +11,7 @@ use kpm_format::api::hip::{HipProfile, Hsaco};
 use kpm_format::{Code, ErrorKind, Profile, Target, binary, text};
 
 use crate::error::{Context, Error, Result};
+use crate::ops::child;
 use crate::ops::time_limit::TimeLimit;
 use crate::ops::toolkits::ask_version;
 
@@ -119,7 +120,7 @@ impl Clang {
 }
 
 fn command(program: &Path) -> Command {
-    let mut command = Command::new(program);
+    let mut command = child::command(program);
     command.env_remove("CCC_OVERRIDE_OPTIONS");
     command
 }

@@ -6,6 +6,7 @@ pub(crate) mod budgets;
 pub(crate) mod build;
 pub(crate) mod bundle;
 pub(crate) mod check;
+pub(crate) mod child;
 pub(crate) mod clang;
 pub(crate) mod compile;
 pub(crate) mod data_files;

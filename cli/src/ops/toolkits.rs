@@ -8,6 +8,7 @@ use std::{env, fmt};
 use kpm_format::{MajorMinor, text};
 use rayon::prelude::*;
 
+use crate::ops::child;
 use crate::ops::time_limit::TimeLimit;
 
 /// Where [`installed`] looks, for messages.
@@ -28,7 +29,7 @@ pub(crate) struct Tool {
 impl Tool {
     /// Asks the program at `path` what it is. The error is a clause about it.
     pub(crate) fn at(name: &'static str, path: &Path) -> Result<Self, String> {
-        let (path, printed) = ask_version(path, |path| Command::new(path))?;
+        let (path, printed) = ask_version(path, |path| child::command(path))?;
         let version = version_of(name, &printed).ok_or_else(|| {
             let first = printed.lines().next().unwrap_or_default();
             format!("is not {name}: its version is `{}`", text::excerpt(first))
@@ -37,7 +38,7 @@ impl Tool {
     }
 
     pub(crate) fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
+        let mut command = child::command(&self.path);
         command.stdin(Stdio::null());
         command
     }

@@ -11,6 +11,7 @@ use kpm_format::{Target, text};
 
 use super::goal::{is_this_family, lists};
 use crate::error::{Error, Result};
+use crate::ops::child;
 use crate::ops::project::Project;
 use crate::ops::{clang, toolkits};
 
@@ -41,7 +42,7 @@ impl Program {
         let leading = chosen.map(|(_, leading)| leading).unwrap_or_default();
         let identity = match compiler {
             Compiler::Nvcc | Compiler::Ptxas => {
-                let help = printed(Command::new(path).arg("--help"))?;
+                let help = printed(child::command(path).arg("--help"))?;
                 let names = help.split('\'').filter(|word| word.starts_with("sm_"));
                 architectures.extend(names.filter_map(|name| name.parse::<CudaTarget>().ok()));
                 toolkits::Tool::at(nvidia_name(compiler), path)?.to_string()
@@ -49,12 +50,12 @@ impl Program {
             Compiler::Ocloc => format!("ocloc {}", ocloc_version(path)?),
             Compiler::Glslang => {
                 // `Glslang Version: 11:12.0.0`
-                let printed = printed(Command::new(path).arg("--version"))?;
+                let printed = printed(child::command(path).arg("--version"))?;
                 let line = printed.lines().next().unwrap_or_default();
                 format!("glslang {}", text::excerpt(line.rsplit(':').next().unwrap_or(line).trim()))
             }
             _ => {
-                let printed = printed(Command::new(path).args(&leading).arg("--version"))?;
+                let printed = printed(child::command(path).args(&leading).arg("--version"))?;
                 let mut lines = printed.lines();
                 let line = lines.clone().find(|line| line.contains("clang version"));
                 text::excerpt(line.or_else(|| lines.next()).unwrap_or_default().trim())
@@ -277,7 +278,7 @@ fn ocloc_version(path: &Path) -> Result<String, String> {
     const QUERY: &str = "OCL_DRIVER_VERSION";
     let unread = |error: std::io::Error| format!("gives no version: {error}");
     let folder = tempfile::tempdir().map_err(unread)?;
-    printed(Command::new(path).args(["query", QUERY]).current_dir(&folder))?;
+    printed(child::command(path).args(["query", QUERY]).current_dir(&folder))?;
     let version = fs_err::read_to_string(folder.path().join(QUERY)).map_err(unread)?;
     Ok(version.trim_matches(|c: char| c.is_whitespace() || c == '\0').into())
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
@@ -19,6 +19,7 @@ use super::record::Records;
 use super::sources::Maker;
 use super::{FOLDER, inputs};
 use crate::error::{Context, Error, Result};
+use crate::ops::child;
 use crate::ops::pack::read_variant_file;
 use crate::ops::worker::{Job, Worker};
 use crate::shell::Shell;
@@ -201,7 +202,7 @@ fn plain(saved: &[u8]) -> Cow<'_, [u8]> {
 fn execute(root: &Path, recipe: &Recipe, arguments: &[impl AsRef<str>]) -> Result<String> {
     let leading = recipe.leading.iter().map(String::as_str);
     let arguments: Vec<_> = leading.chain(arguments.iter().map(AsRef::as_ref)).collect();
-    let mut command = Command::new(&recipe.program);
+    let mut command = child::command(&recipe.program);
     command.args(&arguments).current_dir(root).stdin(Stdio::null());
     let program = recipe.program.display();
     let output =

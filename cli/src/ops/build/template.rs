@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::process::Command;
 
 use kpm_format::manifest::CommandTemplate;
 use kpm_format::{Target, text};
@@ -11,6 +10,7 @@ use super::programs::{Missing, locate, printed};
 use super::recipe::Recipe;
 use super::sources::relative;
 use crate::error::{Context, Error, Result};
+use crate::ops::child;
 use crate::ops::pack::expand;
 
 /// A whole argument, which becomes as many arguments as there are flags.
@@ -90,7 +90,7 @@ fn prepare(root: &Path, template: &CommandTemplate, program: &Path) -> Result<Pr
             Err(format!("there is no program `{}`", program.display()))
         }
         Some((asked, arguments)) => {
-            printed(Command::new(locate(root, asked)).args(arguments).current_dir(root))
+            printed(child::command(locate(root, asked)).args(arguments).current_dir(root))
                 .map(|printed| text::excerpt(printed.lines().next().unwrap_or(&name)))
                 .map_err(|problem| format!("its `version` command {problem}"))
         }

@@ -2,7 +2,7 @@
 //! crashes or hangs never takes the CLI with it.
 
 use std::io::{self, Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
@@ -107,7 +107,7 @@ impl Worker {
 impl Running {
     fn start() -> io::Result<Self> {
         let ((channel, theirs), (mut printed, printing)) = (channel::Channel::pair()?, io::pipe()?);
-        let child = Command::new(std::env::current_exe()?)
+        let child = crate::ops::child::command(std::env::current_exe()?)
             .arg(COMMAND)
             .stdin::<Stdio>(theirs)
             .stdout(printing.try_clone()?)
