@@ -17,7 +17,10 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == ops::worker::COMMAND) {
         return ops::worker::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return shell::usage(&error),
+    };
     let shell = Shell::new(cli.json, cli.quiet);
     // A server has its own way to stop.
     if !matches!(cli.command, Command::Serve(_)) {

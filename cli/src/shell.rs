@@ -1,13 +1,14 @@
 //! All output goes through [`Shell`]: results to stdout, progress and messages to stderr.
 
-use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{
     DecimalBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
 };
+use kpm_format::{redact, text};
 use serde::Serialize;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -39,8 +40,8 @@ impl Shell {
         text: impl FnOnce() -> String,
     ) -> Result<()> {
         let output = match self.json {
-            true => serde_json::to_string_pretty(data).map_err(Error::new)?,
-            false => inert(&text()).into_owned(),
+            true => escape_json(&serde_json::to_string_pretty(data).map_err(Error::new)?),
+            false => escape_lines(&text()),
         };
         if output.is_empty() {
             return Ok(());
@@ -76,6 +77,17 @@ impl Shell {
         }
     }
 
+    /// Asks a question that only "yes" answers. `None` if there is no terminal to ask at.
+    pub(crate) fn confirm(&self, question: impl Display) -> Result<Option<bool>> {
+        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+            return Ok(None);
+        }
+        write!(io::stderr(), "{} [y/N] ", escape_lines(&question.to_string()))?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        Ok(Some(matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
+    }
+
     /// A bar that counts bytes, on terminals only. It clears itself when dropped.
     pub(crate) fn progress(&self, verb: &'static str, total_bytes: u64) -> ProgressBar {
         let template =
@@ -108,24 +120,41 @@ impl Shell {
     }
 
     fn message(&self, style: Style, label: &str, message: &dyn Display) {
-        let text = inert(message.to_string().trim_end()).replace('\n', "\n  ");
+        let text = escape_lines(&redact(message.to_string().trim_end())).replace('\n', "\n  ");
         // With stderr gone there is nowhere left to complain.
         let _ =
             self.bars.suspend(|| writeln!(anstream::stderr(), "{style}{label}{style:#} {text}"));
     }
 }
 
-/// Escapes what a terminal would act on, since names and descriptions come from other people.
-fn inert(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| {
-        (c.is_control() && !matches!(c, '\n' | '\t'))
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Prints help, or a usage error. That quotes the arguments, which may hold a password.
+pub(crate) fn usage(error: &clap::Error) -> ExitCode {
+    let plain = error.render().to_string();
+    let safe = escape_lines(&redact(&plain));
+    // With the stream gone there is nowhere left to complain.
+    let _ = match error.use_stderr() && safe != plain {
+        true => write!(io::stderr(), "{safe}"),
+        false => error.print(),
     };
-    if !text.contains(acts) {
-        return text.into();
+    ExitCode::from(if error.use_stderr() { 2 } else { 0 })
+}
+
+/// Escapes what a terminal would act on, since names and descriptions come from other people.
+fn escape_lines(lines: &str) -> String {
+    lines.split('\n').map(text::escape_controls).collect::<Vec<_>>().join("\n")
+}
+
+/// JSON must escape only ASCII's control characters. The others can occur only inside strings,
+/// where an escape means the same.
+fn escape_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c != '\n' && text::is_control(c) {
+            true => escaped += &format!("\\u{:04x}", u32::from(c)),
+            false => escaped.push(c),
+        }
     }
-    let escape = |c: char| if acts(c) { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(escape).collect::<String>().into()
+    escaped
 }
 
 /// A size as people read it: `28.74 kB`.
@@ -142,7 +171,7 @@ pub(crate) fn first_lines(mut lines: Vec<String>, most: usize) -> String {
     lines.join("\n")
 }
 
-/// Lines up rows of cells in columns.
+/// Lines up rows of cells in columns. No cell can start another row.
 pub(crate) fn columns<Row: AsRef<[String]>>(rows: &[Row]) -> String {
     // One long cell, such as a mangled name, should not push every other row aside.
     const WIDEST: usize = 60;
@@ -154,8 +183,8 @@ pub(crate) fn columns<Row: AsRef<[String]>>(rows: &[Row]) -> String {
         }
     }
     let line = |row: &Row| {
-        let cells =
-            row.as_ref().iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        let cells = row.as_ref().iter().map(|cell| text::escape_controls(cell));
+        let cells = cells.zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
@@ -167,6 +196,6 @@ mod tests {
 
     #[test]
     fn escape_sequences_stay_text() {
-        assert_eq!(inert("a\u{1b}[2J\rb\u{202e}\nc"), "a\\u{1b}[2J\\rb\\u{202e}\nc");
+        assert_eq!(escape_lines("a\u{1b}[2J\rb\u{202e}\nc"), "a\\u{1b}[2J\\rb\\u{202e}\nc");
     }
 }

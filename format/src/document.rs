@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Diagnostic;
-use crate::text::excerpt;
+use crate::text::{escape_controls, excerpt};
 
 /// The hint of every error about something that only a newer kpm understands.
 pub const UPGRADE: &str = "upgrade kpm";
@@ -111,7 +111,7 @@ impl Header {
         }
         // `critical` names only fields added after format 1, and this kpm knows none.
         match self.critical.into_iter().next() {
-            Some(field) => Err(DocumentError::UnknownCritical { name, field }),
+            Some(field) => Err(DocumentError::UnknownCritical { name, field: excerpt(&field) }),
             None => Ok(()),
         }
     }
@@ -125,7 +125,7 @@ pub enum DocumentError {
     UnknownCritical { name: &'static str, field: String },
     #[error("the {name} holds `{field}`, which this kpm does not understand and would drop")]
     WouldDrop { name: &'static str, field: String },
-    #[error("the {name} is malformed: {problem}")]
+    #[error("the {name} is malformed: {}", escape_controls(problem))]
     Malformed { name: &'static str, problem: String },
 }
 

@@ -12,6 +12,7 @@ use crate::{Digest, ParseError};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kernel {
+    #[serde(deserialize_with = "crate::text::deserialize_line")]
     pub name: String,
     /// Its entry point, where that is not its name: GLSL calls every one `main`.
     #[serde(skip_serializing_if = "is_default")]

@@ -106,7 +106,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TomlError> {
     limits::DOCUMENT_BYTES
         .check(bytes.len() as u64)
         .map_err(|error| TomlError::new(error, None))?;
-    text::decode(bytes).map_err(|error| TomlError::new(&error, error.hint()))
+    let text = text::decode(bytes).map_err(|error| TomlError::new(&error, error.hint()))?;
+    // Only once every line ends as TOML's do can the lines be told apart.
+    let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
+    crate::toml_limits::check(&text).map_err(|error| TomlError::new(error, None))?;
+    Ok(text)
 }
 
 pub(crate) fn parse_exact<T: DeserializeOwned>(source: &str) -> Result<T, TomlError> {
@@ -132,9 +136,6 @@ pub(crate) fn parse<T: DeserializeOwned>(source: &str) -> Result<(T, String), To
 }
 
 fn mend(source: &str, error: &toml::de::Error) -> Option<String> {
-    if source.contains('\r') && !source.contains('\n') {
-        return Some(source.replace('\r', "\n"));
-    }
     mend_word(source, error)
         .or_else(|| mend_space(source, error))
         .or_else(|| unquote(source, error))

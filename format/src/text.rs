@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use serde::de;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::Diagnostic;
 
@@ -71,17 +71,50 @@ pub fn did_you_mean<'a>(
     closest(typed, candidates).map(|near| format!("did you mean `{near}`?"))
 }
 
-/// The start of `text`, short enough to quote in a message.
+/// The start of `text`, safe and short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
+    // Secrets go first, since a URL that is cut short no longer shows where its password ends.
+    let text = crate::redact(text);
     match text.char_indices().nth(120) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
+        Some((end, _)) => format!("{}…", escape_controls(&text[..end])),
+        None => escape_controls(&text).into_owned(),
     }
+}
+
+/// Whether a terminal or a log viewer would act on the character, break a line at it, or reorder
+/// the text around it.
+pub fn is_control(c: char) -> bool {
+    (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Someone else's text as one line that shows what it holds.
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    let escape = |c| if is_control(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
+/// Reads a name that many messages show, so that none of them has to escape it.
+pub fn deserialize_line<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    String::deserialize(deserializer).map(into_line)
+}
+
+/// See [`deserialize_line`].
+pub fn deserialize_optional_line<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<String>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(into_line))
+}
+
+pub(crate) fn into_line(text: String) -> String {
+    if text.contains(is_control) { escape_controls(&text).into_owned() } else { text }
 }
 
 /// A publisher's text, cut short and kept to one line.
 pub fn one_line(text: &str) -> String {
-    excerpt(text).replace(char::is_control, " ")
+    excerpt(&text.replace(char::is_control, " "))
 }
 
 /// `1 module`, `2 modules`.

@@ -54,12 +54,7 @@ impl FromStr for Location {
         }
         let mut url = Url::parse(text).map_err(|error| invalid(&error.to_string()))?;
         if !url.username().is_empty() || url.password().is_some() {
-            let host = url.host_str().unwrap_or_default();
-            return Err(ParseError::new(
-                host,
-                "a registry location",
-                "its URL must hold no credentials",
-            ));
+            return Err(invalid("it holds credentials; give a token to `kpm login` instead"));
         }
         match url.scheme() {
             "file" => {

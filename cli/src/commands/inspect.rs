@@ -131,8 +131,8 @@ fn heading(listing: &Listing) -> String {
     let Some(release) = &listing.release else { return String::new() };
     let listed = |items: String| (!items.is_empty()).then_some(items);
     let facts = [
-        ("about", release.description.clone()),
-        ("licence", release.license.clone()),
+        ("about", release.description.as_deref().map(shortened)),
+        ("licence", release.license.as_deref().map(shortened)),
         ("publisher", Some(release.publisher.to_string())),
         ("release", Some(release.digest().to_string())),
         (
@@ -151,6 +151,11 @@ fn heading(listing: &Listing) -> String {
         .filter_map(|(label, value)| Some([format!("  {label}"), value?]))
         .collect();
     format!("{} {}\n{}\n", release.name, release.version, columns(&rows))
+}
+
+/// Only `kpm pack` limits these texts, so a release may hold megabytes.
+fn shortened(text: &str) -> String {
+    text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(4096).collect()
 }
 
 fn every_kernel(listing: &Listing) -> String {

@@ -4,7 +4,7 @@ use super::error::{BinaryError, Result};
 use crate::api::cpu::{Machine, SharedObject};
 use crate::api::cuda::{Cubin, CudaTarget, LtoIr, Suffix};
 use crate::kernel::{Kernel, Parameter};
-use crate::{Code, Target};
+use crate::{Code, Target, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inspected {
@@ -18,6 +18,10 @@ pub struct Inspected {
 
 impl Inspected {
     pub(super) fn new(code: Code, mut kernels: Vec<Kernel>, compiler: Option<String>) -> Self {
+        for kernel in &mut kernels {
+            kernel.name = text::into_line(std::mem::take(&mut kernel.name));
+        }
+        let compiler = compiler.map(text::into_line);
         kernels.sort_by(|a, b| a.name.cmp(&b.name));
         kernels.dedup_by(|a, b| a.name == b.name);
         kernels.shrink_to_fit();

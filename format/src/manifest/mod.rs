@@ -46,12 +46,10 @@ pub struct Manifest {
 impl Manifest {
     /// Also returns the text to edit: UTF-8, with keys in their canonical spelling.
     pub fn parse(bytes: &[u8]) -> Result<(Self, String), TomlError> {
-        let text = lenient_toml::decode(bytes)?;
-        // TOML takes 40 to 80 times its size to parse, so what a glance can refuse is refused
-        // first.
-        let modules = text.lines().filter(|line| opens_a_module(line)).count();
-        limits::MODULES.check(modules as u64).map_err(|error| TomlError::new(error, None))?;
-        lenient_toml::parse(&text)
+        let (manifest, text): (Self, _) = lenient_toml::parse(&lenient_toml::decode(bytes)?)?;
+        let modules = limits::MODULES.check(manifest.modules.len() as u64);
+        modules.map_err(|error| TomlError::new(error, None))?;
+        Ok((manifest, text))
     }
 
     /// Its package, if that has anything of its own for an application to load.
@@ -66,15 +64,6 @@ impl Manifest {
         let own = self.own_package().map(|package| (package.name.clone(), here));
         self.dependencies.clone().into_iter().chain(own).collect()
     }
-}
-
-/// Whether a line is `[modules.NAME]`, and not the header of a table inside one.
-fn opens_a_module(line: &str) -> bool {
-    let name = line.strip_prefix("[modules.").and_then(|rest| rest.strip_suffix(']'));
-    name.is_some_and(|name| match name.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
-        Some(quoted) => !quoted.contains('"'),
-        None => !name.contains('.'),
-    })
 }
 
 /// A path from the manifest, which may have been typed with backslashes.

@@ -1,6 +1,6 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,13 +12,14 @@ use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, Url};
 
 use super::crowd::Crowd;
 use super::retry::{Retries, Setback};
-use super::transport::{Transport, root_cause};
+use super::transport::{Pace, TooSlow, Transport, root_cause};
 use super::{Login, Sink, Source};
 use crate::{Key, RegistryError};
 
 const MOST_REDIRECTS: usize = 10;
 /// An API call may take this many timeouts: a commit waits for the other writers.
 const TIMEOUTS_FOR_A_CALL: u32 = 10;
+const TIMEOUTS_FOR_A_DOCUMENT: u32 = 10;
 const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 16 << 10;
 
 /// A repository behind `kpm serve` or any static web server.
@@ -96,8 +97,9 @@ impl Http {
         if let Some(setback) = Setback::of(&response) {
             return Err(Failure(self.refusal(path, status), Some(setback)));
         }
+        let mut pace = Pace::new(self.transport.timeout);
         while body.len() as u64 <= limits::DOCUMENT_BYTES.max
-            && let Some(piece) = self.next_piece(&mut response).await?
+            && let Some(piece) = self.next_piece(&mut response, &mut pace).await?
         {
             body.extend_from_slice(&piece);
         }
@@ -170,7 +172,14 @@ impl Http {
             }
             status => return Err(Failure(self.refusal(&path, status), Setback::of(&response))),
         }
-        while let Some(chunk) = self.next_piece(&mut response).await? {
+        let (mut pace, start) = (Pace::new(self.transport.timeout), Instant::now());
+        while let Some(chunk) = self.next_piece(&mut response, &mut pace).await? {
+            // Nothing signed says how long a head or a release is, so the pace alone is no bound.
+            let deadline = self.transport.timeout * TIMEOUTS_FOR_A_DOCUMENT;
+            if !key.is_immutable() && start.elapsed() > deadline {
+                let cause = format!("it took more than {} s over `{path}`", deadline.as_secs());
+                return Err(self.unreachable(cause).into());
+            }
             if sink.length() == 0 && is_markup(&chunk) {
                 return Err(self.web_page(&response).into());
             }
@@ -190,8 +199,14 @@ impl Http {
         Ok(true)
     }
 
-    async fn next_piece(&self, response: &mut Response) -> Result<Option<Bytes>, Failure> {
-        let piece = self.within(self.transport.timeout, response.chunk()).await?;
+    async fn next_piece(
+        &self,
+        response: &mut Response,
+        pace: &mut Pace,
+    ) -> Result<Option<Bytes>, Failure> {
+        let too_slow =
+            |slow: TooSlow| Failure(self.unreachable(slow.to_string()), Some(Setback::Silence));
+        let piece = pace.next(response.chunk()).await.map_err(too_slow)?;
         piece.map_err(|error| {
             let cause = format!("its answer was cut short: {}", root_cause(&error));
             Failure(self.unreachable(cause), Some(Setback::Fault))

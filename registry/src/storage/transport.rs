@@ -2,9 +2,12 @@
 
 use std::error::Error;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use http_body_util::{BodyExt, StreamBody};
 use kpm_format::text;
+use object_store::client::{HttpError, HttpErrorKind, HttpResponseBody};
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client};
@@ -15,6 +18,7 @@ use crate::RegistryError;
 const CA_FILE: &str = "KPM_CA_FILE";
 const TIMEOUT: &str = "KPM_HTTP_TIMEOUT";
 const DEFAULT_TIMEOUT_SECONDS: u16 = 30;
+const MIN_BYTES_PER_SECOND: f64 = 1024.0;
 const IDENTITY: HeaderValue = HeaderValue::from_static("identity");
 
 /// Follows no redirect and retries nothing: its users decide both.
@@ -102,4 +106,50 @@ fn private_roots() -> Result<Vec<Certificate>, RegistryError> {
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     chain.last().unwrap_or(error).to_string()
+}
+
+/// A deadline for a reply's body, which a server that sends a byte now and then cannot put off.
+/// Waiting uses up an allowance of time, and bytes earn it back, up to the timeout.
+pub(super) struct Pace {
+    timeout: Duration,
+    allowance: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it sent nothing, or less than 1 KiB a second, for {} s", .0.as_secs())]
+pub(super) struct TooSlow(Duration);
+
+impl Pace {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { timeout, allowance: timeout }
+    }
+
+    /// Waits for the next piece of a body. Time that the reader spends between calls is free.
+    pub(super) async fn next<E>(
+        &mut self,
+        piece: impl Future<Output = Result<Option<Bytes>, E>>,
+    ) -> Result<Result<Option<Bytes>, E>, TooSlow> {
+        let start = Instant::now();
+        let piece = tokio::time::timeout(self.allowance, piece).await;
+        let piece = piece.map_err(|_| TooSlow(self.timeout))?;
+        let length = piece.iter().flatten().map(Bytes::len).sum::<usize>();
+        let earned = Duration::from_secs_f64(length as f64 / MIN_BYTES_PER_SECOND);
+        let left = (self.allowance + earned).checked_sub(start.elapsed());
+        self.allowance = left.ok_or(TooSlow(self.timeout))?.min(self.timeout);
+        Ok(piece)
+    }
+
+    /// The same for a body that the S3 library reads.
+    pub(super) fn watch(self, body: HttpResponseBody) -> HttpResponseBody {
+        let next = |(mut pace, mut body): (Self, HttpResponseBody)| async move {
+            let frame = async { body.frame().await.transpose() };
+            let data = async { Ok(frame.await?.map(|it| it.into_data().unwrap_or_default())) };
+            let piece: Result<_, HttpError> = pace
+                .next(data)
+                .await
+                .map_err(|slow| HttpError::new(HttpErrorKind::Timeout, slow))?;
+            Ok(piece?.map(|piece| (http_body::Frame::data(piece), (pace, body))))
+        };
+        HttpResponseBody::new(StreamBody::new(futures_util::stream::try_unfold((self, body), next)))
+    }
 }

@@ -38,6 +38,8 @@ pub(crate) enum Fault {
     Stall,
     /// The same, halfway through the body.
     StallInBody,
+    /// Sends the body two bytes a second.
+    Drip,
     /// Answers 429, and asks for a pause of this many seconds.
     Busy(u32),
     /// Answers 200 with a web page.
@@ -173,6 +175,13 @@ impl State {
         }
         let opening = format!("HTTP/1.1 {} -", response.status);
         write_head(&mut stream, &opening, &response.headers, length)?;
+        if matches!(fault, Some(Fault::Drip)) {
+            // It ends when the client leaves.
+            return response.body.iter().try_for_each(|byte| {
+                thread::sleep(std::time::Duration::from_millis(500));
+                stream.write_all(&[*byte])
+            });
+        }
         if request.method != "HEAD" {
             stream.write_all(&response.body)?;
         }
