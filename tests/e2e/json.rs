@@ -183,7 +183,7 @@ fn govern(reports: &mut Reports, world: &World) {
         ("key add", "second"),
         ("key threshold", "1"),
         ("key retire", "second"),
-        ("key revoke", "second"),
+        ("key revoke", "second --yes"),
         ("yank", "acme/gemm@1.0.0 --reason slow"),
         ("yank", "acme/gemm@1.0.0 --undo"),
         ("registry key add", "third"),

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "how a test fails")]
 #![allow(clippy::print_stdout, reason = "a failed test shows what it printed")]
+#![allow(clippy::disallowed_methods, reason = "tests start programs and read their environment")]
 
 mod support;
 
@@ -18,6 +19,7 @@ mod building;
 mod bundles;
 mod choosing;
 mod consumers;
+mod credentials;
 mod damage;
 mod demo;
 mod dependencies;
@@ -26,6 +28,7 @@ mod example;
 #[cfg(target_os = "linux")]
 mod faults;
 mod folders;
+mod forged_output;
 mod freezing;
 mod golden;
 mod habits;
@@ -49,10 +52,12 @@ mod pitfalls;
 mod publishing;
 mod python;
 mod reusing;
+mod revoking_keys;
 mod routes;
 mod saved_files;
 mod secrets;
 mod serving;
+mod slow_replies;
 mod specification;
 mod templates;
 mod updating;

@@ -1,6 +1,6 @@
 //! A publisher's changes to their own keysets. Each is told to the registry, and then kept.
 
-use kpm_signing::{Keyset, PublicKey, Publisher};
+use kpm_signing::{Keyset, PublicKey, Publisher, VerifiedRelease};
 
 use crate::error::{Error, Result};
 use crate::ops::keys::{self, Signer};
@@ -13,6 +13,12 @@ pub(crate) struct Rotation<'a> {
     shell: &'a Shell,
     signer: Signer,
     registry: Option<&'a OpenRegistry>,
+}
+
+pub(crate) struct Revocation {
+    pub(crate) next: Publisher,
+    /// Those that relied on the key, with their new signatures.
+    pub(crate) releases: Vec<VerifiedRelease>,
 }
 
 impl<'a> Rotation<'a> {
@@ -42,14 +48,13 @@ impl<'a> Rotation<'a> {
         self.change(|keyset| keyset.link.quorum.threshold = count)
     }
 
-    /// Revokes the key and the `bad` releases, and signs again the others that relied on it.
-    pub(crate) fn revoke_key(
+    /// Works out how to revoke the key and the `bad` releases. It writes nothing.
+    pub(crate) fn plan_revocation(
         &self,
         typed: &str,
         bad: &[ReleaseSpec],
         threshold: Option<usize>,
-        is_dry: bool,
-    ) -> Result<Publisher> {
+    ) -> Result<Revocation> {
         let (registry, now) = (self.registry()?, &self.signer.publisher);
         let key = self.own_key(typed)?;
         let bad = bad.iter().map(|spec| registry.own_release(spec, now.id()));
@@ -63,15 +68,22 @@ impl<'a> Rotation<'a> {
             }
             link.revoked.releases.extend(bad);
         })?;
+        let releases = registry.signed_again(&next, &key, &self.signer.keys)?;
+        Ok(Revocation { next, releases })
+    }
+
+    /// Signs exactly the planned releases again, whatever has been published since.
+    pub(crate) fn revoke_key(&self, revocation: Revocation) -> Result<Publisher> {
         // Signatures go first, so that no good release is ever invalid.
-        for release in registry.signed_again(&next, &key, &self.signer.keys)? {
-            if !is_dry {
-                registry.put_signatures(&release, now)?;
-            }
-            let verb = if is_dry { "Would sign" } else { "Signed" };
-            self.shell.status(verb, format!("{} {} again", release.name, release.version));
+        for release in &revocation.releases {
+            self.registry()?.put_signatures(release, &self.signer.publisher)?;
+            self.shell.status("Signed", format!("{} {} again", release.name, release.version));
         }
-        if is_dry { Ok(now.clone()) } else { self.commit(next) }
+        self.commit(revocation.next)
+    }
+
+    pub(crate) fn publisher(&self) -> &Publisher {
+        &self.signer.publisher
     }
 
     /// Says whether it was not revoked before.

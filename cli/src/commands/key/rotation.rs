@@ -4,9 +4,9 @@ use kpm_signing::{Publisher, Quorum};
 use serde_json::json;
 
 use crate::commands::flags::KeyFlag;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ops::registry::OpenRegistry;
-use crate::ops::rotation::Rotation;
+use crate::ops::rotation::{Revocation, Rotation};
 use crate::ops::spec::ReleaseSpec;
 use crate::shell::Shell;
 
@@ -29,6 +29,9 @@ pub(super) enum Action {
         /// List what would be signed again, and write nothing
         #[arg(long)]
         dry_run: bool,
+        /// Sign every release that is not `--bad` again, without asking
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Set how many of your keys must sign
     Threshold {
@@ -74,11 +77,41 @@ impl Action {
             Self::Add(one) => rotation.add_key(&one.subject)?,
             Self::Retire(one) => rotation.retire_key(&one.subject)?,
             Self::Threshold { count, .. } => rotation.set_threshold(*count)?,
-            Self::Revoke { one, bad, threshold, dry_run } => {
-                rotation.revoke_key(&one.subject, bad, *threshold, *dry_run)?
+            Self::Revoke { one, bad, threshold, dry_run, yes } => {
+                let revocation = rotation.plan_revocation(&one.subject, bad, *threshold)?;
+                if *dry_run {
+                    for release in &revocation.releases {
+                        let release = format!("{} {} again", release.name, release.version);
+                        shell.status("Would sign", release);
+                    }
+                    return report(shell, rotation.publisher(), true);
+                }
+                if !yes && !revocation.releases.is_empty() {
+                    confirm(shell, &revocation)?;
+                }
+                rotation.revoke_key(revocation)?
             }
         };
-        report(shell, &publisher, matches!(self, Self::Revoke { dry_run: true, .. }))
+        report(shell, &publisher, false)
+    }
+}
+
+/// A thief's releases look like the publisher's own, so only a person can tell them apart.
+fn confirm(shell: &Shell, Revocation { next, releases }: &Revocation) -> Result<()> {
+    let names: String =
+        releases.iter().map(|it| format!("\n  {}@{}", it.name, it.version)).collect();
+    let keys = next.latest().link.quorum.keys.iter();
+    let keys: String = keys.map(|key| format!("\n  {key}")).collect();
+    let plan =
+        format!("these releases would be signed again:{names}\nthese keys would stay:{keys}");
+    let hint = "name each release that you did not publish with `--bad PKG@VERSION`";
+    match shell.confirm(format!("{plan}\nDid you publish every one of these releases?"))? {
+        Some(true) => Ok(()),
+        Some(false) => Err(Error::new("nothing was revoked or signed").with_hint(hint)),
+        None => Err(Error::usage(format!(
+            "nothing was revoked: there is no terminal to confirm at\n{plan}"
+        ))
+        .with_hint(format!("{hint}, and add `--yes`"))),
     }
 }
 
