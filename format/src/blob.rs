@@ -59,6 +59,11 @@ pub struct Blob {
     pub size: u64,
     /// Its size once decompressed.
     pub plain: u64,
+    /// For a namespace's index in a head, its [`packages_digest`], which verifies views of it.
+    ///
+    /// [`packages_digest`]: crate::index::NamespaceIndex::packages_digest
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packages: Option<Digest>,
 }
 
 impl Blob {
@@ -66,8 +71,17 @@ impl Blob {
     pub fn seal(class: Class, plain: &[u8], level: i32) -> Result<(Self, Vec<u8>), BlobError> {
         class.limit().check(plain.len() as u64)?;
         let stored = compress(&class, plain, level).map_err(BlobError::Compress)?;
-        let (size, plain) = (stored.len() as u64, plain.len() as u64);
-        Ok((Self { class, name: None, digest: Digest::of(&stored), size, plain }, stored))
+        Ok((Self::unnamed(class, Digest::of(&stored), stored.len(), plain.len() as u64), stored))
+    }
+
+    /// The reference to stored bytes that should have this digest, where no document gives one.
+    pub fn of_stored(class: Class, digest: Digest, stored: &[u8]) -> Self {
+        let plain = zstd_safe::get_frame_content_size(stored).ok().flatten();
+        Self::unnamed(class, digest, stored.len(), plain.unwrap_or(0))
+    }
+
+    fn unnamed(class: Class, digest: Digest, size: usize, plain: u64) -> Self {
+        Self { class, name: None, digest, size: size as u64, plain, packages: None }
     }
 
     pub fn seal_document(
@@ -187,6 +201,7 @@ mod tests {
 
     fn vouch_for(stored: &[u8], plain: u64) -> Blob {
         Blob {
+            packages: None,
             class: Class::Binary,
             name: None,
             digest: Digest::of(stored),

@@ -6,13 +6,60 @@ use serde::{Deserialize, Serialize};
 
 use crate::blob::{Blob, Class};
 use crate::document::Document;
-use crate::{Digest, Namespace, PackageName};
+use crate::{Digest, Hasher, Namespace, PackageName};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NamespaceIndex {
     pub namespace: Namespace,
     /// Each package's index, named without the namespace.
     pub blobs: Vec<Blob>,
+    /// Only in a view: the digest of each entry that it leaves out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hidden: Option<Vec<Digest>>,
+}
+
+impl NamespaceIndex {
+    pub fn empty(namespace: Namespace) -> Self {
+        Self { namespace, blobs: Vec::new(), hidden: None }
+    }
+
+    /// Whether this is a [view](Self::view), so that a package which it lacks may still exist.
+    pub fn is_view(&self) -> bool {
+        self.hidden.is_some()
+    }
+
+    /// The index for a reader who may know only some of the packages, chosen by short name.
+    pub fn view(&self, is_visible: impl Fn(&str) -> bool) -> Self {
+        let (shown, others): (Vec<_>, _) =
+            self.packages().partition(|blob| blob.name.as_deref().is_some_and(&is_visible));
+        let (namespace, blobs) = (self.namespace.clone(), shown.into_iter().cloned().collect());
+        Self { namespace, blobs, hidden: Some(self.hidden_and(others)) }
+    }
+
+    /// A digest over the packages' entries, which is the same for an index and all its views.
+    pub fn packages_digest(&self) -> Digest {
+        let mut hasher = Hasher::default();
+        for entry in self.hidden_and(self.packages()) {
+            hasher.update(entry.hex().as_bytes());
+        }
+        hasher.finish()
+    }
+
+    fn packages(&self) -> impl Iterator<Item = &Blob> {
+        self.blobs.iter().filter(|blob| blob.class == Class::Package)
+    }
+
+    /// An entry's digest covers that of the package's index, so guessing a name confirms nothing.
+    /// They are sorted, since the order of names would hint at them.
+    fn hidden_and<'a>(&self, entries: impl IntoIterator<Item = &'a Blob>) -> Vec<Digest> {
+        let digest = |Blob { name, digest, .. }: &Blob| {
+            Digest::of(format!("{} {digest}", name.as_deref().unwrap_or_default()).as_bytes())
+        };
+        let mut digests: Vec<_> = entries.into_iter().map(digest).collect();
+        digests.extend(self.hidden.iter().flatten());
+        digests.sort_unstable();
+        digests
+    }
 }
 
 impl Document for NamespaceIndex {
@@ -127,6 +174,31 @@ mod tests {
         assert_eq!(PackageIndex::from_json(json.as_bytes()).unwrap().versions, index.versions);
         let without_first = json.replacen("publisher", "other", 1);
         assert!(PackageIndex::from_json(without_first.as_bytes()).is_err());
+    }
+
+    #[test]
+    fn a_view_has_the_digest_of_its_index_only_while_it_is_true() {
+        let mut index = NamespaceIndex::empty("acme".parse().unwrap());
+        for name in ["blas", "fft", "unannounced"] {
+            let (blob, _) = Blob::seal(Class::Package, name.as_bytes(), 1).unwrap();
+            insert(&mut index.blobs, Blob { name: Some(name.into()), ..blob });
+        }
+        let view = index.view(|name| name != "unannounced").view(|name| name == "blas");
+        let json = String::from_utf8(view.to_json()).unwrap();
+        assert!(!json.contains("unannounced") && !json.contains(&index.blobs[2].digest.hex()));
+        assert_eq!(view.blobs, index.blobs[..1]);
+        assert_eq!(view.packages_digest(), index.packages_digest());
+        let forgeries: [fn(&mut NamespaceIndex); 4] = [
+            |view| view.blobs[0].name = Some("fft".into()),
+            |view| view.blobs[0].digest = Digest::of(b"older"),
+            |view| view.blobs.clear(),
+            |view| view.hidden = None,
+        ];
+        for forge in forgeries {
+            let mut forged = view.clone();
+            forge(&mut forged);
+            assert_ne!(forged.packages_digest(), index.packages_digest());
+        }
     }
 
     #[test]

@@ -17,6 +17,13 @@ pub enum RegistryError {
     Unreachable { location: String, cause: String },
     #[error("{location} refused access to `{path}` ({status})")]
     Denied { location: String, path: String, status: u16, has_token: bool },
+    #[error("{location} shows only some of its packages, and `{name}` is not among them")]
+    Hidden { location: String, name: String, closest: Option<String> },
+    #[error(
+        "the head at {location} was signed by kpm 0.1.0, and cannot verify single packages of \
+         `{namespace}`"
+    )]
+    HeadLacksPackages { location: String, namespace: kpm_format::Namespace },
     #[error("{location} refused access\n{cause}")]
     BucketDenied { location: String, cause: String },
     #[error("{location} sent a web page, such as a login page, in place of a file\nfrom: {page}")]
@@ -95,6 +102,7 @@ impl Diagnostic for RegistryError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Denied { .. } | Self::BucketDenied { .. } => ErrorKind::Denied,
+            Self::Hidden { .. } => ErrorKind::Denied,
             Self::NoGrant(_) | Self::UnlistedIndexKey(_) => ErrorKind::Denied,
             Self::KeysetDisowned(_) => ErrorKind::Integrity,
             Self::TooLong { .. } | Self::UnknownPublisher(_) | Self::KeysetConflict => {
@@ -135,6 +143,16 @@ impl Diagnostic for RegistryError {
             Self::Refused { hint, .. } => return hint.clone(),
             Self::Denied { .. } => {
                 "the token does not cover this: ask the registry's operator for one that does"
+                    .into()
+            }
+            Self::Hidden { closest: Some(closest), .. } => format!("did you mean `{closest}`?"),
+            Self::Hidden { .. } => {
+                "`kpm search` lists them; ask the registry's operator for a token that covers more\n\
+                 a partial mirror lacks what `kpm mirror` was told to leave out".into()
+            }
+            Self::HeadLacksPackages { .. } => {
+                "ask its operator to run `kpm registry refresh` where the index key is, and to \
+                 update any mirror\na token for the whole namespace works meanwhile"
                     .into()
             }
             Self::BucketDenied { .. } => {

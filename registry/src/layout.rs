@@ -15,6 +15,8 @@ pub enum Key {
     /// A chain of roots or keysets, or a head's blob of an unknown class.
     Trust(Digest),
     NamespaceIndex(Namespace, Digest),
+    /// What the reader may see of that index. A server computes it, and only a mirror stores one.
+    NamespaceView(Namespace, Digest),
     /// A release's envelope, by the digest of its payload.
     Release(PackageName, Digest),
     /// A package's index, metadata, binaries and data files.
@@ -60,6 +62,9 @@ impl Key {
             ["packages", namespace, "_index", hex] => {
                 Self::NamespaceIndex(namespace.parse().ok()?, Digest::from_hex(hex)?)
             }
+            ["packages", namespace, "_view", hex] => {
+                Self::NamespaceView(namespace.parse().ok()?, Digest::from_hex(hex)?)
+            }
             ["packages", namespace, name, folder, hex] => {
                 let key = match folder {
                     "releases" => Self::Release,
@@ -76,7 +81,7 @@ impl Key {
 
     /// Whether its bytes never change. A release's can, when it is signed again.
     pub(crate) fn is_immutable(&self) -> bool {
-        !matches!(self, Self::Head | Self::Log(_) | Self::Release(..))
+        !matches!(self, Self::Head | Self::Log(_) | Self::Release(..) | Self::NamespaceView(..))
     }
 }
 
@@ -88,6 +93,9 @@ impl fmt::Display for Key {
             Self::Trust(digest) => write!(f, "trust/{}", digest.hex()),
             Self::NamespaceIndex(namespace, digest) => {
                 write!(f, "packages/{namespace}/_index/{}", digest.hex())
+            }
+            Self::NamespaceView(namespace, digest) => {
+                write!(f, "packages/{namespace}/_view/{}", digest.hex())
             }
             Self::Release(package, digest) => {
                 write!(f, "packages/{package}/releases/{}", digest.hex())
@@ -109,6 +117,7 @@ mod tests {
             "head".into(),
             "log/7".into(),
             format!("packages/a/_index/{hex}"),
+            format!("packages/a/_view/{hex}"),
             format!("packages/a/b/ir/{hex}"),
         ] {
             assert_eq!(Key::parse(&path).unwrap().to_string(), path);

@@ -139,6 +139,7 @@ impl Remote {
         let (status, body) = self.0.call(method, path, fill).await?;
         match (status.as_u16(), serde_json::from_slice(&body)) {
             (200..300, _) => Ok(body),
+            (507, Ok(Refusal { error, hint })) => Err(self.refused(status, error, hint)),
             (401 | 500..=599, _) => Err(self.0.refusal(path, status)),
             (_, Ok(Refusal { error, hint })) => Err(self.refused(status, error, hint)),
             (_, Err(_)) => Err(self.not_the_api(status)),

@@ -16,6 +16,8 @@ use semver::Version;
 use crate::{Client, RegistryError};
 
 const READS_AT_ONCE: usize = 16;
+/// A release from before descriptions had a limit may hold megabytes.
+const MAX_DESCRIPTION_CHARS: usize = 4096;
 
 /// A package, as its default version describes it.
 #[derive(Clone, Debug)]
@@ -105,7 +107,8 @@ impl Search {
             Summary {
                 name: name.clone(),
                 version: entry.version.clone(),
-                description: release.description.clone(),
+                description: (release.description.as_ref())
+                    .map(|text| text.chars().take(MAX_DESCRIPTION_CHARS).collect()),
                 yanked: entry.yanked.is_some(),
                 apis: release.apis(),
                 targets: codes.filter_map(|code| Some(code.target()?.to_string())).collect(),

@@ -20,6 +20,10 @@ pub struct Head {
     pub sequence: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires: Option<Timestamp>,
+    /// The seconds that this head and the next last, unless the root says. 0 is for ever, and so
+    /// is `None` until a server sets its default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lifetime: Option<u32>,
     /// The chain of roots, each publisher's chain, and each namespace's index.
     pub blobs: Vec<Blob>,
 }
@@ -92,10 +96,21 @@ impl VerifiedHead {
         key: &PrivateKey,
         now: Timestamp,
     ) -> Result<Self, TrustError> {
-        let life = roots.latest().max_head_age.map(duration);
-        let expires = life.map(|life| later(now, life));
-        let head =
-            Head { registry: roots.id(), root_version: roots.version(), sequence, expires, blobs };
+        Self::sign_with_lifetime(roots, sequence, blobs, None, key, now)
+    }
+
+    /// Like [`Self::sign`], with a [`Head::lifetime`].
+    pub fn sign_with_lifetime(
+        roots: Roots,
+        sequence: u64,
+        blobs: Vec<Blob>,
+        lifetime: Option<u32>,
+        key: &PrivateKey,
+        now: Timestamp,
+    ) -> Result<Self, TrustError> {
+        let expires = effective_lifetime(&roots, lifetime).map(|life| later(now, duration(life)));
+        let (registry, root_version) = (roots.id(), roots.version());
+        let head = Head { registry, root_version, sequence, expires, lifetime, blobs };
         Self::verify(Envelope::sign(&head, std::slice::from_ref(key)), roots)
     }
 
@@ -140,9 +155,14 @@ impl VerifiedHead {
         self.envelope.check_rewritable(&self.head)
     }
 
-    /// Whether the root limits a head's life, and this one is not in the first half of it.
+    /// The seconds that a head of this registry lasts, if they are limited.
+    pub fn lifetime(&self) -> Option<u32> {
+        effective_lifetime(&self.roots, self.head.lifetime)
+    }
+
+    /// Whether a head's life is limited, and this one is not in the first half of it.
     pub fn is_due(&self, now: Timestamp) -> bool {
-        let Some(seconds) = self.roots.latest().max_head_age else { return false };
+        let Some(seconds) = self.lifetime() else { return false };
         let life = duration(seconds);
         let young = later(now, life / 2)..=later(now, life + CLOCK_SKEW);
         !self.head.expires.is_some_and(|expires| young.contains(&expires))
@@ -163,6 +183,10 @@ impl VerifiedHead {
             _ => Err(TrustError::HeadLivesTooLong { seconds, now }),
         }
     }
+}
+
+fn effective_lifetime(roots: &Roots, chosen: Option<u32>) -> Option<u32> {
+    roots.latest().max_head_age.or(chosen.filter(|seconds| *seconds > 0))
 }
 
 fn duration(seconds: u32) -> SignedDuration {

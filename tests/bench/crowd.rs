@@ -35,7 +35,7 @@ fn main() -> Result<()> {
     let index_key = [key(&home.join("index-keys").join(head.roots().id().hex()))?];
 
     let namespace = model.name.namespace().clone();
-    let mut listing = NamespaceIndex { namespace: namespace.clone(), blobs: Vec::new() };
+    let mut listing = NamespaceIndex::empty(namespace.clone());
     for number in 0..packages {
         let name = format!("{namespace}/p{number}").parse()?;
         let package = put_releases(registry, &model, name, versions, &author)?;

@@ -7,13 +7,14 @@ use serde_json::Value;
 use crate::serving::{events, holding, token};
 use crate::support::World;
 
-const OPERATIONS: [&str; 15] = [
+const OPERATIONS: [&str; 16] = [
     "GET /api/v1/health",
     "GET /api/v1/metrics",
     "GET /api/v1/openapi.json",
     "GET /head",
     "GET /log/{sequence}",
     "GET /packages/{namespace}/_index/{digest}",
+    "GET /packages/{namespace}/_view/{digest}",
     "GET /packages/{namespace}/{name}/blobs/{digest}",
     "GET /packages/{namespace}/{name}/ir/{digest}",
     "GET /packages/{namespace}/{name}/releases/{digest}",
@@ -76,12 +77,13 @@ fn metrics_and_log_fields_keep_their_names() {
         for event in events(&server, target) {
             let action = event["action"].as_str().unwrap_or("-");
             seen.insert(format!("{target} {action}: {}", names(&event)));
-            seen.insert(format!("span: {}", names(&event["span"])));
+            seen.extend(event.get("span").map(|span| format!("span: {}", names(span))));
         }
     }
     insta::assert_snapshot!(Vec::from_iter(seen).join("\n"), @r"
     audit begin-upload: level package release span timestamp
     audit publish: changed level package publisher release span timestamp version
+    audit refresh-head: level timestamp
     audit unyank: changed level package span timestamp version
     audit update-keysets: changed keyset_version level publisher span timestamp
     audit upload: bytes key level span timestamp

@@ -5,6 +5,9 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
+mod expiry;
+mod scoped_tokens;
+
 use crate::routes::example_of;
 use crate::support::{Kpkg, Run, Server, Terminal, World, tool};
 
@@ -237,10 +240,48 @@ fn a_stalled_download_loses_its_place_among_the_connections() {
     assert!(stalled.read_to_end(&mut Vec::new()).unwrap_or_default() < bytes.len());
 }
 
+/// Only Linux has more than one loopback address by default.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn one_address_cannot_keep_all_the_connections() {
+    let world = World::unconnected();
+    let (path, _) = large_blob(&world);
+    let stalled = format!("GET {path} HTTP/1.0\r\n\r\n");
+    let http2 = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    for opening in ["", "GET /head HTTP/1.1\r\nhost", &stalled, http2] {
+        let flags = "--public --max-connections 4 --timeout 300";
+        let mut server = world.author.serve(&format!("{REGISTRY} {flags}"));
+        let mut held = Vec::new();
+        for _ in 0..5 {
+            let socket = tokio::net::TcpSocket::new_v4().unwrap();
+            socket.bind("127.0.0.2:0".parse().unwrap()).unwrap();
+            let mut stream = socket.connect(server.address()).await.unwrap().into_std().unwrap();
+            // The one that is turned away may be reset already.
+            let _ = stream.write_all(opening.as_bytes());
+            held.push(stream);
+        }
+        server
+            .process
+            .until("it to be full", |it| it.stderr().contains("turned away").then_some(()));
+        assert_eq!(server.get("/head", "").status, 200, "{opening}");
+
+        let is_closed = |mut stream: &TcpStream| match stream.read_to_end(&mut Vec::new()) {
+            Err(error) => error.kind() != std::io::ErrorKind::WouldBlock,
+            Ok(_) => true,
+        };
+        // Reading would let a stalled download end by itself.
+        if opening != stalled {
+            let closed = || held.iter().filter(|it| is_closed(it)).count();
+            server.process.until("an eviction", |_| (closed() == 2).then_some(()));
+        }
+    }
+}
+
 #[test]
 fn the_head_and_its_tag_follow_every_commit_and_a_restore_at_once() {
     let world = World::unconnected();
     let token = token(&world, "ci --publish acme");
+    world.author.kpm(&format!("registry refresh --lifetime 30d --registry {REGISTRY}")).succeeds();
     let [server, replica] = [(); 2].map(|()| world.author.serve(REGISTRY));
     let (mut tag, head_file) = (String::new(), format!("{REGISTRY}/head"));
     let mut expect = |sequence: u32| {
@@ -250,17 +291,17 @@ fn the_head_and_its_tag_follow_every_commit_and_a_restore_at_once() {
         let again = server.ask("GET", "/head", &token, &[("if-none-match", &tag)], b"");
         assert_eq!(again.status, 304);
     };
-    expect(1);
-    gemm(&world);
     expect(2);
-    let second = world.bytes(&head_file);
+    gemm(&world);
+    expect(3);
+    let third = world.bytes(&head_file);
     let yank = format!("yank acme/gemm@1.0.0 --registry {}", replica.url);
     holding(&world.author, &replica.url, &token).kpm(&yank).succeeds();
     // As if the replica had died between its commit and the copy.
-    world.write(&head_file, &second);
+    world.write(&head_file, &third);
+    expect(4);
+    fs_err::remove_file(world.path(format!("{REGISTRY}/log/4"))).unwrap();
     expect(3);
-    fs_err::remove_file(world.path(format!("{REGISTRY}/log/3"))).unwrap();
-    expect(2);
 }
 
 #[test]

@@ -22,6 +22,7 @@
 //   no-links         link fails with EPERM
 //   plain-renames    renameat2's flags fail with EINVAL
 //   busy             unlink and rmdir fail with EBUSY, as on NFS for a file that is open elsewhere
+//   full-while=PATH  whatever needs space fails with ENOSPC for as long as PATH exists
 //   stale=PATH       PATH seems absent until a rename onto it has lost, and for a while after
 //
 // A line of the log holds, between tabs: `ok`, `fault` or `quirk`; the step; the path; and for a
@@ -233,6 +234,8 @@ static void answer(const struct seccomp_notif *asked, struct seccomp_notif_resp 
     int error = 0;
     if ((begins && is(fault, "once")) || (has_begun && (is(fault, "onwards") || is(fault, "kill")))) error = EIO;
     if (has_begun && is(fault, "full") && needs_space) error = ENOSPC;
+    const char *full_while = strstr(quirks, "full-while=");
+    if (full_while && needs_space && exists(full_while + strlen("full-while="))) error = ENOSPC;
     const char *outcome = error ? "fault" : "ok";
     if (!error && (error = error_of_quirk(call, flags, path))) outcome = "quirk";
     if (begins && is(fault, "interrupt")) dprintf(log_file, "fault\tsignal\t\t\n");

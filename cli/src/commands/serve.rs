@@ -39,7 +39,7 @@ pub(crate) struct Args {
     /// Requests a second for each token or address, with bursts of ten times as many
     #[arg(long, value_name = "N", default_value = "2000")]
     rate_limit: NonZeroU32,
-    /// How many connections may be open at once
+    /// How many connections may be open at once; when all are, addresses get equal shares
     #[arg(long, value_name = "N", default_value = "4096")]
     max_connections: NonZeroU32,
     /// How long to wait for a silent client, and for requests to end at shutdown

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kpm_format::blob::{Blob, Class};
 use kpm_format::document::Document;
 use kpm_format::index::{self, NamespaceIndex, PackageIndex};
-use kpm_format::{Digest, Namespace, PackageName, limits};
+use kpm_format::{Digest, Namespace, PackageName, limits, text};
 use kpm_signing::{Envelope, Head, Publisher, Roots, TrustError, VerifiedHead};
 
 use crate::storage::Source;
@@ -14,6 +14,7 @@ use crate::{Key, RegistryError};
 
 mod download;
 mod read_ahead;
+mod view;
 
 pub use read_ahead::Expected;
 
@@ -22,6 +23,11 @@ pub trait BlobCache: Send + Sync {
     fn has(&self, blob: &Blob) -> bool;
     fn get(&self, blob: &Blob) -> Option<Vec<u8>>;
     fn put(&self, blob: &Blob, stored: &[u8]);
+    /// The last view of the namespace index with this digest.
+    fn get_view(&self, _index: Digest) -> Option<Vec<u8>> {
+        None
+    }
+    fn put_view(&self, _index: Digest, _json: &[u8]) {}
 }
 
 #[derive(Clone)]
@@ -146,7 +152,7 @@ impl Client {
         chain.and_then(|chain| chain.expect_id(id)).map(Some).map_err(self.blame(&key))
     }
 
-    /// Empty if the namespace holds nothing.
+    /// Empty if the namespace holds nothing, and a view for a reader who may not see all of it.
     pub async fn namespace(
         &self,
         head: &VerifiedHead,
@@ -154,10 +160,13 @@ impl Client {
     ) -> Result<NamespaceIndex, RegistryError> {
         let Some(blob) = index::find(&head.head().blobs, &Class::Namespace, namespace.as_str())
         else {
-            return Ok(NamespaceIndex { namespace: namespace.clone(), blobs: Vec::new() });
+            return Ok(NamespaceIndex::empty(namespace.clone()));
         };
         let key = Key::NamespaceIndex(namespace.clone(), blob.digest);
-        let found: NamespaceIndex = self.document(&key, blob).await?;
+        let found = match self.document::<NamespaceIndex>(&key, blob).await {
+            Err(error) if !self.is_for_rewriting => self.view(namespace, blob, error).await?,
+            found => found?,
+        };
         if found.namespace != *namespace {
             return Err(self.blame(&key)(TrustError::mismatch(
                 "namespace",
@@ -168,13 +177,20 @@ impl Client {
         Ok(found)
     }
 
-    /// Empty if there is no such package.
+    /// Empty if there is no such package. A view cannot prove that, so it gives an error.
     pub async fn package(
         &self,
         namespace: &NamespaceIndex,
         name: &PackageName,
     ) -> Result<PackageIndex, RegistryError> {
         let Some(blob) = index::find(&namespace.blobs, &Class::Package, name.short_name()) else {
+            if namespace.is_view() {
+                let shown = namespace.blobs.iter().filter_map(|blob| blob.name.as_deref());
+                let closest = text::closest(name.short_name(), shown);
+                let closest = closest.map(|near| format!("{}/{near}", name.namespace()));
+                let (location, name) = (self.location(), name.to_string());
+                return Err(RegistryError::Hidden { location, name, closest });
+            }
             return Ok(PackageIndex { name: name.clone(), versions: Vec::new() });
         };
         let key = Key::of_package_blob(name, blob);

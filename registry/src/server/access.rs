@@ -59,9 +59,9 @@ impl Access {
         self.reads(|prefix| prefix.covers(package))
     }
 
-    /// Whether it may see the names of a namespace's packages.
-    pub(crate) fn may_list(&self, namespace: &Namespace) -> bool {
-        self.reads(|prefix| prefix.touches(namespace))
+    /// Whether it may see the names of all of a namespace's packages.
+    fn may_list(&self, namespace: &Namespace) -> bool {
+        self.reads(|prefix| !matches!(prefix, Prefix::Package(_)) && prefix.touches(namespace))
     }
 
     /// Whether it may read the IR of the packages that it may read.
@@ -77,6 +77,9 @@ impl Access {
     pub(super) fn require_read(&self, key: &Key) -> Result<(), Problem> {
         match key {
             Key::NamespaceIndex(namespace, _) if !self.may_list(namespace) => {
+                Err(forbidden(format!("the token may not read all of `{namespace}`")))
+            }
+            Key::NamespaceView(namespace, _) if !self.reads(|it| it.touches(namespace)) => {
                 Err(forbidden(format!("the token may not read the namespace `{namespace}`")))
             }
             Key::Release(package, _) | Key::Blob(package, _) | Key::Ir(package, _)

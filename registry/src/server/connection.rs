@@ -10,35 +10,34 @@ use std::time::Duration;
 use axum_server::accept::Accept;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Sleep;
 
 use super::Limits;
 use super::sendfile::{Outbox, is_blank};
 use super::session::Session;
+use super::slots::{Slot, Slots};
 
 #[derive(Clone)]
 pub(super) struct Acceptor {
-    places: Arc<Semaphore>,
+    slots: Arc<Slots>,
     timeout: Duration,
 }
 
 impl Acceptor {
     pub(super) fn new(limits: &Limits) -> Self {
-        let places = (limits.connections.get() as usize).min(Semaphore::MAX_PERMITS);
-        Self { places: Arc::new(Semaphore::new(places)), timeout: limits.timeout }
+        Self { slots: Slots::new(limits.connections.get() as usize), timeout: limits.timeout }
     }
 
     fn admit(&self, socket: TcpStream, session: Session) -> io::Result<(Connection, Session)> {
         let peer = session.peer;
-        let place = self.places.clone().try_acquire_owned().map_err(|full| {
+        let slot = self.slots.take(peer.ip()).ok_or_else(|| {
             tracing::warn!(target: "server", %peer, "turned away by `--max-connections`");
-            io::Error::other(full)
+            io::ErrorKind::ConnectionRefused
         })?;
         // Without this, a small file waits for the acknowledgement of its headers.
         socket.set_nodelay(true)?;
         let (outbox, timeout) = (session.outbox.clone(), self.timeout);
-        Ok((Connection { socket, outbox, timeout, stalled: None, _place: place }, session))
+        Ok((Connection { socket, outbox, timeout, stalled: None, slot }, session))
     }
 }
 
@@ -58,7 +57,7 @@ pub(super) struct Connection {
     timeout: Duration,
     /// Runs while the socket takes nothing.
     stalled: Option<Pin<Box<Sleep>>>,
-    _place: OwnedSemaphorePermit,
+    slot: Slot,
 }
 
 impl Connection {
@@ -84,7 +83,9 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.slot.check(cx.waker())?;
         if let Poll::Ready(sent) = self.poll_send(cx, slices) {
+            self.slot.mark_used();
             self.stalled = None;
             return Poll::Ready(sent);
         }
@@ -120,6 +121,9 @@ impl AsyncRead for Connection {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, buffer)
+        self.slot.check(cx.waker())?;
+        let read = std::task::ready!(Pin::new(&mut self.socket).poll_read(cx, buffer));
+        self.slot.mark_used();
+        Poll::Ready(read)
     }
 }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use kpm_format::{Digest, limits};
 
 use super::sendfile::Outbox;
-use super::{Access, AppState, Problem};
+use super::{Access, AppState, Problem, view};
 use crate::Key;
 use crate::page_cache::{self, Opened};
 
@@ -46,7 +46,7 @@ pub(super) async fn read(
     access.require_read(key)?;
     let mut response = match key.is_immutable() {
         true => blob(state, key, request, outbox).await?,
-        false => document(state, key, &request.headers).await?,
+        false => document(state, access, key, &request.headers).await?,
     };
     let caching = match (state.is_public, key.is_immutable()) {
         (true, true) => "public, max-age=31536000, immutable",
@@ -82,9 +82,17 @@ impl Tags {
     }
 }
 
-async fn document(state: &AppState, key: &Key, headers: &HeaderMap) -> Result<Response, Problem> {
+async fn document(
+    state: &AppState,
+    access: &Access,
+    key: &Key,
+    headers: &HeaderMap,
+) -> Result<Response, Problem> {
     let bytes = match key {
         Key::Head => Some(state.head_json().await?),
+        Key::NamespaceView(namespace, index) => {
+            view::read(state, access, namespace, *index).await?
+        }
         _ => state.storage.read(key, limits::DOCUMENT_BYTES.max).await?,
     };
     let bytes = bytes.ok_or_else(Problem::not_found)?;

@@ -44,6 +44,14 @@ enum Caller {
     Address(IpAddr),
 }
 
+/// What counts as one address. One machine commonly has a whole IPv6 /64.
+pub(super) fn client_address(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+        v4 => v4,
+    }
+}
+
 /// A leaky bucket for each caller, kept as the time at which it will be empty.
 pub(super) struct RateLimiter {
     cost: Duration,
@@ -61,13 +69,9 @@ impl RateLimiter {
         address: IpAddr,
         now: Instant,
     ) -> Result<(), Problem> {
-        let caller = match (token, address.to_canonical()) {
-            (Some(name), _) => Caller::Token(name.clone()),
-            // One machine commonly has a whole /64.
-            (None, IpAddr::V6(v6)) => {
-                Caller::Address(Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into())
-            }
-            (None, v4) => Caller::Address(v4),
+        let caller = match token {
+            Some(name) => Caller::Token(name.clone()),
+            None => Caller::Address(client_address(address)),
         };
         let mut buckets = self.empty_at.lock().unwrap_or_else(PoisonError::into_inner);
         if buckets.len() >= MOST_CLIENTS {

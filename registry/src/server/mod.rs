@@ -13,9 +13,12 @@ mod problem;
 mod routes;
 mod sendfile;
 mod session;
+mod slots;
+mod space;
 mod state;
 mod upkeep;
 mod upload;
+mod view;
 mod web;
 
 use std::net::TcpListener;
@@ -92,7 +95,9 @@ pub async fn serve(
         }
     };
 
-    let upkeep = tokio::spawn(upkeep::run(state, tls));
+    // Before the first request, so that no client gets a head that is about to be replaced.
+    let pause = upkeep::tend_head(&state).await;
+    let upkeep = tokio::spawn(upkeep::run(state, tls, pause));
     let outcome = match select(Box::pin(serving), Box::pin(shutdown)).await {
         Either::Left((outcome, _)) => outcome,
         Either::Right(((), serving)) => {

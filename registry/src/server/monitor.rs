@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use axum::Json;
-use axum::extract::{ConnectInfo, MatchedPath, Request, State};
+use axum::extract::{ConnectInfo, MatchedPath, RawQuery, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, header};
 use axum::middleware::Next;
@@ -121,9 +121,16 @@ pub(super) async fn observe<Answer: Future<Output = Response>>(
     response
 }
 
-/// Healthy means that the storage gives a head which verifies.
-pub(super) async fn health(State(state): State<AppState>) -> Result<Response, Problem> {
+/// Healthy means that the storage gives a head which verifies, and has room for a publish.
+pub(super) async fn health(
+    State(state): State<AppState>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, Problem> {
     state.head().await.map_err(Problem::internal)?;
+    let is_for_reading = query.is_some_and(|it| it.split('&').any(|pair| pair == "check=read"));
+    if !is_for_reading && state.writer.is_some() && state.space.is_full().await {
+        return Err(Problem::disk_full());
+    }
     Ok(([(header::CACHE_CONTROL, "no-store")], Json(json!({ "status": "ok" }))).into_response())
 }
 

@@ -1,5 +1,7 @@
 //! Refusals and failures, as the server answers them.
 
+use std::io;
+
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -34,6 +36,16 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot use its storage")
             .with_hint("try again; the server's log has the cause")
     }
+
+    pub(super) fn disk_full() -> Self {
+        Self::new(StatusCode::INSUFFICIENT_STORAGE, "the server's disk is full").with_hint(
+            "ask its operator to free space, as `kpm registry gc` does, then run the command again",
+        )
+    }
+}
+
+pub(super) fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 impl From<RegistryError> for Problem {
@@ -48,12 +60,17 @@ impl From<RegistryError> for Problem {
             }
             E::NoGrant(_) => StatusCode::FORBIDDEN,
             E::NoSuchVersion(_) => StatusCode::NOT_FOUND,
+            E::Hidden { .. } => return Self::not_found(),
             E::UnlistedIndexKey(_) => {
                 let message = "it is read-only, since its index key has been retired";
                 return Self::new(StatusCode::METHOD_NOT_ALLOWED, message)
                     .with_hint("its operator must give it a current index key, and restart it");
             }
             E::VersionExists { .. } | E::VersionPurged(_) => StatusCode::CONFLICT,
+            E::Io(cause) if is_disk_full(cause) => {
+                tracing::error!(target: "server", %cause, "the disk is full");
+                return Self::disk_full();
+            }
             _ => return Self::internal(error),
         };
         Self { status, message: error.to_string(), hint: error.hint() }

@@ -20,6 +20,7 @@ const HEAD: &str = "/head";
 const LOG: &str = "/log/{sequence}";
 const TRUST: &str = "/trust/{digest}";
 const NAMESPACE_INDEX: &str = "/packages/{namespace}/_index/{digest}";
+const NAMESPACE_VIEW: &str = "/packages/{namespace}/_view/{digest}";
 const RELEASE: &str = "/packages/{namespace}/{name}/releases/{digest}";
 const BLOB: &str = "/packages/{namespace}/{name}/blobs/{digest}";
 const IR: &str = "/packages/{namespace}/{name}/ir/{digest}";
@@ -30,6 +31,7 @@ pub(super) fn of_file(key: &Key) -> &'static str {
         Key::Log(_) => LOG,
         Key::Trust(_) => TRUST,
         Key::NamespaceIndex(..) => NAMESPACE_INDEX,
+        Key::NamespaceView(..) => NAMESPACE_VIEW,
         Key::Release(..) => RELEASE,
         Key::Blob(..) => BLOB,
         Key::Ir(..) => IR,
@@ -37,7 +39,7 @@ pub(super) fn of_file(key: &Key) -> &'static str {
 }
 
 fn documented() -> impl Iterator<Item = (&'static str, MethodRouter<AppState>)> {
-    let files = [HEAD, LOG, TRUST, NAMESPACE_INDEX, RELEASE, BLOB, IR];
+    let files = [HEAD, LOG, TRUST, NAMESPACE_INDEX, NAMESPACE_VIEW, RELEASE, BLOB, IR];
     files.into_iter().map(|path| (path, get(files::route))).chain([
         ("/api/v1/health", get(monitor::health)),
         ("/api/v1/metrics", get(monitor::metrics)),

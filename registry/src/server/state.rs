@@ -12,6 +12,7 @@ use super::files::Tags;
 use super::limits::RateLimiter;
 use super::lookups::Lookups;
 use super::monitor::Metrics;
+use super::space::Space;
 use super::{Limits, Settings};
 use crate::storage::Storage;
 use crate::tokens::{Rights, TokenError, TokenName, Tokens};
@@ -41,6 +42,7 @@ pub(crate) struct Shared {
     /// Held while committing, so that only replicas race each other.
     pub(super) commits: tokio::sync::Mutex<()>,
     pub(super) tags: Tags,
+    pub(super) space: Space,
     newest: Lookups<(), Arc<Entry>>,
 }
 
@@ -61,6 +63,7 @@ impl AppState {
         Self(Arc::new(Shared {
             client: Client::new(storage.clone()),
             writer: index_key.map(|key| Writer::new(storage.clone(), registry, key)),
+            space: Space::new(&*storage),
             storage,
             registry,
             is_public,

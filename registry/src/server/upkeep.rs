@@ -3,39 +3,55 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kpm_format::blob::{Blob, Class};
+use kpm_signing::VerifiedHead;
 
 use super::{AppState, Tls};
 use crate::RegistryError;
 
+/// How many seconds a head lasts, where neither the root nor the operator has chosen.
+const DEFAULT_LIFETIME: u32 = 30 * 24 * 60 * 60;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(state: AppState, tls: Option<Tls>) {
+pub(super) async fn run(state: AppState, tls: Option<Tls>, mut pause: Duration) {
     loop {
-        let pause = keep_head_fresh(&state, Timestamp::now()).await.unwrap_or_else(|cause| {
-            tracing::error!(target: "server", %cause, "cannot keep the head fresh");
-            PAUSE_AFTER_FAILURE
-        });
         tokio::time::sleep(pause).await;
         if let Some(Tls { certificate, key, config }) = &tls
             && let Err(cause) = config.reload_from_pem_file(certificate, key).await
         {
             tracing::warn!(target: "server", %cause, "cannot reload the certificate, so it stays");
         }
+        pause = tend_head(&state).await;
     }
 }
 
-/// Signs the head again once half its life is over. Returns when to look again.
+/// Returns when to look again.
+pub(super) async fn tend_head(state: &AppState) -> Duration {
+    keep_head_fresh(state, Timestamp::now()).await.unwrap_or_else(|cause| {
+        tracing::error!(target: "server", %cause, "cannot keep the head fresh");
+        PAUSE_AFTER_FAILURE
+    })
+}
+
+/// Gives the head a lifetime, and signs it again once half of that is over.
 async fn keep_head_fresh(state: &AppState, now: Timestamp) -> Result<Duration, RegistryError> {
     let Some(writer) = &state.writer else { return Ok(LONGEST_PAUSE) };
     let head = state.head().await?;
-    let Some(seconds) = head.roots().latest().max_head_age else { return Ok(LONGEST_PAUSE) };
-    if head.is_due(now) {
+    let lifetime = |head: &VerifiedHead| {
+        head.head().lifetime.or(head.lifetime().is_none().then_some(DEFAULT_LIFETIME))
+    };
+    let lacks_digest = |blob: &Blob| blob.class == Class::Namespace && blob.packages.is_none();
+    if head.is_due(now)
+        || lifetime(&head) != head.head().lifetime
+        || head.head().blobs.iter().any(lacks_digest)
+    {
         let _turn = state.commits.lock().await;
-        if writer.refresh_head(now).await? {
+        if writer.renew_head(now, lifetime).await? {
             tracing::info!(target: "audit", action = "refresh-head");
         }
     }
+    let seconds = head.lifetime().unwrap_or(DEFAULT_LIFETIME);
     Ok(LONGEST_PAUSE.min(Duration::from_secs(seconds.max(1).into()) / 8))
 }
 
@@ -53,9 +69,20 @@ mod tests {
 
     #[test]
     fn a_head_is_signed_again_when_it_is_due_and_only_then() {
+        assert_sequences(Some(3600), [(1, 1), (31, 2), (32, 2), (600, 3)]);
+    }
+
+    #[test]
+    fn a_head_lasts_thirty_days_where_the_root_is_silent() {
+        const DAY: u64 = 24 * 60;
+        assert_sequences(None, [(0, 2), (14 * DAY, 2), (16 * DAY, 3), (100 * DAY, 4)]);
+    }
+
+    /// Each step is the minutes from now, and the head's sequence then.
+    fn assert_sequences(max_head_age: Option<u32>, steps: [(u64, u64); 4]) {
         let (folder, key) = (tempfile::tempdir().unwrap(), PrivateKey::from_seed(&[1; 32]));
         let root = Root::first(key.public(), key.public(), [].into());
-        let roots = Roots::start(&Root { max_head_age: Some(3600), ..root }, &key).unwrap();
+        let roots = Roots::start(&Root { max_head_age, ..root }, &key).unwrap();
         let state = AppState::new(Settings {
             storage: Arc::new(Folder::new(folder.path().into())),
             registry: roots.id(),
@@ -74,7 +101,7 @@ mod tests {
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
             let writer = state.writer.as_ref().unwrap();
             writer.init(roots).await.unwrap();
-            for (minutes, sequence) in [(1, 1), (31, 2), (32, 2), (600, 3)] {
+            for (minutes, sequence) in steps {
                 let now = Timestamp::now() + Duration::from_mins(minutes);
                 keep_head_fresh(&state, now).await.unwrap();
                 let head = state.head().await.unwrap();

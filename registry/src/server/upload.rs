@@ -63,8 +63,19 @@ pub(super) async fn blob(
     let key = Key::of_package_blob(&package, &blob);
     access.require_ir_right(&key)?;
 
-    let file = receive(Incoming::new(body, blob.size, &state.limits)?, &blob).await?;
-    state.storage.replace_from_file(&key, file.path()).await?;
+    let mut body = Incoming::new(body, blob.size, &state.limits)?;
+    let store = async {
+        let file = receive(&mut body, &blob).await?;
+        Ok::<_, Problem>(state.storage.replace_from_file(&key, file.path()).await?)
+    };
+    if let Err(problem) = store.await {
+        if problem.status == StatusCode::INSUFFICIENT_STORAGE {
+            state.space.ran_out(blob.size).await;
+            // A client that is still sending would see a reset connection, and not the answer.
+            while let Ok(Some(_)) = body.next().await {}
+        }
+        return Err(problem);
+    }
     tracing::info!(target: "audit", action = "upload", %key, bytes = blob.size);
     Ok(StatusCode::NO_CONTENT)
 }
@@ -167,13 +178,13 @@ fn listed(release: &Envelope, digest: Digest) -> Option<Blob> {
 }
 
 /// The body, in a temporary file, if it is that very blob.
-async fn receive(mut body: Incoming, blob: &Blob) -> Result<NamedTempFile, Problem> {
-    let mut file = blocking(NamedTempFile::new).await.map_err(Problem::internal)?;
+async fn receive(body: &mut Incoming, blob: &Blob) -> Result<NamedTempFile, Problem> {
+    let mut file = blocking(NamedTempFile::new).await.map_err(RegistryError::from)?;
     let mut hasher = Hasher::default();
     while let Some(chunk) = body.next().await? {
         hasher.update(&chunk);
         let written = blocking(move || file.write_all(&chunk).map(|()| file));
-        file = written.await.map_err(Problem::internal)?;
+        file = written.await.map_err(RegistryError::from)?;
     }
     let (expected, actual) = (blob.digest, hasher.finish());
     if actual != expected {

@@ -18,6 +18,7 @@ use crate::{Client, Key, RegistryError};
 
 mod disaster;
 mod publish;
+mod renew;
 mod upkeep;
 
 pub use publish::{Admitted, BlobSupplier, Published};
@@ -38,13 +39,19 @@ pub struct Writer {
 struct Draft {
     roots: Roots,
     blobs: Vec<Blob>,
+    lifetime: Option<u32>,
     /// What it adds to the repository, whether that was written now or found there.
     files: Vec<Key>,
 }
 
 impl Draft {
     fn after(head: &VerifiedHead) -> Self {
-        Self { roots: head.roots().clone(), blobs: head.head().blobs.clone(), files: Vec::new() }
+        let (blobs, lifetime) = (head.head().blobs.clone(), head.head().lifetime);
+        Self { roots: head.roots().clone(), blobs, lifetime, files: Vec::new() }
+    }
+
+    fn changes(&self, head: &VerifiedHead) -> bool {
+        self.blobs != head.head().blobs || self.lifetime != head.head().lifetime
     }
 }
 
@@ -55,7 +62,8 @@ impl Writer {
 
     /// Makes the repository whose first root is `roots`.
     pub async fn init(&self, roots: Roots) -> Result<(), RegistryError> {
-        let mut draft = Draft { roots: roots.clone(), blobs: Vec::new(), files: Vec::new() };
+        let mut draft =
+            Draft { roots: roots.clone(), blobs: Vec::new(), lifetime: None, files: Vec::new() };
         self.put_roots(&mut draft, roots).await?;
         if !self.try_commit(1, draft, Timestamp::now()).await? {
             return Err(RegistryError::AlreadyExists(self.storage.to_string()));
@@ -103,7 +111,8 @@ impl Writer {
         let key = |digest| Key::NamespaceIndex(name.namespace().clone(), digest);
         let label = Some(name.namespace().to_string());
         let blob = self.put(draft, Class::Namespace, label, &namespace.to_json(), key).await?;
-        index::insert(&mut draft.blobs, blob);
+        let packages = Some(namespace.packages_digest());
+        index::insert(&mut draft.blobs, Blob { packages, ..blob });
         Ok(())
     }
 
@@ -120,10 +129,15 @@ impl Writer {
             limits::DOCUMENT_BYTES.check(plain.len() as u64).map_err(TrustError::from)?;
         }
         let (blob, stored) = Blob::seal(class, plain, INDEX_LEVEL)?;
-        let key = key(blob.digest);
-        self.ensure(&key, stored.into()).await?;
+        let (key, blob) = (key(blob.digest), Blob { name, ..blob });
+        if draft.blobs.contains(&blob) {
+            self.ensure(&key, stored.into()).await?;
+        } else {
+            // An older head may have used it. Writing it again tells `registry gc` to keep it.
+            self.storage.replace(&key, stored.into()).await?;
+        }
         draft.files.push(key);
-        Ok(Blob { name, ..blob })
+        Ok(blob)
     }
 
     /// Makes a file hold `contents`, and says whether that took a write.
@@ -140,7 +154,7 @@ impl Writer {
     /// False if another writer came first.
     async fn commit_after(&self, head: &VerifiedHead, draft: Draft) -> Result<bool, RegistryError> {
         let sequence = head.head().sequence;
-        if draft.blobs != head.head().blobs {
+        if draft.changes(head) {
             return self.try_commit(sequence.saturating_add(1), draft, Timestamp::now()).await;
         }
         // Nothing to commit, but an earlier attempt may have died before it copied its entry.
@@ -151,13 +165,20 @@ impl Writer {
     async fn try_commit(
         &self,
         sequence: u64,
-        Draft { roots, blobs, files }: Draft,
+        Draft { roots, blobs, lifetime, files }: Draft,
         now: Timestamp,
     ) -> Result<bool, RegistryError> {
         if !roots.latest().index_keys.contains(&self.index_key.public()) {
             return Err(RegistryError::UnlistedIndexKey(self.index_key.public()));
         }
-        let head = VerifiedHead::sign(roots, sequence, blobs, &self.index_key, now)?;
+        let head = VerifiedHead::sign_with_lifetime(
+            roots,
+            sequence,
+            blobs,
+            lifetime,
+            &self.index_key,
+            now,
+        )?;
         let (key, entry) = (Key::Log(sequence), Bytes::from(head.envelope().to_json()));
         // No reader could get past such an entry, and none is ever deleted.
         limits::DOCUMENT_BYTES.check(entry.len() as u64).map_err(TrustError::from)?;

@@ -90,7 +90,14 @@ pub(crate) fn release(groups: &[&str]) -> Release {
     let mut blobs = Vec::new();
     let mut blob = || {
         let digest = Digest::of(&blobs.len().to_le_bytes());
-        blobs.push(Blob { class: Class::Meta, name: None, digest, size: 1, plain: 1 });
+        blobs.push(Blob {
+            class: Class::Meta,
+            name: None,
+            digest,
+            size: 1,
+            plain: 1,
+            packages: None,
+        });
         blobs.len() - 1
     };
     let directory = blob();

@@ -8,6 +8,7 @@ mod file_systems;
 mod power;
 mod publishing;
 mod scene;
+mod serving;
 mod streams;
 mod sweep;
 

@@ -3,6 +3,7 @@
 mod forge;
 mod growth;
 mod opening;
+mod serving;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;

@@ -54,7 +54,13 @@ pub(super) enum Action {
         flags: OwnerFlags,
     },
     /// Sign the head again if half of its life is over, as `kpm serve` does by itself
-    Refresh(RegistryFlag),
+    Refresh {
+        /// How long heads last from now on, as in 7d, or `never`; the root's limit overrides it
+        #[arg(long, value_name = "DURATION")]
+        lifetime: Option<String>,
+        #[command(flatten)]
+        registry: RegistryFlag,
+    },
     /// After a restore from backup, check every blob and sign a root that clients accept
     Recover {
         /// Go on although some releases are not whole
@@ -130,9 +136,12 @@ impl Action {
                     })
                 })
             }
-            Self::Refresh(registry) => {
+            Self::Refresh { lifetime, registry } => {
+                let chosen = lifetime.map(|typed| unless_never(&typed, seconds)).transpose()?;
+                let chosen = chosen.map(|seconds| seconds.unwrap_or(0));
+                let lifetime = |head: &VerifiedHead| chosen.or(head.head().lifetime);
                 let writer = NamedRegistry::find(registry.typed())?.writer()?;
-                let changed = block_on(writer.refresh_head(Timestamp::now()))?;
+                let changed = block_on(writer.renew_head(Timestamp::now(), lifetime))?;
                 shell.status(if changed { "Signed" } else { "Unchanged" }, "the head");
                 shell.report(&json!({ "changed": changed }), String::new)
             }
@@ -209,6 +218,7 @@ fn show(shell: &Shell, head: &VerifiedHead) -> Result<()> {
         "id": roots.id(), "root_version": roots.version(), "sequence": sequence,
         "owners": link.quorum.keys, "threshold": link.quorum.threshold, "index_keys": index_keys,
         "grants": grants, "endorsed": endorsed, "expires": expires, "max_head_age": max_head_age,
+        "head_expires": head.head().expires, "head_lifetime": head.lifetime(),
         "revoked": { "keys": revoked_keys, "releases": revoked_releases },
     });
     shell.report(&data, || {
@@ -228,7 +238,8 @@ fn show(shell: &Shell, head: &VerifiedHead) -> Result<()> {
         rows.extend(revoked_releases.iter().map(|digest| row("revoked release", digest)));
         rows.extend(endorsed.iter().map(|digest| row("endorsed keyset", digest)));
         rows.extend(expires.map(|time| row("root expires", &time)));
-        rows.extend(max_head_age.map(|age| row("heads last", &format!("{age}s"))));
+        rows.extend(head.head().expires.map(|time| row("head expires", &format!("{time:.0}"))));
+        rows.extend(head.lifetime().map(|age| row("heads last", &format!("{age}s"))));
         columns(&rows)
     })
 }

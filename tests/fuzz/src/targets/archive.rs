@@ -60,7 +60,10 @@ fn blob(stored: &[u8]) -> bool {
     let expected = zstd::bulk::decompress(stored, MOST_PLAIN_BYTES).ok();
     let open = |plain: usize| {
         let (digest, size, plain) = (Digest::of(stored), stored.len() as u64, plain as u64);
-        accepted(Blob { class: Class::File, name: None, digest, size, plain }.open(stored))
+        accepted(
+            Blob { class: Class::File, name: None, digest, size, plain, packages: None }
+                .open(stored),
+        )
     };
     let length = expected.as_ref().map_or(100, Vec::len);
     let opened = open(length);

@@ -1,0 +1,37 @@
+//! Bringing a head up to date, as `kpm registry refresh` and a server do.
+
+use jiff::Timestamp;
+use kpm_signing::VerifiedHead;
+
+use super::{Draft, MOST_ATTEMPTS, Writer};
+use crate::{Key, RegistryError};
+
+impl Writer {
+    /// Signs the head again if it is due, lacks a digest that views need, or is to have another
+    /// lifetime. `lifetime` gives that from the newest head. Says whether it signed.
+    pub async fn renew_head(
+        &self,
+        now: Timestamp,
+        lifetime: impl Fn(&VerifiedHead) -> Option<u32>,
+    ) -> Result<bool, RegistryError> {
+        for _ in 0..MOST_ATTEMPTS {
+            let head = self.head().await?;
+            let mut draft = Draft { lifetime: lifetime(&head), ..Draft::after(&head) };
+            for blob in draft.blobs.iter_mut().filter(|blob| blob.packages.is_none()) {
+                let Key::NamespaceIndex(namespace, _) = Key::of_head_blob(blob) else { continue };
+                match self.client.namespace(&head, &namespace).await {
+                    // One damaged namespace must not make the head expire for all.
+                    Err(error) if error.is_about_a_file() => {}
+                    index => blob.packages = Some(index?.packages_digest()),
+                }
+            }
+            if !draft.changes(&head) {
+                return self.refresh_head(now).await;
+            }
+            if self.try_commit(head.head().sequence.saturating_add(1), draft, now).await? {
+                return Ok(true);
+            }
+        }
+        Err(RegistryError::Contention(MOST_ATTEMPTS))
+    }
+}
