@@ -52,7 +52,8 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let Self { packages, profiles, compiler, name, key, offline } = self;
         let options = Options { packages, profiles, compiler, name, offline: offline.offline };
-        let written = freeze(shell, Project::find()?, &options, || key.signer(shell))?;
+        let written = Project::find()?
+            .change(shell, |project| freeze(shell, project, &options, || key.signer(shell)))?;
         if written.is_empty() {
             shell.note("nothing to freeze: none of these pins is IR");
         }

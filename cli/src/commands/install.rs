@@ -58,21 +58,28 @@ struct ProfileJson<'a> {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let mut project =
+        let project =
             if self.packages.is_empty() { Project::find()? } else { Project::find_or_start()? };
+        let run = |project| self.install(shell, project);
+        let installed =
+            if self.locked { project.read_only(shell, run) } else { project.change(shell, run) };
+        report(shell, &installed?)
+    }
+
+    fn install(&self, shell: &Shell, mut project: Project) -> Result<Installed> {
         let (folders, others): (Vec<_>, Vec<_>) =
             self.packages.iter().partition(|typed| is_package_folder(typed));
         folders.into_iter().try_for_each(|folder| project.add_folder(folder))?;
         let add = others.into_iter().map(|typed| Subject::parse(typed)).collect::<Result<_>>()?;
         let options = Options {
             add,
-            profiles: self.profiles,
+            profiles: self.profiles.clone(),
             locked: self.locked,
             offline: self.offline.offline,
             software: self.software.software,
             compile: !self.no_compile,
         };
-        report(shell, &install(shell, project, &options)?)
+        install(shell, project, &options)
     }
 }
 

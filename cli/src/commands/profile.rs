@@ -39,8 +39,13 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let project = match self.action.unwrap_or(Action::List) {
             Action::List => Project::find()?,
-            Action::Add { name, profile, offline } => add(shell, &name, profile, offline.offline)?,
-            Action::Remove { name } => remove(shell, &name)?,
+            Action::Add { name, profile, offline } => Project::find_or_start()?
+                .change(shell, |project| {
+                    add(shell, project, &name, profile.clone(), offline.offline)
+                })?,
+            Action::Remove { name } => {
+                Project::find()?.change(shell, |project| remove(shell, project, &name))?
+            }
         };
         let rows: Vec<_> =
             project.profiles()?.into_iter().map(|(name, spec)| [name, spec.to_string()]).collect();

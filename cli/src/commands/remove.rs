@@ -16,7 +16,8 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let removed = remove(shell, Project::find()?, self.packages)?;
+        let removed =
+            Project::find()?.change(shell, |project| remove(shell, project, &self.packages))?;
         shell.report(&json!({ "removed": removed }), String::new)
     }
 }

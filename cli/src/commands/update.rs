@@ -40,20 +40,22 @@ pub(crate) struct LockArgs {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project = Project::find()?;
-        let sources = Sources::new(shell, &project, self.offline.offline)?;
-        let old = project.read_lock()?.unwrap_or_default();
-        let new = update(&sources, &project, &old, &self.packages, self.publisher)?;
-        finish(&sources, &project, &old, &new, self.dry_run)
+        Project::find()?.change(shell, |project| {
+            let sources = Sources::new(shell, &project, self.offline.offline)?;
+            let old = project.read_lock()?.unwrap_or_default();
+            let new = update(&sources, &project, &old, &self.packages, self.publisher)?;
+            finish(&sources, &project, &old, &new, self.dry_run)
+        })
     }
 }
 
 impl LockArgs {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project = Project::find()?;
-        let sources = Sources::new(shell, &project, self.offline.offline)?;
-        let old = project.read_lock()?.unwrap_or_default();
-        finish(&sources, &project, &old, &Locker::new(&sources, &old).lock(&project)?, false)
+        Project::find()?.change(shell, |project| {
+            let sources = Sources::new(shell, &project, self.offline.offline)?;
+            let old = project.read_lock()?.unwrap_or_default();
+            finish(&sources, &project, &old, &Locker::new(&sources, &old).lock(&project)?, false)
+        })
     }
 }
 

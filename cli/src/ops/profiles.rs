@@ -19,6 +19,7 @@ use crate::shell::Shell;
 /// Adds or replaces a profile, and pins every package for it.
 pub(crate) fn add(
     shell: &Shell,
+    mut project: Project,
     name: &str,
     typed: Option<String>,
     offline: bool,
@@ -28,7 +29,6 @@ pub(crate) fn add(
             "use letters, digits, `-` and `_`, as in `kpm profile add train sm_90@12.4`",
         ));
     }
-    let mut project = Project::find_or_start()?;
     let old = project.read_lock()?.unwrap_or_default();
     let sources = Sources::new(shell, &project, offline)?;
     let locker = Locker::new(&sources, &old);
@@ -69,8 +69,7 @@ fn this_machine(shell: &Shell, name: &str) -> Result<Profile> {
     }
 }
 
-pub(crate) fn remove(shell: &Shell, name: &str) -> Result<Project> {
-    let mut project = Project::find()?;
+pub(crate) fn remove(shell: &Shell, mut project: Project, name: &str) -> Result<Project> {
     if !project.manifest.profiles.contains_key(name) {
         return Err(Error::new(format!("kpm.toml has no profile `{name}`"))
             .with_known(project.manifest.profiles.keys()));

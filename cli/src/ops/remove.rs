@@ -13,7 +13,7 @@ use crate::shell::Shell;
 pub(crate) fn remove(
     shell: &Shell,
     mut project: Project,
-    names: Vec<PackageName>,
+    names: &[PackageName],
 ) -> Result<BTreeSet<PackageName>> {
     let listed = &project.manifest.dependencies;
     if let Some(name) = names.iter().find(|name| !listed.contains_key(name)) {
@@ -24,7 +24,7 @@ pub(crate) fn remove(
 
     let mut lock = project.read_lock()?;
     let needed = lock.as_ref().map(|lock| needed(lock, &project.manifest)).unwrap_or_default();
-    let mut removed = BTreeSet::from_iter(names);
+    let mut removed = BTreeSet::from_iter(names.iter().cloned());
     if let Some(lock) = &mut lock {
         lock.folders.retain(|name, _| needed.contains(name));
         for (name, locked) in lock.packages.extract_if(.., |name, _| !needed.contains(name)) {

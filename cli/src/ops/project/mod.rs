@@ -1,6 +1,7 @@
 //! The manifest and lockfile of the project that a command runs in.
 //!
-//! Edits stay in memory until [`Project::save`], so a command that fails changes nothing.
+//! Edits stay in memory until [`Project::save`], so a command that fails changes nothing. A
+//! command that saves runs inside [`Project::change`].
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,6 +17,7 @@ use crate::error::{Error, Result};
 
 mod drafts;
 mod edit;
+mod guard;
 
 pub(crate) struct Project {
     pub(crate) root: PathBuf,
@@ -27,6 +29,8 @@ pub(crate) struct Project {
     new_profiles: BTreeMap<String, Profile>,
     /// Other files that it refers to, likewise.
     new_files: BTreeMap<String, Vec<u8>>,
+    /// What [`Self::change`] found on the disk.
+    snapshot: Option<guard::Snapshot>,
 }
 
 /// The bundle that a command which only reads works on, if it is not to work on a project.
@@ -111,6 +115,7 @@ impl Project {
             edited: false,
             new_profiles: BTreeMap::new(),
             new_files: BTreeMap::new(),
+            snapshot: None,
         })
     }
 
@@ -183,6 +188,9 @@ impl Project {
             Lockfile::check_replaceable(&stored.unwrap_or_default())?;
             files.push((lockfile::FILE_NAME, lock.render()));
         }
+
+        // A command that is about to start again must leave the drafts of the one that won.
+        self.check_unchanged()?;
         lock.map(|lock| self.save_drafts(lock)).transpose()?;
 
         let mut staged = Vec::new();
@@ -198,8 +206,11 @@ impl Project {
                 let copied = file.file().set_permissions(metadata.permissions());
                 copied.map_err(|error| durable::cannot_write(&path, &error))?;
             }
+            // Syncing takes long, so it comes before the check for other changes.
+            file.file().sync_all().map_err(|error| durable::cannot_write(&path, &error))?;
             staged.push((file, if_present(fs_err::read(&path))?, path));
         }
+        self.check_unchanged()?;
         let _together = durable::uninterrupted();
         let mut replaced: Vec<(Option<Vec<u8>>, PathBuf)> = Vec::new();
         for (file, before, path) in staged {
