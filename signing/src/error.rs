@@ -34,6 +34,8 @@ pub enum TrustError {
     Purged(String),
     #[error("the release is not signed by enough of its publisher's current keys")]
     RetiredKeys,
+    #[error("the registry does not list {release}, and it is signed only by {signer}")]
+    Unlisted { release: String, signer: &'static str },
     #[error(
         "the registry does not grant the namespace `{namespace}` to this publisher\npublisher: \
          {publisher}"
@@ -53,7 +55,7 @@ pub enum TrustError {
 }
 
 fn after_colon(reason: &str) -> String {
-    if reason.is_empty() { String::new() } else { format!(": {reason}") }
+    if reason.is_empty() { String::new() } else { format!(": {}", text::escape_controls(reason)) }
 }
 
 fn owner_of(document: &str) -> &'static str {
@@ -114,10 +116,21 @@ impl Diagnostic for TrustError {
                 "move to another version, with `kpm update PKG`".into()
             }
             Self::RetiredKeys => "sign with enough current keys, each as `--key NAME`".into(),
+            Self::Unlisted { .. } => {
+                "ask the publisher for a copy signed with current keys, or take a version that \
+                 the registry lists"
+                    .into()
+            }
             Self::NotGranted { .. } => {
                 "sign with the key that holds the grant, or ask the registry's owner for one".into()
             }
-            Self::Expired { .. } | Self::HeadLivesTooLong { .. } => {
+            Self::Expired { document: "head", .. } | Self::HeadLivesTooLong { .. } => {
+                "check this machine's clock; `kpm install --locked` still works\nto renew the \
+                 head, the registry's operator runs `kpm registry refresh`, and a mirror's `kpm \
+                 mirror`; offline, connect once"
+                    .into()
+            }
+            Self::Expired { .. } => {
                 "check this machine's clock, then tell the registry's operator; `kpm install \
                  --locked` still works"
                     .into()

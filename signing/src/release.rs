@@ -5,8 +5,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use kpm_format::document::Document;
+use kpm_format::index::PackageIndex;
 use kpm_format::release::Release;
-use kpm_format::{Digest, Namespace, PackageName};
+use kpm_format::{Digest, PackageName};
 use semver::Version;
 
 use crate::{Envelope, PublicKey, Publisher, Roots, TrustError};
@@ -18,6 +19,9 @@ pub struct VerifiedRelease {
     digest: Digest,
     envelope: Arc<Envelope>,
     supplements: Vec<VerifiedRelease>,
+    has_current_keys: bool,
+    /// `None` where no registry has a say.
+    has_current_grant: Option<bool>,
 }
 
 impl VerifiedRelease {
@@ -31,6 +35,25 @@ impl VerifiedRelease {
 
     pub fn shared(&self) -> Arc<Release> {
         Arc::clone(&self.release)
+    }
+
+    /// Whether it could not be published today, and so is valid only if its registry lists it.
+    /// Nothing else shows that it was signed while its keys and grant were current.
+    pub fn needs_listing(&self) -> bool {
+        self.has_current_grant.is_some_and(|is_granted| !(is_granted && self.has_current_keys))
+    }
+
+    pub fn is_listed_in(&self, index: &PackageIndex) -> bool {
+        index.get(&self.version).is_some_and(|entry| entry.release == self.digest)
+    }
+
+    /// The refusal of a release that [needs a listing](Self::needs_listing) and has none.
+    pub fn unlisted(&self) -> TrustError {
+        let signer = match self.has_current_keys {
+            true => "a publisher whose grant has ended",
+            false => "keys that are retired, or too few today",
+        };
+        TrustError::Unlisted { release: self.title(), signer }
     }
 
     /// The supplements whose tables and blobs this view holds beside the publisher's own.
@@ -92,13 +115,14 @@ pub struct Authority<'a> {
 }
 
 impl<'a> Authority<'a> {
-    /// Verifies a release that exists already. Retired keys and former grantees still count.
+    /// Verifies a release that exists already. Retired keys and former grantees still count, so
+    /// unless it was found in the index, see [`VerifiedRelease::needs_listing`].
     pub fn verify(self, envelope: Envelope) -> Result<VerifiedRelease, TrustError> {
         if let Some(roots) = self.roots {
             roots.check_not_purged(envelope.digest())?;
         }
         let publisher = self.trusted_keysets();
-        self.check_signers(&publisher, &envelope)?;
+        let signers = self.check_signers(&publisher, &envelope)?;
 
         let (release, digest) = (envelope.parse::<Release>()?, envelope.digest());
         if release.publisher != publisher.id() {
@@ -108,31 +132,43 @@ impl<'a> Authority<'a> {
         if let Some(by) = self.revoker(digest) {
             return Err(TrustError::RevokedRelease { release: release.title(), by });
         }
-        self.check_grant(&release, Roots::ever_granted)?;
-        let (release, envelope) = (Arc::new(release), Arc::new(envelope));
-        Ok(VerifiedRelease { release, digest, envelope, supplements: Vec::new() })
+        let (namespace, id) = (release.name.namespace(), release.publisher);
+        if self.roots.is_some_and(|roots| !roots.ever_granted(namespace, id)) {
+            return Err(not_granted(&release));
+        }
+        Ok(VerifiedRelease {
+            has_current_keys: publisher.latest().link.quorum.is_met_by(&signers),
+            has_current_grant: self.roots.map(|roots| roots.latest().grants(namespace, id)),
+            release: Arc::new(release),
+            digest,
+            envelope: Arc::new(envelope),
+            supplements: Vec::new(),
+        })
     }
 
     /// Verifies a release that is to be published, which takes current keys and a current grant.
     pub fn verify_new(self, envelope: Envelope) -> Result<VerifiedRelease, TrustError> {
         let release = self.verify(envelope)?;
-        let publisher = self.trusted_keysets();
-        let mut signers = release.envelope.signers::<Release>()?;
-        signers.retain(|key| !self.revokes(&publisher, key));
-        if !publisher.latest().link.quorum.is_met_by(&signers) {
+        if !release.has_current_keys {
             return Err(TrustError::RetiredKeys);
         }
-        self.check_grant(&release, |roots, namespace, id| roots.latest().grants(namespace, id))?;
+        if release.has_current_grant == Some(false) {
+            return Err(not_granted(&release));
+        }
         Ok(release)
     }
 
-    /// The signers that nobody revoked must meet the threshold of one of the keysets.
-    fn check_signers(self, publisher: &Publisher, envelope: &Envelope) -> Result<(), TrustError> {
+    /// The signers that nobody revoked must meet the threshold of one of the keysets. Returns them.
+    fn check_signers(
+        self,
+        publisher: &Publisher,
+        envelope: &Envelope,
+    ) -> Result<BTreeSet<PublicKey>, TrustError> {
         let signers = envelope.signers::<Release>()?.into_iter();
         let (revoked, live): (BTreeSet<_>, _) =
             signers.partition(|key| self.revokes(publisher, key));
         if publisher.ever_met_by(&live) {
-            return Ok(());
+            return Ok(live);
         }
         Err(match revoked.first().or_else(|| self.key_that_disowns(publisher, &live)) {
             Some(key) => TrustError::RevokedKey { document: Release::NAME, key: key.clone() },
@@ -150,18 +186,6 @@ impl<'a> Authority<'a> {
         let first_cut = self.publisher.versions.get(trusted.versions.len())?;
         let revoked = first_cut.signers.iter().find(|key| self.revokes(trusted, key));
         revoked.filter(|_| self.publisher.ever_met_by(signers))
-    }
-
-    fn check_grant(
-        self,
-        release: &Release,
-        is_granted: impl Fn(&Roots, &Namespace, Digest) -> bool,
-    ) -> Result<(), TrustError> {
-        let (namespace, publisher) = (release.name.namespace(), release.publisher);
-        if self.roots.is_none_or(|roots| is_granted(roots, namespace, publisher)) {
-            return Ok(());
-        }
-        Err(TrustError::NotGranted { namespace: namespace.clone(), publisher })
     }
 
     /// Who revoked the release, if anyone did.
@@ -194,4 +218,9 @@ impl<'a> Authority<'a> {
         publisher.versions.truncate(first_untrusted.unwrap_or(versions.len()));
         publisher
     }
+}
+
+fn not_granted(release: &Release) -> TrustError {
+    let namespace = release.name.namespace().clone();
+    TrustError::NotGranted { namespace, publisher: release.publisher }
 }

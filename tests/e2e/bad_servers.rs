@@ -332,3 +332,77 @@ fn a_failed_install_or_mirror_keeps_what_it_fetched_and_nothing_half_written() {
         assert_eq!(http.take_requests().iter().find(|path| kept.contains(&name_of(path))), None);
     }
 }
+
+/// Serves the registry, except that paths which hold `part` get what `broken` makes of their file.
+fn breaking(world: &World, part: &'static str, broken: fn(Vec<u8>) -> Response) -> Http {
+    let root = world.path(REGISTRY);
+    Http::new(move |request| {
+        if request.path == "/login" {
+            return Ok(page(200, "<html>Sign in"));
+        }
+        let body = fs_err::read(root.join(&request.path[1..]))?;
+        Ok(if request.path.contains(part) { broken(body) } else { page(200, body) })
+    })
+}
+
+fn page(status: u16, body: impl Into<Vec<u8>>) -> Response {
+    Response { body: body.into(), ..Response::empty(status) }
+}
+
+fn with_header(status: u16, name: &str, value: &str) -> Response {
+    Response { headers: vec![(name.into(), value.into())], ..Response::empty(status) }
+}
+
+#[test]
+fn a_warm_locked_install_survives_any_maintenance_page_in_place_of_any_file() {
+    let pages: [fn(Vec<u8>) -> Response; 12] = [
+        |_| page(200, "<html>Back soon"),
+        |_| page(200, "Back soon"),
+        |_| page(200, "Back soon. ".repeat(1000)),
+        |_| page(200, r#"{"status":"maintenance"}"#),
+        |_| page(200, ""),
+        |file| page(200, &file[..file.len() / 2]),
+        |_| page(403, "<html>Accept the terms of this network"),
+        |_| page(404, "<html>No such site"),
+        |_| page(503, "<html>Back soon"),
+        |_| page(511, "<html>Sign in to this network"),
+        |_| with_header(302, "location", "/login"),
+        // Obeying each of these would take longer than a test may.
+        |_| with_header(503, "retry-after", "60"),
+    ];
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    world.kpm(&format!("install acme/gemm --profile {PROFILE}")).succeeds();
+    let parts = ["/", "/trust/", "/_index/", "/blobs/"];
+    let mut cases = Vec::new();
+    for (part, page) in parts.iter().flat_map(|part| pages.map(|page| (*part, page))) {
+        let user = world.checkout(&format!("user-{}", cases.len()));
+        user.kpm("install --locked").succeeds();
+        cases.push((user, part, page));
+    }
+    // The keysets and both indexes are now newer than the stored ones.
+    world.package("acme/gemm", "1.1.0").cubin("sm_90").publish();
+    world.author.kpm(&format!("yank --revoke acme/gemm@1.1.0 --registry {REGISTRY}")).succeeds();
+
+    for_each_at_once(cases, |_, (user, part, page)| {
+        let http = breaking(&world, part, page);
+        user.edit("kpm.toml", REGISTRY, &http.url());
+        let run = user.kpm("install --locked").succeeds();
+        if matches!(part, "/" | "/trust/") {
+            run.says("last refreshed");
+        }
+    });
+}
+
+#[test]
+fn a_broken_index_hides_no_revocation() {
+    for revoke in ["yank --revoke", "registry revoke"] {
+        let world = World::new();
+        world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+        world.kpm(&format!("install acme/gemm --profile {PROFILE}")).succeeds();
+        world.author.kpm(&format!("{revoke} acme/gemm@1.0.0 --registry {REGISTRY}")).succeeds();
+        let http = breaking(&world, "/packages/", |_| page(200, ""));
+        world.edit("kpm.toml", REGISTRY, &http.url());
+        world.kpm("install --locked").exits(4).says("revoked");
+    }
+}

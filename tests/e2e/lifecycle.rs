@@ -2,6 +2,8 @@
 
 use crate::support::{Run, Terminal, World, contents_under, files_under, with_changed_byte};
 
+mod retired;
+
 /// Runs one of the author's commands on the registry. The author owns it too.
 fn govern(world: &World, line: &str) -> Run {
     world.author.kpm(&format!("{line} --registry {}", World::REGISTRY))
@@ -70,7 +72,7 @@ fn revoking_a_key_keeps_the_good_releases() {
     publish(&world, &gemm(&world, "1.1.0"), "").succeeds();
     world.author.kpm("key new second").succeeds();
     govern(&world, "key add second").succeeds();
-    let revoke = "key revoke default --key second --bad acme/gemm@1.1.0";
+    let revoke = "key revoke default --key second --bad acme/gemm@1.1.0 --yes";
     govern(&world, revoke).succeeds().says("1.0.0 again").never_mentions("1.1.0");
     world.kpm("install --locked").succeeds();
     world.load("acme/gemm", "kernels", Some("sm_90@12.4")).unwrap();
@@ -97,7 +99,7 @@ fn the_owner_says_which_keysets_outlive_a_revoked_key() {
     govern(&world, revoke).exits(2).says("keyset 2");
     govern(&world, &format!("{revoke} --endorse 2")).succeeds().prints("endorsed");
     world.kpm("install --locked").exits(4).says("revoked key");
-    govern(&world, "key revoke default --key second").succeeds();
+    govern(&world, "key revoke default --key second --yes").succeeds();
     world.kpm("install --locked").succeeds();
 }
 
@@ -160,7 +162,9 @@ fn an_expired_head_blocks_only_new_resolution() {
     let refusal = world.changing_nothing(|| world.kpm("update").exits(4).says("expired"));
     let is_time = |word: &&str| word.starts_with("20") && word.contains(':');
     assert_eq!(refusal.stderr.split_whitespace().filter(is_time).count(), 2, "{refusal}");
-    world.kpm("install --locked").succeeds();
+    for line in ["install --locked", "install", "bundle out"] {
+        world.kpm(line).succeeds().says("may be hiding revocations");
+    }
     govern(&world, "registry expiry --max-head-age never").succeeds();
     assert_updates_to(&world, "1.0.0");
 }
@@ -276,4 +280,61 @@ fn a_purge_names_a_release_that_shares_only_its_readme() {
     }
     let rehearse = || govern(&world, "purge acme/gemm@1.2.0 --dry-run").succeeds();
     world.cd(World::REGISTRY).changing_nothing(rehearse).says("@1.1.0").never_mentions("@1.0.0");
+}
+
+#[test]
+fn a_name_means_the_version_that_install_takes() {
+    let world = World::new();
+    for version in ["1.0.0", "1.1.0", "2.0.0", "2.2.0", "2.3.0", "2.4.0", "3.0.0-rc.1"] {
+        world.package("acme/gemm", version).cubin("sm_90").any_cpu().publish_tested("");
+    }
+    world.package("acme/gemm", "2.1.0").cubin("sm_80").any_cpu().publish_tested("");
+    for withdraw in ["yank acme/gemm@2.2.0", "registry revoke acme/gemm@2.3.0"] {
+        govern(&world, withdraw).succeeds();
+    }
+    govern(&world, "yank --revoke acme/gemm@2.4.0").succeeds();
+    let assert_means = |version: &str| {
+        world.changing_nothing(|| {
+            assert_eq!(world.kpm("inspect acme/gemm --json").succeeds().json()["version"], version);
+            world
+                .kpm("diff acme/gemm@1.0.0 acme/gemm")
+                .succeeds()
+                .prints(&format!("-> acme/gemm {version}"));
+        });
+    };
+    assert_means("2.1.0");
+    world.kpm("test acme/gemm").succeeds().prints("1 passed");
+    world
+        .kpm("explain acme/gemm --profile sm_90@12.4")
+        .succeeds()
+        .says("passed over `acme/gemm` 2.1.0");
+    world.kpm("inspect acme/gemm@2.2.0").succeeds().says("yanked");
+    world.kpm("inspect acme/gemm@2.4.0").exits(4).says("revoked");
+
+    world.kpm("profile add gpu sm_90@12.4").succeeds();
+    assert_means("2.0.0");
+    world.kpm("install acme/gemm").succeeds();
+    assert_eq!(world.locked(), ["acme/gemm 2.0.0"]);
+    world.edit("kpm.toml", "\"2.0.0\"", "\"1\"");
+    assert_means("1.1.0");
+}
+
+#[test]
+fn adding_a_registry_replaces_none_and_takes_no_namespace_from_another() {
+    let world = with_versions(&["1.0.0"]);
+    let id = world.author.kpm("registry init ../../other --namespace acme,labs").succeeds().id();
+    world.changing_nothing(|| {
+        for flags in [String::new(), format!("--id {id}")] {
+            let add = format!("registry add main ../../other {flags}");
+            world.kpm(&add).exits(4).says("another registry").says(&id);
+        }
+        world.kpm("registry add other ../../other --namespace acme").exits(1).says("would move");
+        let narrow = format!("registry add main {} --namespace labs", World::REGISTRY);
+        world.kpm(&narrow).exits(1).says("would move to no registry");
+    });
+    // Nothing is locked from it yet, and it is still `main` that grants the namespace.
+    world.kpm("remove acme/gemm").succeeds();
+    world.kpm("registry add other ../../other --namespace acme").exits(1).says("would move");
+    world.kpm("registry add other ../../other --namespace labs").succeeds();
+    world.kpm("registry add other ../../other --namespace more").exits(1).says("move to `main`");
 }

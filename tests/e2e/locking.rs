@@ -2,6 +2,9 @@
 
 use crate::support::{World, cubin, fixture_digest, hsaco, ptx};
 
+pub(crate) mod concurrency;
+mod store;
+
 const INSTALL: &str = "install acme/gemm --profile sm_90@12.4";
 
 #[test]

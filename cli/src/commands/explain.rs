@@ -68,8 +68,13 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let project = Project::try_find()?;
         let requested = Requested::parse_all(&self.profiles, project.as_ref())?;
-        let mut listing =
-            Listing::of_arguments(shell, &self.subject, Depth::Variants, self.offline.offline)?;
+        let mut listing = Listing::for_profiles(
+            shell,
+            &self.subject,
+            &requested,
+            Depth::Variants,
+            self.offline.offline,
+        )?;
         let policy = project.map(|project| project.manifest.policy).unwrap_or_default();
         let devices = choose_devices(shell, &listing, &requested);
         let explanations: Vec<_> =

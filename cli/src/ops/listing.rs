@@ -12,6 +12,8 @@ use kpm_signing::VerifiedRelease;
 
 use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
+use crate::ops::devices::Requested;
+use crate::ops::install::release_for;
 use crate::ops::pack::{read_variant_file, unreadable};
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;
@@ -100,11 +102,22 @@ impl Listing {
         depth: Depth,
         offline: bool,
     ) -> Result<Self> {
+        Self::for_profiles(shell, arguments, &[], depth, offline)
+    }
+
+    /// A package's version is the one that an install with these `--profile`s would take.
+    pub(crate) fn for_profiles(
+        shell: &Shell,
+        arguments: &[PathBuf],
+        requested: &[Requested],
+        depth: Depth,
+        offline: bool,
+    ) -> Result<Self> {
         let subjects: Vec<_> =
             arguments.iter().map(|typed| Subject::parse(typed)).collect::<Result<_>>()?;
         match &subjects[..] {
             [Subject::Archive(path)] => Self::of_archive(&OpenArchive::open(path, None)?, depth),
-            [Subject::Package(spec)] => Self::of_package(shell, spec, depth, offline),
+            [Subject::Package(spec)] => Self::of_package(shell, spec, requested, depth, offline),
             _ if subjects.iter().all(|subject| matches!(subject, Subject::File(_))) => {
                 Self::of_files(shell, arguments)
             }
@@ -189,10 +202,16 @@ impl Listing {
         Self::of_release(archive.release.clone(), depth, |blob| archive.plain(blob))
     }
 
-    fn of_package(shell: &Shell, spec: &PackageSpec, depth: Depth, offline: bool) -> Result<Self> {
-        let project = Project::find()?;
+    fn of_package(
+        shell: &Shell,
+        spec: &PackageSpec,
+        requested: &[Requested],
+        depth: Depth,
+        offline: bool,
+    ) -> Result<Self> {
+        let mut project = Project::find()?;
         let sources = Sources::new(shell, &project, offline)?;
-        let (release, lock) = sources.find(&project, spec)?;
+        let (release, lock) = release_for(&sources, &mut project, spec, requested)?;
         Ok(Self { lock, ..Self::of_source(&sources, release, depth)? })
     }
 

@@ -113,12 +113,26 @@ impl Store {
         self.root.join("files")
     }
 
+    pub fn views_folder(&self) -> PathBuf {
+        self.root.join("views")
+    }
+
     pub fn blob_path(&self, digest: Digest) -> PathBuf {
         self.blobs_folder().join(digest.hex())
     }
 
     pub fn release_path(&self, digest: Digest) -> PathBuf {
         self.releases_folder().join(digest.hex())
+    }
+
+    /// The part of a namespace's index that a token for single packages may see.
+    pub fn view_path(&self, index: Digest) -> PathBuf {
+        self.views_folder().join(index.hex())
+    }
+
+    /// An empty file here says that an install found the release missing from the registry's index.
+    pub fn unlisted_path(&self, registry: Digest, release: Digest) -> PathBuf {
+        self.registries_folder().join(registry.hex()).join("unlisted").join(release.hex())
     }
 
     /// Keysets are kept apart for each registry, whose root may cut them. `None` is for archives.

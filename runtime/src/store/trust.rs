@@ -6,6 +6,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use kpm_format::blob::{Blob, Class};
+use kpm_format::document::Document;
+use kpm_format::index::{self, NamespaceIndex};
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::manifest::Binding;
 use kpm_format::{Diagnostic, Digest, Namespace, PackageName, limits};
@@ -126,14 +129,47 @@ impl Store {
         locked: &LockedPackage,
         Evidence { envelope, publisher, head, .. }: &Evidence,
     ) -> Result<VerifiedRelease, Fault> {
-        Authority { publisher, roots: head.as_ref().map(VerifiedHead::roots) }
+        let release = Authority { publisher, roots: head.as_ref().map(VerifiedHead::roots) }
             .verify(envelope.clone())
             .and_then(|release| release.expect(name, &locked.version, locked.release))
             .map_err(|error| match error {
                 kpm_signing::TrustError::NotGranted { .. } => Fault::of(error),
                 _ if error.is_revocation() => Fault::of(error),
                 _ => self.damaged(&self.release_path(locked.release), error),
-            })
+            })?;
+        match head {
+            Some(head) if release.needs_listing() && self.knows_unlisted(head, &release)? => {
+                Err(Fault::of(release.unlisted()))
+            }
+            _ => Ok(release),
+        }
+    }
+
+    /// Whether the stored indexes lack the release, or without them, whether an install found
+    /// that. Otherwise the install's verdict stands: a bundle has no indexes, and a store may not.
+    pub fn knows_unlisted(
+        &self,
+        head: &VerifiedHead,
+        release: &VerifiedRelease,
+    ) -> Result<bool, Fault> {
+        let name = &release.name;
+        let found = index::find(&head.head().blobs, &Class::Namespace, name.namespace().as_str());
+        let Some(blob) = found else { return Ok(true) };
+        if let Some(namespace) = self.index::<NamespaceIndex>(blob)? {
+            let found = index::find(&namespace.blobs, &Class::Package, name.short_name());
+            let Some(blob) = found else { return Ok(true) };
+            if let Some(package) = self.index(blob)? {
+                return Ok(!release.is_listed_in(&package));
+            }
+        }
+        let mark = self.unlisted_path(head.head().registry, release.digest());
+        Ok(self.read(&mark, 0).map_err(Fault::of)?.is_some())
+    }
+
+    /// An index is only cached here, so a damaged one counts as absent.
+    pub fn index<T: Document>(&self, blob: &Blob) -> Result<Option<T>, Fault> {
+        let stored = self.read(&self.blob_path(blob.digest), blob.size).map_err(Fault::of)?;
+        Ok(stored.and_then(|stored| blob.open_document(&stored).ok()))
     }
 
     /// The states in one registry's or publisher's folder, oldest first.

@@ -3,6 +3,7 @@
 use super::disk::{Disk, Fault, Kind};
 use super::scene::{Scene, world_folder};
 use super::{PROFILE, gemm, installed, loaded};
+use crate::locking::concurrency::Gate;
 use crate::support::{Terminal, World, contents_under, cubin, files_under, fixture_digest};
 
 const REGISTRY: &str = World::REGISTRY;
@@ -41,12 +42,11 @@ fn whole_life(world: &World, user: &Terminal, disk: &Disk) {
 
 #[test]
 fn any_one_missing_feature_stops_nothing() {
-    for (quirks, is_met) in [("no-links,no-locks", false), ("plain-renames", true), ("busy", true)]
-    {
+    for quirks in ["no-links,no-locks", "plain-renames", "busy"] {
         let world = World::in_memory();
         let disk = disk(&world, quirks);
         whole_life(&world, &world.other_machine("consumer"), &disk);
-        assert_eq!(disk.quirks_met() > 0, is_met, "{quirks}");
+        assert!(disk.quirks_met() > 0, "{quirks}");
     }
 }
 
@@ -104,6 +104,32 @@ fn a_build_needs_no_file_locks() {
         disk.kpm(&author, "build").succeeds();
         assert!(disk.quirks_met() > 0);
     }
+}
+
+#[test]
+fn two_installs_in_one_project_need_no_file_locks() {
+    let world = World::in_memory();
+    let gate = Gate::before_acme_slow(&world);
+    let disk = disk(&world, "no-locks");
+    let mut slow = disk.start(&world, "install acme/slow");
+    gate.wait_for(&mut slow);
+    disk.kpm(&world, "install acme/fast").succeeds();
+    gate.open();
+    slow.wait().succeeds().says("starting again");
+    assert_eq!(world.locked(), ["acme/fast 1.0.0", "acme/slow 1.0.0"]);
+}
+
+#[test]
+fn a_collection_frees_a_disk_that_has_no_room_for_a_folder() {
+    let (world, _) = installed();
+    gemm(&world, "2.0.0").publish();
+    world.kpm("install acme/gemm@2").succeeds();
+    let step = "mkdir user/kpm-home/store/v1/trash".into();
+    let full = Disk::new(&world_folder(&world), "", Some(Fault { kind: Kind::Full, step, nth: 1 }));
+    full.kpm(&world, "store gc").succeeds().never_mentions("removed 0 files");
+    assert!(full.calls().iter().any(|call| call.outcome == "fault"));
+    world.kpm("store gc --dry-run").succeeds().prints("would remove 0 files");
+    assert!(loaded(&world).starts_with("Ok"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use kpm_format::PackageName;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Dependency, Manifest};
 use kpm_format::table::Directory;
-use semver::VersionReq;
+use semver::{Version, VersionReq};
 
 use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
@@ -21,8 +21,10 @@ use crate::ops::spec::{Subject, compatible_with};
 use crate::shell::Shell;
 
 mod first_profiles;
+mod preview;
 pub(crate) mod wants;
 
+pub(crate) use preview::release_for;
 pub(crate) use wants::Want;
 
 pub(crate) struct Options {
@@ -185,10 +187,16 @@ fn warn_of_yanks(sources: &Sources, lock: &Lockfile) {
     for (name, locked) in lock.releases() {
         // A locked release installs by its digest, whatever has become of the index.
         if let Ok(Origin::Registry(connection)) = sources.origin(name)
-            && let Ok(index) = connection.package(name)
+            && let Ok(index) = connection.try_package(name)
             && let Some(reason) = index.get(&locked.version).and_then(|entry| entry.yanked.as_ref())
         {
-            sources.shell.warn(format!("`{name}` {} has been yanked\n{reason}", locked.version));
+            warn_of_yank(sources.shell, name, &locked.version, reason);
         }
     }
+}
+
+fn warn_of_yank(shell: &Shell, name: &PackageName, version: &Version, reason: &str) {
+    let colon = if reason.is_empty() { "" } else { ": " };
+    let reason = kpm_format::text::escape_controls(reason);
+    shell.warn(format!("`{name}` {version} has been yanked{colon}{reason}"));
 }

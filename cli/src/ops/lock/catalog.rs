@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
-use kpm_format::{PackageName, text};
+use kpm_format::{ErrorKind, PackageName, text};
 use kpm_resolver::solve::{Candidate, Catalog, Withdrawn};
 use kpm_signing::{Authority, VerifiedRelease};
 use semver::Version;
@@ -83,6 +83,12 @@ impl Catalog for ProjectCatalog<'_> {
             .context(|| format!("cannot choose versions from registry `{}`", connection.name))?;
         let index = connection.package(name)?;
         let unlisted = self.locked(name)?.filter(|locked| index.get(&locked.version).is_none());
+        // An update must be able to leave a version that is refused for being unlisted.
+        let unlisted = unlisted.filter(|locked| {
+            let is_refused = |error: Error| error.kind == ErrorKind::Integrity;
+            !(self.moving.contains(name)
+                && self.sources.own_release(name, locked).is_err_and(is_refused))
+        });
         let listed =
             index.versions.iter().map(|entry| (ReleaseId::from(entry), entry.yanked.clone()));
         let candidate = |(id, yanked): (ReleaseId, Option<String>)| {

@@ -22,6 +22,7 @@ impl Locker<'_> {
         {
             return Ok(Err(reason));
         }
+        self.sources.use_lockfile(self.old);
         let mut releases = Releases::new();
         for (name, locked) in &self.old.packages {
             let base = self.sources.own_release(name, &ReleaseId::from(locked))?;

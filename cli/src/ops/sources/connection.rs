@@ -1,20 +1,22 @@
 //! One registry, as of the newest head that this machine has seen of it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use kpm_format::blob::BlobError;
 use kpm_format::index::{NamespaceIndex, PackageIndex};
 use kpm_format::manifest::Registry;
 use kpm_format::{Diagnostic, Namespace, PackageName};
 use kpm_registry::storage::Source;
 use kpm_registry::{Client, Key, Location, RegistryError};
-use kpm_signing::{Succession, VerifiedHead};
+use kpm_signing::{Succession, TrustError, VerifiedHead};
 
 use crate::error::{Context, Result};
 use crate::ops::blocking::{block_on, wait};
@@ -28,6 +30,12 @@ pub(crate) struct Connection {
     pub(crate) head: VerifiedHead,
     /// Whether the registry itself answered, and not only the store.
     pub(crate) is_live: bool,
+    /// Reads only what the store has.
+    stored: Client,
+    /// How long to wait for what the command can do without.
+    deadline: Option<Duration>,
+    /// Once one such read has failed, the others are not tried.
+    outage: OnceCell<String>,
     namespaces: RefCell<BTreeMap<Namespace, Rc<NamespaceIndex>>>,
     packages: RefCell<BTreeMap<PackageName, Rc<PackageIndex>>>,
 }
@@ -40,7 +48,7 @@ pub(super) fn client(store: &StoreWriter, root: &Path, registry: &Registry) -> R
 
 impl Connection {
     /// Refreshes the head, and with it the owner's revocations, unless that cannot be done.
-    /// Offline there is no `client`.
+    /// Offline there is no `client`. With `is_warm`, the store has every release that is wanted.
     pub(super) fn open(
         shell: &Shell,
         store: &StoreWriter,
@@ -48,6 +56,7 @@ impl Connection {
         name: &str,
         registry: &Registry,
         client: Option<Client>,
+        is_warm: bool,
     ) -> Result<Self> {
         let location = registry.url.parse::<Location>()?.relative_to(root);
         let absent = |cause: String| {
@@ -57,14 +66,24 @@ impl Connection {
         let offline = client.is_none();
         let mut client = client.unwrap_or_else(|| absent(OFFLINE.into()));
         let remembered = store.store.head(registry.id);
-        let fetched = wait(client.head(Some(registry.id)));
+        let deadline = (is_warm && matches!(remembered, Ok(Some(_)))).then(refresh_deadline);
+        let fetched = within(deadline, &client, client.head(Some(registry.id)));
+        let outage = OnceCell::new();
         let is_live = fetched.is_ok();
 
         let head = match (fetched, remembered) {
             (Ok(head), Ok(Some(seen))) => match head.compare(&seen) {
-                Succession::Newer => store.remember_head(&head).map(|()| head)?,
+                Succession::Newer => {
+                    if !store.try_remember_head(&head)? {
+                        shell.note(format!(
+                            "the store is read-only, so loading will not learn what is new in \
+                             registry `{name}`"
+                        ));
+                    }
+                    head
+                }
                 Succession::Same => {
-                    store.confirm_head(&seen);
+                    store.confirm(&store.store.head_path(&seen));
                     seen
                 }
                 Succession::Older | Succession::Conflict => {
@@ -88,18 +107,20 @@ impl Connection {
             // Replacing it would forget what a newer kpm has seen.
             (_, Err(fault)) if fault.needs_upgrade() => return Err(fault.into()),
             (Ok(head), Ok(None) | Err(_)) => store.remember_head(&head).map(|()| head)?,
-            (Err(error), Ok(Some(seen))) if error.is_unavailable() => {
-                let age = store.age_of(&seen).map_or("an unknown time".into(), |age| {
-                    indicatif::HumanDuration(age).to_string()
-                });
+            (Err(error), Ok(Some(seen))) if is_outage(&error, is_warm) => {
+                let age = store.age_of(&store.store.head_path(&seen));
                 let stale =
                     format!("revocations from registry `{name}` were last refreshed {age} ago");
                 if offline {
                     shell.note(stale);
                 } else {
                     shell.warn(format!("{stale}\n{error}"));
-                    client = absent(error.to_string().lines().last().unwrap_or_default().into());
+                    // A warm install gave up early, and may still lack some code.
+                    if !is_warm {
+                        client = absent(cause_of(&error));
+                    }
                 }
+                outage.get_or_init(|| cause_of(&error));
                 seen
             }
             (Err(error), Err(damage)) if error.is_unavailable() => return Err(damage.into()),
@@ -107,13 +128,52 @@ impl Connection {
                 return Err(error).context(|| format!("cannot use registry `{name}`"));
             }
         };
+        if is_live && let Err(error) = head.check_fresh(jiff::Timestamp::now()) {
+            let error = error.to_string();
+            let why = error.lines().next().unwrap_or_default();
+            shell.warn(format!("registry `{name}` may be hiding revocations\n{why}"));
+        }
         Ok(Self {
             name: name.to_owned(),
             client,
             head,
             is_live,
+            stored: absent(String::new()),
+            deadline,
+            outage,
             namespaces: RefCell::default(),
             packages: RefCell::default(),
+        })
+    }
+
+    /// Reads what the command can do without, and so waits out no outage.
+    pub(super) fn try_read<T>(
+        &self,
+        read: impl AsyncFn(&Client) -> Result<T, RegistryError>,
+    ) -> Result<T, RegistryError> {
+        if let Some(cause) = self.outage.get() {
+            return wait(read(&self.stored)).map_err(|error| match error {
+                RegistryError::Unreachable { location, .. } => {
+                    RegistryError::Unreachable { location, cause: cause.clone() }
+                }
+                error => error,
+            });
+        }
+        within(self.deadline, &self.client, read(&self.client)).inspect_err(|error| {
+            if error.is_unavailable() {
+                self.outage.get_or_init(|| cause_of(error));
+            }
+        })
+    }
+
+    /// Like [`Self::package`], for a command that can do without it.
+    pub(crate) fn try_package(&self, name: &PackageName) -> Result<Rc<PackageIndex>> {
+        let namespace = super::cached(&self.namespaces, name.namespace(), || {
+            let read = async |client: &Client| client.namespace(&self.head, name.namespace()).await;
+            Ok(Rc::new(self.try_read(read)?))
+        })?;
+        super::cached(&self.packages, name, || {
+            Ok(Rc::new(self.try_read(async |client| client.package(&namespace, name).await)?))
         })
     }
 
@@ -130,6 +190,50 @@ impl Connection {
     }
 }
 
+/// Whether this is what a registry that is down may give: no answer, or one that is not the file
+/// at all. A document with a wrong signature or of another registry is not, and nor is a 401.
+pub(super) fn is_outage(error: &RegistryError, is_warm: bool) -> bool {
+    match error {
+        RegistryError::Missing { .. } | RegistryError::TooLong { .. } => true,
+        RegistryError::Damaged { cause, .. } => matches!(
+            **cause,
+            RegistryError::Blob(BlobError::WrongDigest { .. })
+                | RegistryError::Trust(TrustError::Malformed(_))
+        ),
+        // Any valid token may read heads and keysets, so this comes from a proxy or a portal.
+        RegistryError::Denied { status: 403, .. } => is_warm,
+        error => error.is_unavailable(),
+    }
+}
+
+/// A longer `$KPM_HTTP_TIMEOUT` says that the link is slow.
+fn refresh_deadline() -> Duration {
+    let seconds = std::env::var("KPM_HTTP_TIMEOUT").ok().and_then(|text| text.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(0)).max(REFRESH_DEADLINE)
+}
+
+fn within<T>(
+    deadline: Option<Duration>,
+    client: &Client,
+    read: impl Future<Output = Result<T, RegistryError>>,
+) -> Result<T, RegistryError> {
+    let Some(deadline) = deadline else { return wait(read) };
+    let late = |_| RegistryError::Unreachable {
+        location: client.location(),
+        cause: format!("it gave no usable answer within {} s", deadline.as_secs()),
+    };
+    wait(async { tokio::time::timeout(deadline, read).await.map_err(late)? })
+}
+
+fn cause_of(error: &RegistryError) -> String {
+    let text = error.to_string();
+    match error {
+        RegistryError::Damaged { .. } => text,
+        _ => text.lines().last().unwrap_or_default().into(),
+    }
+}
+
+const REFRESH_DEADLINE: Duration = Duration::from_secs(10);
 const OFFLINE: &str = "`--offline` was given, and the store lacks something that is needed";
 
 /// Stands for a registry that is not to be asked, so that only the store's copies are used.

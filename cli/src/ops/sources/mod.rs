@@ -1,6 +1,6 @@
 //! Where a project's packages come from: its registries and archives, through the store.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -35,6 +35,8 @@ pub(crate) struct Sources<'a> {
     pub(crate) folders: folders::Folders,
     root: PathBuf,
     offline: bool,
+    /// See [`Self::use_lockfile`].
+    is_warm: Cell<bool>,
     registries: BTreeMap<String, Registry>,
     archive_paths: BTreeMap<PackageName, (String, Option<Digest>)>,
     supplements: BTreeMap<PackageName, Dependency>,
@@ -44,9 +46,11 @@ pub(crate) struct Sources<'a> {
     started: RefCell<BTreeMap<String, Client>>,
     connections: RefCell<BTreeMap<String, Rc<Connection>>>,
     archives: RefCell<BTreeMap<PackageName, Arc<OpenArchive>>>,
-    publishers: RefCell<BTreeMap<(Digest, Digest), Rc<Publisher>>>,
+    publishers: RefCell<BTreeMap<(Digest, Digest), KnownPublisher>>,
     releases: RefCell<BTreeMap<(PackageName, Digest), VerifiedRelease>>,
 }
+
+type KnownPublisher = Option<Rc<Publisher>>;
 
 /// The one place that a package may come from. Nothing falls through to another.
 #[derive(Clone)]
@@ -96,6 +100,7 @@ impl<'a> Sources<'a> {
             store: StoreWriter::locate()?,
             root: project.root.clone(),
             offline,
+            is_warm: Cell::new(false),
             registries: project.manifest.registries.clone(),
             archive_paths: archive_paths(&project.manifest, &folders),
             folders,
@@ -153,8 +158,16 @@ impl<'a> Sources<'a> {
                 Some(started) => Some(started),
                 None => Some(connection::client(&self.store, &self.root, registry)?),
             };
-            Connection::open(self.shell, &self.store, &self.root, name, registry, client)
-                .map(Rc::new)
+            Connection::open(
+                self.shell,
+                &self.store,
+                &self.root,
+                name,
+                registry,
+                client,
+                self.is_warm.get(),
+            )
+            .map(Rc::new)
         })
     }
 
@@ -172,6 +185,12 @@ impl<'a> Sources<'a> {
             .with_hint("try again, or give `--offline` to choose among those that the store knows"))
     }
 
+    /// Says that nothing but this lockfile's releases is wanted. If the store has them all, a
+    /// registry is asked only for revocations, and is not waited for long.
+    pub(crate) fn use_lockfile(&self, lock: &Lockfile) {
+        self.is_warm.set(lock.releases().all(|(_, it)| self.store.has_release(it.release)));
+    }
+
     /// Starts reading what it takes to install a lockfile, from all its registries at once.
     /// Whatever is wrong is left for the install itself to report.
     pub(crate) fn read_ahead(&self, lock: &Lockfile) {
@@ -181,7 +200,7 @@ impl<'a> Sources<'a> {
                 && self.registry_id(name).is_ok_and(|id| id.is_some())
                 && locked.registry == Some(registry.id)
             {
-                let is_stored = self.store.store.release_path(locked.release).exists();
+                let is_stored = self.store.has_release(locked.release);
                 let release = (!is_stored).then_some(locked.release);
                 let (name, publisher) = (name.clone(), locked.publisher);
                 expected.entry(bound).or_default().push(Expected { name, publisher, release });

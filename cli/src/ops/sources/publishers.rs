@@ -2,29 +2,65 @@
 
 use std::rc::Rc;
 
-use kpm_format::{Digest, ErrorKind};
-use kpm_registry::RegistryError;
+use kpm_format::Digest;
+use kpm_registry::{Client, RegistryError};
 use kpm_signing::{Authority, Publisher, Roots, Succession};
 
+use super::connection::is_outage;
 use super::{Connection, Sources, cached};
 use crate::error::Result;
-use crate::ops::blocking::block_on;
+use crate::ops::blocking::wait;
+use crate::ops::store::unless_read_only;
 
 impl Sources<'_> {
     pub(crate) fn publisher(&self, connection: &Connection, id: Digest) -> Result<Rc<Publisher>> {
-        let roots = connection.head.roots();
-        let refresh = || match block_on(connection.client.publisher(&connection.head, id)) {
-            Ok(Some(offered)) => self.newest_keysets(offered, Some(roots)),
-            Err(error) if error.kind != ErrorKind::Failure || error.needs_upgrade() => Err(error),
-            // A registry that is away or behind cannot take back what the store knows.
-            unanswered => match self.store.store.publisher(id, Some(roots.id()))? {
-                Some(seen) => Ok(seen),
-                None => Err(unanswered
-                    .err()
-                    .unwrap_or_else(|| RegistryError::UnknownPublisher(id).into())),
-            },
+        self.known_publisher(connection, id)?
+            .ok_or_else(|| RegistryError::UnknownPublisher(id).into())
+    }
+
+    /// `None` if neither the registry nor the store knows of them.
+    pub(super) fn known_publisher(
+        &self,
+        connection: &Connection,
+        id: Digest,
+    ) -> Result<Option<Rc<Publisher>>> {
+        cached(&self.publishers, &(connection.head.roots().id(), id), || {
+            Ok(self.refresh_publisher(connection, id)?.map(Rc::new))
+        })
+    }
+
+    fn refresh_publisher(&self, connection: &Connection, id: Digest) -> Result<Option<Publisher>> {
+        let (roots, store) = (connection.head.roots(), &self.store);
+        let registry = Some(roots.id());
+        let remembered = store.store.publisher(id, registry);
+        let read = async |client: &Client| client.publisher(&connection.head, id).await;
+        let offered = match remembered {
+            Ok(Some(_)) => connection.try_read(read),
+            _ => wait(read(&connection.client)),
         };
-        cached(&self.publishers, &(roots.id(), id), || refresh().map(Rc::new))
+        // A registry that is away or behind cannot take back what the store knows.
+        match (offered, remembered) {
+            (Ok(Some(offered)), _) => {
+                let newest = self.newest_keysets(offered, Some(roots))?;
+                if connection.is_live {
+                    store.confirm(&store.store.publisher_path(&newest, registry));
+                }
+                Ok(Some(newest))
+            }
+            (Ok(None), remembered) => Ok(remembered?),
+            (Err(error), Ok(Some(seen)))
+                if is_outage(&error, self.is_warm.get())
+                    || matches!(error, RegistryError::Io(_)) =>
+            {
+                let age = store.age_of(&store.store.publisher_path(&seen, registry));
+                self.shell.warn(format!(
+                    "revocations from publisher {id} were last refreshed {age} ago\n{error}"
+                ));
+                Ok(Some(seen))
+            }
+            (Err(error), Err(damage)) if error.is_unavailable() => Err(damage.into()),
+            (Err(error), _) => Err(error.into()),
+        }
     }
 
     /// The offered keysets if they continue the remembered ones, and otherwise those.
@@ -42,11 +78,14 @@ impl Sources<'_> {
         if let Some(remembered) = remembered {
             let seen = trusted(&remembered);
             if seen.version() < remembered.version() {
-                self.store.forget_publisher(&remembered, registry)?;
-                self.store.remember_publisher(&seen, registry)?;
+                unless_read_only(self.store.forget_publisher(&remembered, registry))?;
+                unless_read_only(self.store.remember_publisher(&seen, registry))?;
             }
             match offered.compare(&seen) {
-                Succession::Newer => {}
+                Succession::Newer => {
+                    unless_read_only(self.store.remember_publisher(&offered, registry))?;
+                    return Ok(offered);
+                }
                 Succession::Same | Succession::Older => return Ok(seen),
                 Succession::Conflict => {
                     self.shell.warn(format!(
@@ -58,6 +97,7 @@ impl Sources<'_> {
                 }
             }
         }
-        self.store.remember_publisher(&offered, registry).map(|()| offered)
+        self.store.remember_publisher(&offered, registry)?;
+        Ok(offered)
     }
 }

@@ -1,21 +1,21 @@
 //! Finding a release, and verifying it against the newest revocations.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use kpm_format::index::IndexedVersion;
 use kpm_format::lockfile::{LockedPackage, Lockfile};
 use kpm_format::manifest::Binding;
 use kpm_format::{Digest, PackageName};
+use kpm_runtime::internal::read_lockfile;
 use kpm_signing::{Authority, VerifiedRelease};
 use semver::Version;
 
 use super::{Connection, Origin, Sources, cached};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
-use crate::ops::project::Project;
-use crate::ops::spec::PackageSpec;
-use crate::ops::store::Claim;
+use crate::ops::store::{Claim, unless_read_only};
 
 /// All that it takes to find and verify one release.
 #[derive(Clone)]
@@ -66,42 +66,6 @@ enum Found {
 }
 
 impl Sources<'_> {
-    /// The locked release, with its lockfile, if that suits `spec`. Otherwise the newest that does.
-    pub(crate) fn find(
-        &self,
-        project: &Project,
-        spec: &PackageSpec,
-    ) -> Result<(VerifiedRelease, Option<Lockfile>)> {
-        let (name, requirement) = (&spec.name, spec.requirement.clone().unwrap_or_default());
-        if let Some(lock) = project.read_lock()?
-            && self.folders.locked(name).is_none()
-            && let Some(locked) = lock.packages.get(name)
-            && (spec.requirement.is_none() || requirement.matches(&locked.version))
-        {
-            return Ok((self.release(name, &locked.into())?, Some(lock)));
-        }
-        let id = match self.origin(name)? {
-            Origin::Archive(archive) => ReleaseId::from(&archive.release),
-            Origin::Registry(connection) => {
-                let index = connection.package(name)?;
-                let matching =
-                    index.versions.iter().filter(|entry| requirement.matches(&entry.version));
-                let newest = matching.max_by_key(|entry| {
-                    let is_revoked = connection.head.roots().revokes_release(entry.release);
-                    (!is_revoked, entry.yanked.is_none(), &entry.version)
-                });
-                let none = || {
-                    Error::new(format!(
-                        "registry `{}` has no `{name}` that matches {requirement}",
-                        connection.name
-                    ))
-                };
-                newest.map(ReleaseId::from).ok_or_else(none)?
-            }
-        };
-        Ok((self.release(name, &id)?, None))
-    }
-
     /// A release, merged with those supplements of a lockfile's that the manifest still lists.
     pub(crate) fn release(&self, name: &PackageName, id: &ReleaseId) -> Result<VerifiedRelease> {
         let mut listed =
@@ -127,8 +91,11 @@ impl Sources<'_> {
             let is_new = matches!(found, Found::New(_));
             let (Found::Stored(release) | Found::New(release)) = found;
             let release = release.expect(name, &id.version, id.digest).context(unusable)?;
+            if release.needs_listing() {
+                self.check_listed(&release).context(unusable)?;
+            }
             if is_new {
-                self.store.put_release(&release)?;
+                self.keep(&release)?;
             }
             Ok(release)
         };
@@ -140,7 +107,7 @@ impl Sources<'_> {
         let claim = self.store.claim(&self.root, lock)?;
         // A collection may have taken one since it was verified.
         for release in self.releases.borrow().values() {
-            if !self.store.store.release_path(release.digest()).exists() {
+            if !self.store.has_release(release.digest()) {
                 self.store.put_release(release)?;
             }
         }
@@ -172,25 +139,65 @@ impl Sources<'_> {
     }
 
     fn release_from_archive(&self, archive: &OpenArchive) -> Result<VerifiedRelease> {
-        let namespace = archive.release.name.namespace();
-        let mut authority_of_namespace = None;
-        // No registry has a say over a draft, which never leaves this project.
-        if self.folders.locked(&archive.release.name).is_none()
-            && let Some(bound) = self.binding(namespace)?
-        {
-            let connection = self.connect(bound)?;
-            let grants = &connection.head.roots().latest().grants;
-            if Binding::from(bound.1).speaks_for(namespace, grants) {
-                if let Some(listed) =
-                    block_on(connection.client.publisher(&connection.head, archive.publisher.id()))?
-                {
-                    self.newest_keysets(listed, Some(connection.head.roots()))?;
-                }
-                authority_of_namespace = Some(connection);
-            }
+        let connection = self.registry_over(&archive.release.name)?;
+        if let Some(connection) = &connection {
+            // The archive's own keysets may be out of date.
+            self.known_publisher(connection, archive.publisher.id())?;
         }
-        let roots = authority_of_namespace.as_ref().map(|connection| connection.head.roots());
+        let roots = connection.as_ref().map(|connection| connection.head.roots());
         let publisher = self.newest_keysets(archive.publisher.clone(), roots)?;
         Ok(Authority { publisher: &publisher, roots }.verify(archive.release.envelope().clone())?)
+    }
+
+    /// The registry that has a say over a package. None has over a draft, which never leaves this
+    /// project.
+    fn registry_over(&self, name: &PackageName) -> Result<Option<Rc<Connection>>> {
+        if self.folders.locked(name).is_some() {
+            return Ok(None);
+        }
+        let Some(bound) = self.binding(name.namespace())? else { return Ok(None) };
+        let connection = self.connect(bound)?;
+        let grants = &connection.head.roots().latest().grants;
+        let speaks = Binding::from(bound.1).speaks_for(name.namespace(), grants);
+        Ok((speaks || !self.is_archive(name)).then_some(connection))
+    }
+
+    /// A retired key or a former grantee can still sign, so only the index vouches for their work.
+    fn check_listed(&self, release: &VerifiedRelease) -> Result<()> {
+        let (name, digest) = (&release.name, release.digest());
+        let Some(connection) = self.registry_over(name)? else { return Ok(()) };
+        let is_installed = self.store.has_release(digest)
+            && read_lockfile(&self.root)?
+                .is_some_and(|lock| lock.releases().any(|(_, locked)| locked.release == digest));
+        let index =
+            if is_installed { connection.try_package(name) } else { connection.package(name) };
+        let is_listed = match index {
+            Ok(index) => {
+                let is_listed = release.is_listed_in(&index);
+                self.store.remember_listing(connection.head.roots().id(), digest, is_listed)?;
+                is_listed
+            }
+            // As with revocations, an outage leaves what is installed as it was.
+            Err(_) if is_installed => {
+                !self.store.store.knows_unlisted(&connection.head, release)?
+            }
+            Err(error) => {
+                return Err(error.context(
+                    "its keys or grant are no longer current, so the registry must list it",
+                ));
+            }
+        };
+        if is_listed { Ok(()) } else { Err(release.unlisted().into()) }
+    }
+
+    /// A read-only store may keep other signatures, so long as loading accepts those.
+    fn keep(&self, release: &VerifiedRelease) -> Result<()> {
+        let Err(error) = self.store.put_release(release) else { return Ok(()) };
+        let registries: Vec<_> = self.registries.values().map(Binding::from).collect();
+        let (name, locked) = (&release.name, self.locked_alone(release)?);
+        match self.store.store.trust_documents(name, &locked, &registries) {
+            Ok(Some(_)) => Ok(unless_read_only(Err(error)).map(drop)?),
+            _ => Err(error.into()),
+        }
     }
 }

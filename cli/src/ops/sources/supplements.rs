@@ -71,18 +71,22 @@ impl Sources<'_> {
         merged: &VerifiedRelease,
     ) -> Result<BTreeMap<PackageName, LockedPackage>> {
         let record = |supplement: &VerifiedRelease| {
-            let locked = LockedPackage {
-                version: supplement.version.clone(),
-                registry: self.registry_id(&supplement.name)?,
-                publisher: supplement.publisher,
-                release: supplement.digest(),
-                dependencies: Vec::new(),
-                pins: BTreeMap::new(),
-                supplements: BTreeMap::new(),
-            };
-            Ok((supplement.name.clone(), locked))
+            Ok((supplement.name.clone(), self.locked_alone(supplement)?))
         };
         merged.supplements().iter().map(record).collect()
+    }
+
+    /// A lockfile's entry for a release, with no dependencies, pins or supplements.
+    pub(super) fn locked_alone(&self, release: &VerifiedRelease) -> Result<LockedPackage> {
+        Ok(LockedPackage {
+            version: release.version.clone(),
+            registry: self.registry_id(&release.name)?,
+            publisher: release.publisher,
+            release: release.digest(),
+            dependencies: Vec::new(),
+            pins: BTreeMap::new(),
+            supplements: BTreeMap::new(),
+        })
     }
 
     /// Says which of the listed supplements `lock` has no use for.

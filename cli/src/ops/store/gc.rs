@@ -1,8 +1,10 @@
 //! Collecting what no known project uses, beside running installs and with no lock.
 //!
 //! Files are first moved to a folder of this run's own, where loading still finds them. Only
-//! those that are unused on a second look are deleted.
+//! those that are unused on a second look are deleted. A disk with no room for that folder has
+//! none for an install's claim either, so there the first files are deleted where they are.
 
+use std::cmp::Reverse;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -57,9 +59,7 @@ impl StoreWriter {
     }
 
     pub(crate) fn collect(&self, shell: &Shell, dry_run: bool) -> Result<Collected> {
-        if !dry_run {
-            self.undo_other_collections()?;
-        }
+        let is_undone = dry_run || unless_full(self.undo_other_collections())?.is_some();
         let usage = Usage::read(&self.store)?;
         for doubt in &usage.doubts {
             shell.warn(format!("keeping everything, since a project's needs are unknown\n{doubt}"));
@@ -76,8 +76,12 @@ impl StoreWriter {
         }
         if dry_run {
             unused.iter().for_each(|file| collected.add(file));
-        } else if !unused.is_empty() {
+        } else {
+            unused.sort_by_cached_key(|file| Reverse(size_of(file)));
             self.remove_if_still_unused(&unused, &mut collected)?;
+        }
+        if !is_undone {
+            self.undo_other_collections()?;
         }
         Ok(collected)
     }
@@ -86,7 +90,12 @@ impl StoreWriter {
         let store = &self.store;
         let mut files = self.compiled_files()?;
         files.extend(files_under(&store.files_folder())?);
-        for folder in [store.blobs_folder(), store.releases_folder(), store.projects_folder()] {
+        for folder in [
+            store.blobs_folder(),
+            store.releases_folder(),
+            store.projects_folder(),
+            store.views_folder(),
+        ] {
             files.extend(named_by_digest(&folder)?.into_iter().map(|(_, path)| path));
         }
         Ok(files)
@@ -101,27 +110,55 @@ impl StoreWriter {
         Ok(files)
     }
 
-    fn remove_if_still_unused(&self, files: &[PathBuf], collected: &mut Collected) -> Result<()> {
-        create_folders(&self.store.trash_folder())?;
+    fn remove_if_still_unused(
+        &self,
+        mut files: &[PathBuf],
+        collected: &mut Collected,
+    ) -> Result<()> {
+        // As few as it takes to make room, without reading the projects again for each.
+        let mut in_place: usize = 1;
+        while !files.is_empty() {
+            let mut done = self.remove_through_trash(files, collected)?;
+            if done == 0 {
+                (done, in_place) = (in_place.min(files.len()), in_place.saturating_mul(2));
+                let usage = Usage::read(&self.store)?;
+                let mut unused = files[..done].iter().filter(|file| !usage.keeps(file));
+                unused.try_for_each(|file| collected.remove(file))?;
+            }
+            files = &files[done..];
+        }
+        Ok(())
+    }
+
+    /// Returns how many of the files there was room to set aside.
+    fn remove_through_trash(&self, files: &[PathBuf], collected: &mut Collected) -> Result<usize> {
+        let parent = self.store.trash_folder();
+        let made = create_folders(&parent).and_then(|()| tempfile::tempdir_in(&parent));
         // Never deleted on drop: after an error it may hold files that are in use.
-        let trash = tempfile::Builder::new().tempdir_in(self.store.trash_folder())?.keep();
+        let Some(trash) = unless_full(made)?.map(tempfile::TempDir::keep) else { return Ok(0) };
         // Whoever may load from the store may load from here.
         fs_err::set_permissions(&trash, fs_err::metadata(self.store.root())?.permissions())?;
         let aside = |file: &Path| trash.join(self.store.relative(file));
-        files.iter().try_for_each(|file| move_file(file, &aside(file)))?;
+        let mut moved = 0;
+        while let Some(file) = files.get(moved)
+            && unless_full(move_file(file, &aside(file)))?.is_some()
+        {
+            moved += 1;
+        }
         let usage = Usage::read(&self.store)?;
-        for file in files {
+        for file in &files[..moved] {
             if usage.keeps(file) {
                 move_file(&aside(file), file)?;
             } else {
                 collected.remove(&aside(file))?;
             }
         }
-        Ok(unless_busy(fs_err::remove_dir_all(trash))?)
+        unless_busy(fs_err::remove_dir_all(trash))?;
+        Ok(moved)
     }
 
     /// Putting a file back is always safe, whether that run was killed or is still going.
-    fn undo_other_collections(&self) -> Result<()> {
+    fn undo_other_collections(&self) -> io::Result<()> {
         for trash in self.store.trashes() {
             for file in files_under(&trash)? {
                 let relative = file.strip_prefix(&trash).unwrap_or(&file);
@@ -138,6 +175,15 @@ impl StoreWriter {
 fn move_file(from: &Path, to: &Path) -> io::Result<()> {
     create_folders(folder_of(to))?;
     unless_busy(fs_err::rename(from, to))
+}
+
+/// `None` if the disk had no room.
+fn unless_full<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    match outcome {
+        Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 /// NFS keeps a file that is open elsewhere, and with it its folder. The next collection takes them.

@@ -88,9 +88,9 @@ impl StoreWriter {
         Ok(folders)
     }
 
-    pub(crate) fn put_release(&self, release: &VerifiedRelease) -> Result<()> {
+    pub(crate) fn put_release(&self, release: &VerifiedRelease) -> io::Result<()> {
         // A copy that a collection has set aside can be read, and may be about to go.
-        if !self.store.release_path(release.digest()).exists()
+        if !self.has_release(release.digest())
             || self.store.release(release.digest()).ok().flatten().as_ref()
                 != Some(release.envelope())
         {
@@ -103,14 +103,19 @@ impl StoreWriter {
     }
 
     pub(crate) fn remember_head(&self, head: &VerifiedHead) -> Result<()> {
-        advance(&self.store, &self.store.head_path(head), &head.to_json())
+        Ok(advance(&self.store, &self.store.head_path(head), &head.to_json())?)
+    }
+
+    /// Says whether the store could be written to.
+    pub(crate) fn try_remember_head(&self, head: &VerifiedHead) -> io::Result<bool> {
+        unless_read_only(advance(&self.store, &self.store.head_path(head), &head.to_json()))
     }
 
     pub(crate) fn remember_publisher(
         &self,
         publisher: &Publisher,
         registry: Option<Digest>,
-    ) -> Result<()> {
+    ) -> io::Result<()> {
         advance(&self.store, &self.store.publisher_path(publisher, registry), &publisher.to_json())
     }
 
@@ -119,19 +124,39 @@ impl StoreWriter {
         &self,
         publisher: &Publisher,
         registry: Option<Digest>,
-    ) -> Result<()> {
-        Ok(unless_gone(fs_err::remove_file(self.store.publisher_path(publisher, registry)))?)
+    ) -> io::Result<()> {
+        unless_gone(fs_err::remove_file(self.store.publisher_path(publisher, registry)))
     }
 
-    /// Notes that the registry has just confirmed this head. A read-only store cannot.
-    pub(crate) fn confirm_head(&self, head: &VerifiedHead) {
-        let _ = std::fs::File::open(self.store.head_path(head))
-            .and_then(|file| file.set_modified(SystemTime::now()));
+    /// Keeps the verdict on a stored release for loading, which may find no index later.
+    pub(crate) fn remember_listing(
+        &self,
+        registry: Digest,
+        release: Digest,
+        is_listed: bool,
+    ) -> io::Result<()> {
+        let mark = self.store.unlisted_path(registry, release);
+        let written = match (is_listed, mark.exists()) {
+            (true, true) => unless_gone(fs_err::remove_file(mark)),
+            (false, false) if self.has_release(release) => durable::write(&mark, b""),
+            _ => Ok(()),
+        };
+        unless_read_only(written).map(drop)
     }
 
-    /// How long ago the registry last confirmed this head.
-    pub(crate) fn age_of(&self, head: &VerifiedHead) -> Option<Duration> {
-        self.store.head_path(head).metadata().ok()?.modified().ok()?.elapsed().ok()
+    pub(crate) fn has_release(&self, digest: Digest) -> bool {
+        self.store.release_path(digest).exists()
+    }
+
+    /// Notes that the registry has just confirmed a head or keysets. A read-only store cannot.
+    pub(crate) fn confirm(&self, state: &Path) {
+        let _ = std::fs::File::open(state).and_then(|file| file.set_modified(SystemTime::now()));
+    }
+
+    /// How long ago the registry last confirmed a head or keysets, in words.
+    pub(crate) fn age_of(&self, state: &Path) -> String {
+        let age = || state.metadata().ok()?.modified().ok()?.elapsed().ok();
+        age().map_or("an unknown time".into(), |age| indicatif::HumanDuration(age).to_string())
     }
 
     /// Hashes or verifies every file, and removes the damaged ones for an install to fetch again.
@@ -216,6 +241,15 @@ fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     }
 }
 
+/// Says whether it was written. A store that somebody else fills can still be installed from.
+pub(crate) fn unless_read_only(written: io::Result<()>) -> io::Result<bool> {
+    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+    match written {
+        Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
 fn entries(folder: &Path) -> io::Result<Vec<fs_err::DirEntry>> {
     unless_gone(fs_err::read_dir(folder).and_then(Iterator::collect))
 }
@@ -242,11 +276,10 @@ fn tolerate_damage<T>(read: Result<Option<T>, Fault>) -> Result<Option<T>> {
 }
 
 /// Writes a state, then drops the earlier ones in its folder.
-fn advance(store: &Store, path: &Path, contents: &[u8]) -> Result<()> {
+fn advance(store: &Store, path: &Path, contents: &[u8]) -> io::Result<()> {
     durable::write(path, contents)?;
-    for earlier in
-        store.states(durable::folder_of(path))?.iter().filter(|state| state.as_path() < path)
-    {
+    let states = store.states(durable::folder_of(path)).map_err(io::Error::other)?;
+    for earlier in states.iter().filter(|state| state.as_path() < path) {
         // Another install may have removed it first, and one left behind does no harm.
         let _ = std::fs::remove_file(earlier);
     }

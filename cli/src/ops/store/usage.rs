@@ -3,20 +3,25 @@
 //! An install makes its claim before it looks at what the store has, and a collection reads the
 //! claims again after it has set files aside. So one of the two always sees the other.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kpm_format::blob::Class;
 use kpm_format::document::Document;
+use kpm_format::index::{self, NamespaceIndex, PackageIndex};
 use kpm_format::lockfile::Lockfile;
 use kpm_format::table::Table;
-use kpm_format::{Diagnostic, Digest};
+use kpm_format::{Diagnostic, Digest, PackageName};
 use kpm_registry::durable::{self, Temporary};
 use kpm_runtime::internal::{Store, read_lockfile};
+use kpm_signing::VerifiedHead;
+use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{StoreWriter, is_stale, named_by_digest, tolerate_damage};
+use super::{StoreWriter, is_stale, named_by_digest, tolerate_damage, unless_read_only};
 use crate::error::{Context, Error, Result};
+use crate::ops::project::Project;
 
 fn release_digests(lock: &Lockfile) -> Vec<Digest> {
     lock.releases().map(|(_, locked)| locked.release).collect()
@@ -47,27 +52,19 @@ impl StoreWriter {
             getrandom::fill(&mut unique).map_err(Error::new)?;
             let path = self.store.claims_folder().join(Digest::of(&unique).hex());
             file = Some(Temporary::at(&path));
-            write_unless_read_only(&path, &Claimed { releases: release_digests(lock) }.to_json())?;
+            let claimed = Claimed { releases: release_digests(lock) };
+            unless_read_only(durable::write(&path, &claimed.to_json()))?;
         }
         let contents = project.as_os_str().as_encoded_bytes();
         let record = self.store.projects_folder().join(Digest::of(contents).hex());
         if std::fs::read(&record).ok().as_deref() != Some(contents) {
-            write_unless_read_only(&record, contents)?;
+            unless_read_only(durable::write(&record, contents))?;
         }
         // With no claim at all, no install is half done, and one with nothing to do syncs nothing.
         if named_by_digest(&self.store.claims_folder())?.iter().any(|(_, path)| !is_stale(path)) {
             durable::sync_folders(self.lasting_folders()?.iter().chain([&project]))?;
         }
         Ok(Claim { _file: file })
-    }
-}
-
-/// A store that somebody else fills can still be installed from.
-fn write_unless_read_only(path: &Path, contents: &[u8]) -> io::Result<()> {
-    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
-    match durable::write(path, contents) {
-        Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
-        written => written,
     }
 }
 
@@ -123,6 +120,7 @@ pub(super) struct Usage {
 impl Usage {
     pub(super) fn read(store: &Store) -> Result<Self> {
         let (mut usage, mut releases) = (Self::default(), BTreeSet::new());
+        let mut packages = Packages::new();
         // Claims come first, since an install saves its lockfile before it drops its claim.
         for (_, path) in named_by_digest(&store.claims_folder())? {
             if !is_stale(&path) {
@@ -132,14 +130,18 @@ impl Usage {
         for (record, folder) in projects(store)? {
             let lock = match folder {
                 Some(folder) if is_gone(&folder) => continue,
-                Some(folder) => read_lockfile(&folder).map_err(Error::from),
+                Some(folder) => read_lockfile(&folder).map_err(Error::from).inspect(|lock| {
+                    let unused = unused_supplements(&folder, lock.as_ref());
+                    packages.extend(unused.into_iter().map(|name| (name, None)));
+                }),
                 None => Err(damaged(&record)),
             };
             releases.extend(usage.or_doubt(lock).iter().flat_map(release_digests));
             usage.used.insert(record);
         }
         for digest in releases {
-            let files = files_of(store, digest).context(|| format!("cannot read release {digest}"));
+            let files = files_of(store, digest, &mut packages)
+                .context(|| format!("cannot read release {digest}"));
             let files = usage.or_doubt(files);
             usage.used.extend(files);
         }
@@ -147,6 +149,8 @@ impl Usage {
         for (id, _) in named_by_digest(&store.registries_folder())? {
             if let Some(head) = usage.or_doubt(tolerate_damage(store.head(id))) {
                 usage.used.extend(head.head().blobs.iter().map(|b| store.blob_path(b.digest)));
+                let indexes = usage.or_doubt(index_files(store, &head, &packages));
+                usage.used.extend(indexes);
             }
         }
         Ok(usage)
@@ -169,13 +173,55 @@ pub(super) fn is_gone(folder: &Path) -> bool {
     )
 }
 
-fn files_of(store: &Store, digest: Digest) -> Result<Vec<PathBuf>> {
+/// Every install looks at these, although the lockfile has no use for them.
+fn unused_supplements(project: &Path, lock: Option<&Lockfile>) -> Vec<PackageName> {
+    let listed = Project::at(project).map(|it| it.manifest.supplements).unwrap_or_default();
+    let locked = || lock.into_iter().flat_map(Lockfile::releases);
+    listed.into_keys().filter(|name| locked().all(|(other, _)| other != name)).collect()
+}
+
+/// The packages in use, each with its oldest version in use.
+type Packages = BTreeMap<PackageName, Option<Version>>;
+
+/// What choosing among these packages' versions reads: their indexes, and the releases that were
+/// passed over for an older one.
+fn index_files(store: &Store, head: &VerifiedHead, packages: &Packages) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for blob in head.head().blobs.iter().filter(|blob| blob.class == Class::Namespace) {
+        let in_namespace =
+            |name: &PackageName| blob.name.as_deref() == Some(name.namespace().as_str());
+        if !packages.keys().any(in_namespace) {
+            continue;
+        }
+        let view = store.view_path(blob.digest);
+        let stored = store.read(&view, kpm_format::limits::DOCUMENT_BYTES.max)?;
+        let visible = stored.and_then(|stored| NamespaceIndex::from_json(&stored).ok());
+        files.push(view);
+        let Some(namespace) = store.index(blob)?.or(visible) else { continue };
+        for (name, oldest) in packages.iter().filter(|(name, _)| in_namespace(name)) {
+            let found = index::find(&namespace.blobs, &Class::Package, name.short_name());
+            let Some(blob) = found else { continue };
+            files.push(store.blob_path(blob.digest));
+            let versions =
+                store.index::<PackageIndex>(blob)?.into_iter().flat_map(|it| it.versions);
+            let newer = versions.filter(|entry| Some(&entry.version) > oldest.as_ref());
+            files.extend(newer.map(|entry| store.release_path(entry.release)));
+        }
+    }
+    Ok(files)
+}
+
+/// The files of a release, whose package it adds to `packages`.
+fn files_of(store: &Store, digest: Digest, packages: &mut Packages) -> Result<Vec<PathBuf>> {
     let mut files = vec![store.release_path(digest)];
     let Some(envelope) = store.release(digest)? else { return Ok(files) };
     if envelope.digest() != digest {
         return Err(damaged(&store.release_path(digest)));
     }
     let release = envelope.peek_release()?;
+    let version = Some(release.version.clone());
+    let oldest = packages.entry(release.name.clone()).or_insert(version.clone());
+    *oldest = oldest.take().min(version);
     files.extend(release.blobs.iter().map(|blob| store.blob_path(blob.digest)));
     files.extend(release.files_digest().map(|digest| store.files_folder().join(digest.hex())));
     for (_, reference) in release.tables().filter(|(_, table)| table.requirement.code.is_ir()) {

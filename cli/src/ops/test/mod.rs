@@ -13,6 +13,7 @@ use kpm_signing::VerifiedRelease;
 
 use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
+use crate::ops::install::release_for;
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;
 use crate::ops::spec::Subject;
@@ -44,9 +45,9 @@ pub(crate) fn test(shell: &Shell, subject: Option<Subject>, options: &Options) -
     let scratch = Temporary::folder()?;
     let path = match subject {
         Some(Subject::Package(spec)) => {
-            let project = Project::find()?;
+            let mut project = Project::find()?;
             let sources = Sources::new(shell, &project, options.offline)?;
-            let (release, lock) = sources.find(&project, &spec)?;
+            let (release, lock) = release_for(&sources, &mut project, &spec, &[])?;
             let plan = plan(shell, &release, lock.as_ref(), project.manifest.policy, options)?;
             let mut blobs = release.blobs_for(plan.iter().flat_map(|(_, tables)| tables.clone()));
             blobs.extend(release.tests.map(|index| &release.blobs[index]));
