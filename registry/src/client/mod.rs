@@ -24,10 +24,8 @@ pub trait BlobCache: Send + Sync {
     fn get(&self, blob: &Blob) -> Option<Vec<u8>>;
     fn put(&self, blob: &Blob, stored: &[u8]);
     /// The last view of the namespace index with this digest.
-    fn get_view(&self, _index: Digest) -> Option<Vec<u8>> {
-        None
-    }
-    fn put_view(&self, _index: Digest, _json: &[u8]) {}
+    fn get_view(&self, index: Digest) -> Option<Vec<u8>>;
+    fn put_view(&self, index: Digest, json: &[u8]);
 }
 
 #[derive(Clone)]

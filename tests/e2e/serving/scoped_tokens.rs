@@ -76,6 +76,8 @@ fn it_publishes_yanks_and_sees_new_rights_at_once() {
     user.kpm(INSTALL).succeeds().prints("1.1.0");
     user.kpm("yank acme/blas@1.1.0 --reason miscompiled").succeeds();
     user.kpm("install --locked").succeeds().says("miscompiled");
+    user.kpm("store gc").succeeds();
+    user.kpm("install --locked --offline").succeeds().says("miscompiled");
 
     let wider =
         token(&world, "wider --read acme/blas --publish acme/unannounced --publish acme/new");

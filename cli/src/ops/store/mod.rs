@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use kpm_format::blob::Blob;
-use kpm_format::{Diagnostic, Digest, ErrorKind};
+use kpm_format::{Diagnostic, Digest, ErrorKind, limits};
 use kpm_registry::BlobCache;
 use kpm_registry::durable::{self, Staged};
 use kpm_runtime::internal::{Compiled, Fault, Store};
@@ -306,5 +306,15 @@ impl BlobCache for StoreWriter {
     fn put(&self, blob: &Blob, stored: &[u8]) {
         // An index that cannot be cached is fetched again next time.
         let _ = self.put_blob(blob, stored);
+    }
+
+    fn get_view(&self, index: Digest) -> Option<Vec<u8>> {
+        self.store.read(&self.store.view_path(index), limits::DOCUMENT_BYTES.max).ok()?
+    }
+
+    fn put_view(&self, index: Digest, json: &[u8]) {
+        if self.get_view(index).as_deref() != Some(json) {
+            let _ = durable::write(&self.store.view_path(index), json);
+        }
     }
 }
