@@ -14,6 +14,7 @@ use crate::limits::Limit;
 use crate::text;
 
 const ELEMENTS: Limit = Limit::new("elements in a test's buffer", 1 << 25);
+const TOTAL_ELEMENTS: Limit = Limit::new("elements in a package's test buffers", 1 << 27);
 const MOST_SHOWN: usize = 3;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,12 +24,21 @@ pub struct KnownAnswers {
 
 impl Document for KnownAnswers {
     const NAME: &'static str = "list of tests";
+
+    /// Only running or publishing tests reads them, so a release past the limit still installs.
+    fn validate(&self) -> Result<(), String> {
+        let buffers =
+            self.tests.iter().flat_map(|it| it.arguments.values().chain(it.expect.values()));
+        TOTAL_ELEMENTS.check(buffers.map(|data| data.length).sum()).map_err(|it| it.to_string())
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KnownAnswer {
+    #[serde(deserialize_with = "text::deserialize_line")]
     pub name: String,
     pub module: ModuleName,
+    #[serde(deserialize_with = "text::deserialize_line")]
     pub kernel: String,
     pub grid: [u32; 3],
     #[serde(default, skip_serializing_if = "is_default")]
@@ -52,7 +62,8 @@ impl Data {
         self.repeat.iter().copied().cycle().take(self.length as usize)
     }
 
-    fn encode(&self, argument: &Argument) -> Result<Vec<u8>, String> {
+    /// One round of `repeat`.
+    fn pattern(&self, argument: &Argument) -> Result<Vec<u8>, String> {
         if argument.passing == Passing::Value && self.length != 1 {
             return Err(format!("`{argument}` takes one number, not {}", self.length));
         }
@@ -60,8 +71,11 @@ impl Data {
             let bytes = argument.element.encode(number);
             bytes.ok_or_else(|| format!("`{argument}` cannot hold {number}"))
         };
-        let pattern = self.repeat.iter().map(element).collect::<Result<Vec<_>, _>>()?.concat();
-        Ok(pattern.into_iter().cycle().take(self.size_as(argument)).collect())
+        Ok(self.repeat.iter().map(element).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    fn encode(&self, argument: &Argument) -> Result<Vec<u8>, String> {
+        Ok(self.pattern(argument)?.into_iter().cycle().take(self.size_as(argument)).collect())
     }
 
     fn size_as(&self, argument: &Argument) -> usize {
@@ -72,6 +86,12 @@ impl Data {
 impl KnownAnswer {
     /// Each of the kernel's arguments with its starting bytes, or why the test does not suit it.
     pub fn inputs<'a>(&self, kernel: &'a Kernel) -> Result<Vec<(&'a Argument, Vec<u8>)>, String> {
+        let declared = self.check(kernel)?.iter();
+        declared.map(|argument| Ok((argument, self.starting_bytes(argument)?))).collect()
+    }
+
+    /// The kernel's arguments, or why the test does not suit it. It fills no buffer.
+    pub fn check<'a>(&self, kernel: &'a Kernel) -> Result<&'a [Argument], String> {
         let Some(declared) = &kernel.launch.arguments else {
             return Err(format!("kernel `{}` declares no `arguments`", kernel.name));
         };
@@ -81,7 +101,7 @@ impl KnownAnswer {
                 format!("`{name}` is not among the arguments, which are {}", text::join(declared))
             })
         };
-        self.arguments.keys().try_for_each(|name| find(name).map(drop))?;
+        self.arguments.iter().try_for_each(|(name, given)| given.pattern(find(name)?).map(drop))?;
         for (name, expected) in &self.expect {
             let argument = find(name)?;
             if argument.passing != Passing::Output {
@@ -95,18 +115,20 @@ impl KnownAnswer {
                     self.arguments[name].length, expected.length
                 ));
             }
-            expected.encode(argument)?;
+            expected.pattern(argument)?;
         }
-        declared.iter().map(|argument| Ok((argument, self.starting_bytes(argument)?))).collect()
+        let is_given = |name| self.arguments.contains_key(name) || self.expect.contains_key(name);
+        match declared.iter().find(|argument| !is_given(&argument.name)) {
+            Some(argument) => Err(format!("it gives no value for `{argument}`")),
+            None => Ok(declared),
+        }
     }
 
     /// A buffer that is only under `expect` starts as zeros.
     fn starting_bytes(&self, argument: &Argument) -> Result<Vec<u8>, String> {
-        match (self.arguments.get(&argument.name), self.expect.get(&argument.name)) {
-            (Some(given), _) => given.encode(argument),
-            (None, Some(expected)) => Ok(vec![0; expected.size_as(argument)]),
-            (None, None) => Err(format!("it gives no value for `{argument}`")),
-        }
+        let size = self.expect.get(&argument.name).map_or(0, |data| data.size_as(argument));
+        let given = self.arguments.get(&argument.name);
+        given.map_or_else(|| Ok(vec![0; size]), |given| given.encode(argument))
     }
 
     /// What is wrong with a buffer after the launch, if anything is.
@@ -260,6 +282,16 @@ mod tests {
         let nested = r#"{"repeat": {"repeat": [1], "length": 33554432}, "length": 4}"#;
         let error = serde_json::from_str::<Data>(nested).unwrap_err();
         assert!(error.to_string().contains("a list of numbers"), "{error}");
+    }
+
+    #[test]
+    fn stored_tests_are_not_read_past_the_total_limit() {
+        let test = test_expecting("{ repeat = 1, length = 33554432 }", 0.0);
+        let read = |count| {
+            KnownAnswers::from_json(&KnownAnswers { tests: vec![test.clone(); count] }.to_json())
+        };
+        read(4).unwrap();
+        assert!(read(5).unwrap_err().to_string().contains("a package's test buffers"));
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! The layers between a release and its frames: which modules exist, and where their bytes are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::blob::BlobError;
+use crate::blob::{Blob, BlobError};
 pub use crate::directory::Directory;
 use crate::document::{Document, DocumentError, is_default};
 use crate::kernel::Kernel;
@@ -17,7 +17,7 @@ pub struct Table {
     /// Repeated from the release, so that equal bytes under two targets make two tables.
     pub requirement: Requirement,
     pub modules: BTreeMap<ModuleName, Location>,
-    /// What else its frames hold. Only a packer that would reuse them needs it.
+    /// What else its frames hold. Only kpm 0.1.0 packed such frames.
     #[serde(default, skip_serializing_if = "is_default")]
     pub superseded: Vec<Superseded>,
 }
@@ -29,6 +29,30 @@ pub struct Superseded {
     /// The last release that used it.
     pub release: Digest,
     pub location: Location,
+}
+
+impl Table {
+    /// For each of its `frames`, where its modules lie there, in order. `None` for a frame that
+    /// holds any other byte.
+    pub fn layouts<'a>(
+        &self,
+        frames: impl Iterator<Item = &'a Blob>,
+    ) -> Vec<Option<Vec<Location>>> {
+        let mut by_frame = BTreeMap::<_, BTreeSet<_>>::new();
+        for location in self.modules.values() {
+            let key = (location.offset, location.length, *location);
+            by_frame.entry(location.frame).or_default().insert(key);
+        }
+        let layout = |(position, frame): (usize, &Blob)| {
+            let locations: Vec<_> =
+                by_frame.remove(&position)?.into_iter().map(|it| it.2).collect();
+            let end = locations.iter().try_fold(0_u64, |end, location| {
+                end.checked_add(location.length).filter(|_| location.offset == end)
+            });
+            (end == Some(frame.plain)).then_some(locations)
+        };
+        frames.enumerate().map(layout).collect()
+    }
 }
 
 impl Document for Table {
@@ -120,6 +144,7 @@ impl UnparsedDetails {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VariantDetails {
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "crate::text::deserialize_optional_line")]
     pub compiler: Option<String>,
     pub kernels: Vec<Kernel>,
 }

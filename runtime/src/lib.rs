@@ -118,7 +118,7 @@ pub mod internal {
     pub use crate::files::{find_upwards, is_file, read_document, read_lockfile};
     pub use crate::launch::{argument_from_bytes, argument_of, bind};
     pub use crate::module::code_of;
-    pub use crate::package::{apis_of, files_digest};
+    pub use crate::package::{apis_of, files_digest, is_ir_file};
     pub use crate::selector::Selector;
     pub use crate::store::{Store, home};
 }

@@ -297,6 +297,15 @@ pub fn files_digest(package: &Package) -> Option<Digest> {
     package.release().files_digest()
 }
 
+/// Whether `name` is a data file that holds IR, which a registry may withhold.
+pub fn is_ir_file(package: &Package, name: &str) -> bool {
+    let release = package.release();
+    let group = package.0.directory.group_of(name).filter(|at| release.groups[*at].is_files());
+    let mut frames =
+        group.into_iter().flat_map(|group| release.frames(TableId { group, table: 0 }));
+    frames.any(|frame| frame.class.is_restricted())
+}
+
 /// The APIs that it has code for.
 pub fn apis_of(package: &Package) -> BTreeSet<Api> {
     package.release().apis()

@@ -299,3 +299,21 @@ fn a_diff_of_releases_leaves_out_the_projects_frozen_code() {
     let diff = user.kpm("diff acme/gemm@1.0.0 acme/gemm@1.1.0 --fail-on targets");
     diff.succeeds().prints("compute_75").never_mentions("sm_120");
 }
+
+#[test]
+fn a_supplement_and_the_draft_behind_it_are_audited() {
+    let Some(ptxas) = tool("PTXAS_12") else { return };
+    let world = World::unconnected();
+    let ptx = ".version 7.0\n.target sm_75\n.address_size 64\n.file 1 \"/home/me/k.cu\"\n\
+               .visible .entry k() {\n.loc 1 1 1\nret;\n}\n";
+    let folder = world.package("acme/gemm", "1.0.0").made("k.ptx", ptx).folder();
+    let user = with_ptxas(&world, &ptxas);
+    user.kpm_with("install --profile sm_120@12.9", &[&folder.path(".")]).succeeds();
+    let refused = |line| user.changing_nothing(|| user.kpm(line).exits(1).says("/home/me"));
+    refused("freeze").says("cannot ship `acme/gemm`");
+
+    folder.edit("kpm.toml", "[package]", "[package]\nallow = ['paths', 'debug-info']");
+    refused("freeze").says("cubin sm_120").says("--allow paths,debug-info");
+    user.kpm("freeze --allow paths,debug-info").succeeds();
+    refused("freeze --profile sm_90@12.9").says("cubin sm_120");
+}

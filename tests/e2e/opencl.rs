@@ -295,7 +295,7 @@ fn spirv_is_frozen_by_the_profiles_own_driver_and_by_no_other() {
     elsewhere.changing_nothing(|| elsewhere.kpm("freeze").exits(3).says("own driver"));
 
     user.append("kpm.toml", "\n[policy]\nfallback = \"deny\"\n");
-    user.kpm("freeze").succeeds().prints("the driver of");
+    user.kpm("freeze --allow paths").succeeds().prints("the driver of");
     let fresh = user.env("KPM_HOME", user.path("../fresh")).env("PATH", "");
     fresh.kpm("install --locked").succeeds().never_mentions("IR fallback");
     assert_eq!(kind_that_passes(&fresh), "opencl-binary");

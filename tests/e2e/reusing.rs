@@ -1,15 +1,17 @@
-//! Packing on a base: what an upgrade costs, and which old bytes may ship again.
+//! Packing on a base: what an upgrade costs, and that no old byte ships again.
 
 use std::collections::BTreeSet;
 
 use base64::Engine;
 use kpm_format::blob::{Blob, Class};
 use kpm_format::document::Document;
-use kpm_format::release::Release;
+use kpm_format::release::{Release, TableRef};
+use kpm_format::table::Table;
 
 use crate::serving::{holding, token};
 use crate::support::{
-    Http, Kpkg, Package, Run, Terminal, World, cubin, digest, fixture, with_changed_byte,
+    Http, Kpkg, Package, Run, Terminal, World, cubin, digest, fixture, repository,
+    with_changed_byte,
 };
 
 const PUBLISH: &str = "publish --json --registry ../../../registry";
@@ -32,6 +34,13 @@ fn library(world: &World, version: &str, marks: &[(&str, &str)]) -> Terminal {
         }
     }
     package.folder()
+}
+
+/// Adds a module with a target, and so a frame, of its own.
+fn with_wide(folder: Terminal, mark: &str) -> Terminal {
+    folder.write("wide.ptx", code(mark).replace("sm_75", "sm_80"));
+    folder.append("kpm.toml", "[modules.wide]\nfiles = [\"wide.ptx\"]\n");
+    folder
 }
 
 fn try_pack(folder: &Terminal, base: &Kpkg) -> Run {
@@ -93,13 +102,14 @@ fn yank(world: &World, arguments: &str) {
 }
 
 #[test]
-fn an_upgrade_fetches_only_what_changed() {
+fn an_upgrade_fetches_only_the_frames_that_changed() {
     let (world, http) = World::over_http();
-    let old = published(&world, library(&world, "1.0.0", &[]).kpm(PUBLISH));
+    let release =
+        |version, marks| with_wide(library(&world, version, marks), "steady").kpm(PUBLISH);
+    let old = published(&world, release("1.0.0", &[]));
     world.kpm("install acme/k --profile sm_90@12.4").succeeds();
-    let run = library(&world, "1.1.0", &[("c", "new-c")]).kpm(PUBLISH);
-    let new = published(&world, run.says("Reused").says("1 superseded variant"));
-    assert_eq!(frames(&new)[0], frames(&old)[0]);
+    let new = published(&world, release("1.1.0", &[("c", "new-c")]).says("Reused"));
+    assert_eq!(frames(&new)[1], frames(&old)[1]);
 
     http.take_requests();
     world.kpm("update").succeeds();
@@ -107,13 +117,9 @@ fn an_upgrade_fetches_only_what_changed() {
     let requests = http.take_requests().join("\n");
     let fetched = new.blobs.iter().filter(|blob| requests.contains(&blob.digest.hex()));
     let table = &new.groups[0].tables[0];
-    let expected = [table.table, table.frames[1]].map(|index| &new.blobs[index]);
+    let expected = [table.table, table.frames[0]].map(|index| &new.blobs[index]);
     assert_eq!(fetched.collect::<Vec<_>>(), expected);
-    assert_eq!(expected[1].plain, code("new-c").len() as u64);
-
-    let mark = |name| if name == "c" { "new-c".into() } else { format!("old-{name}") };
-    let current = NAMES.map(|name| digest(code(&mark(name)).as_bytes()));
-    assert_eq!(world.exported("sm_90@12.4"), current.into());
+    assert!(world.exported("sm_90@12.4").contains(&digest(code("new-c").as_bytes())));
 }
 
 #[test]
@@ -123,7 +129,6 @@ fn equal_files_and_base_give_the_same_archive() {
     let folder = library(&world, "1.1.0", &[("c", "new-c")]);
     let next = pack_on(&folder, &first);
     let bytes = folder.bytes("next.kpkg");
-    assert!(shipped(&next).contains("old-c"));
     for base in [&first, &next] {
         try_pack(&folder.env("RAYON_NUM_THREADS", "1"), base).succeeds();
         assert_eq!(folder.bytes("next.kpkg"), bytes);
@@ -133,97 +138,81 @@ fn equal_files_and_base_give_the_same_archive() {
 }
 
 #[test]
-fn no_base_leaves_old_bytes_out() {
+fn a_frame_is_kept_as_it_was_compressed_unless_there_is_no_base() {
     let world = World::unconnected();
-    publish(&world, &library(&world, "1.0.0", &[]), "");
-    let folder = library(&world, "1.1.0", &[("c", "new-c")]);
-    assert!(!publish(&world, &folder, "--no-base").contains("old-c"));
-    folder.kpm("pack --no-base -o alone.kpkg").succeeds();
-    assert_eq!(folder.bytes("alone.kpkg"), folder.bytes(pack(&folder).path));
+    let publish = |version, flags| {
+        let run = library(&world, version, &[]).kpm(&format!("{PUBLISH} {flags}"));
+        frames(&published(&world, run))[0].clone()
+    };
+    let first = publish("1.0.0", "--level 1");
+    assert_eq!(publish("1.1.0", "--level 19"), first);
+    assert_ne!(publish("1.2.0", "--level 19 --no-base"), first);
 }
 
 #[test]
-fn a_frame_is_kept_while_three_quarters_of_it_are_used() {
-    let world = World::unconnected();
-    let first = pack(&library(&world, "1.0.0", &[("i", ABSENT), ("j", ABSENT)]));
-    let marks = [("i", ABSENT), ("j", ABSENT), ("a", "new-a"), ("b", "new-b"), ("c", "new-c")];
-    let six_of_eight = pack_on(&library(&world, "1.1.0", &marks[..4]), &first);
-    assert!(shipped(&six_of_eight).contains("old-a"));
-    let five_of_eight = pack_on(&library(&world, "1.2.0", &marks), &six_of_eight);
-    assert!(!shipped(&five_of_eight).contains("old-a"));
-}
-
-#[test]
-fn a_change_that_is_taken_back_costs_no_frame() {
+fn a_changed_or_removed_variant_never_ships_again() {
     let world = World::unconnected();
     let first = pack(&library(&world, "1.0.0", &[]));
-    let second = pack_on(&library(&world, "1.1.0", &[("c", "new-c")]), &first);
-    let third = pack_on(&library(&world, "1.2.0", &[]), &second);
-    assert_eq!(third.release.blobs, first.release.blobs);
-}
-
-#[test]
-fn frames_outlast_a_new_target() {
-    let world = World::unconnected();
-    let first = pack(&library(&world, "1.0.0", &[]));
-    let folder = library(&world, "1.1.0", &[]);
-    folder.write("c.80.ptx", code("wider").replace("sm_75", "sm_80"));
-    folder.edit("kpm.toml", "\"c.ptx\"", "\"c.ptx\", \"c.80.ptx\"");
-    let next = pack_on(&folder, &first);
-    assert!(frames(&next.release).contains(&frames(&first.release)[0]));
-}
-
-#[test]
-fn a_removed_module_never_ships_again_however_long_ago_it_changed() {
-    let world = World::unconnected();
-    let first = pack(&library(&world, "1.0.0", &[]));
-    let without = library(&world, "2.0.0", &[("c", ABSENT)]);
-    assert!(!shipped(&pack_on(&without, &first)).contains("old-c"));
-
-    let second = pack_on(&library(&world, "1.1.0", &[("c", "new-c")]), &first);
-    let third = pack_on(&library(&world, "1.2.0", &[("c", "newer-c")]), &second);
-    assert!(shipped(&third).contains("old-c"));
-    assert!(!shipped(&pack_on(&without, &third)).contains("-c"));
-}
-
-#[test]
-fn a_module_that_drops_its_ir_leaves_none_behind() {
-    let world = World::unconnected();
-    let first = pack(&library(&world, "1.0.0", &[]));
-    let folder = library(&world, "1.1.0", &[]);
+    for (version, mark) in [("1.1.0", "new-c"), ("1.2.0", ABSENT)] {
+        let text = shipped(&pack_on(&library(&world, version, &[("c", mark)]), &first));
+        assert!(text.contains("old-d") && !text.contains("old-c"));
+    }
+    let folder = library(&world, "1.3.0", &[]);
     folder.write("c.ptx", fs_err::read(fixture(&cubin("sm_90"))).unwrap());
     assert!(!shipped(&pack_on(&folder, &first)).contains("old-c"));
 }
 
 #[test]
-fn old_bytes_are_audited_under_the_present_manifest() {
+fn a_changed_data_file_never_ships_again() {
     let world = World::unconnected();
-    let allowing = |folder: Terminal| {
-        folder.edit("kpm.toml", "[modules.c]", "[modules.c]\nallow = [\"paths\"]");
-        folder
+    let package = |version, config| {
+        let package = world.package("acme/k", version).data("large.bin", &"weights ".repeat(100));
+        package.data("config.json", config).folder()
     };
-    let first = pack(&allowing(library(&world, "1.0.0", &[("c", "/home/me/secret.cu")])));
-    let second = pack_on(&allowing(library(&world, "1.1.0", &[("c", "new-c")])), &first);
-    assert!(shipped(&second).contains("secret"));
-    for base in [&first, &second] {
-        let strict = library(&world, "1.2.0", &[("c", "new-c")]);
-        assert!(!shipped(&pack_on(&strict, base)).contains("secret"));
-    }
+    let first = pack(&package("1.0.0", "SECRET"));
+    assert!(!shipped(&pack_on(&package("1.1.0", "{}"), &first)).contains("SECRET"));
 }
 
 #[test]
-fn data_files_follow_the_same_rules() {
+fn a_table_carries_no_variant_that_went_to_another() {
     let world = World::unconnected();
-    let folder = |version, small: Option<&str>| {
-        let package = world.package("acme/k", version).data("large.bin", &"weights ".repeat(100));
-        small.into_iter().fold(package, |package, text| package.data("small.h", text))
-    };
-    let first = pack(&folder("1.0.0", Some("int old;")).folder());
-    assert!(shipped(&pack_on(&folder("1.1.0", Some("int new;")).folder(), &first)).contains("old"));
-    assert!(!shipped(&pack_on(&folder("1.2.0", None).folder(), &first)).contains("old"));
+    let first = pack(&library(&world, "1.0.0", &[]));
+    let folder = library(&world, "1.1.0", &[]);
+    folder.write("c.80.ptx", code("wider").replace("sm_75", "sm_80"));
+    folder.edit("kpm.toml", "\"c.ptx\"", "\"c.ptx\", \"c.80.ptx\"");
+    assert_eq!(shipped(&pack_on(&folder, &first)).matches("old-c").count(), 1);
+    assert!(!frames(&pack_on(&folder, &first).release).contains(&frames(&first.release)[0]));
+}
 
-    let leaky = pack(&folder("1.3.0", Some("__global__ void old() {}")).allow("source").folder());
-    assert!(!shipped(&pack_on(&folder("1.4.0", Some("")).folder(), &leaky)).contains("old"));
+#[test]
+fn the_superseded_bytes_of_an_old_archive_are_neither_passed_on_nor_published() {
+    let (world, golden) = (World::unconnected(), repository().join("tests/golden/1"));
+    let old = Kpkg::open(golden.join("archives/blas-1.1.0.kpkg"));
+    let publishing =
+        || world.author.kpm_with("publish", &[&old.path, &"--registry", &World::REGISTRY]);
+    world.cd(World::REGISTRY).changing_nothing(publishing).exits(1).says("does not list");
+
+    let plain = |blob: &Blob| {
+        let mut members = old.members.iter();
+        let (_, range) = members.find(|(name, _)| name.ends_with(&blob.digest.hex())).unwrap();
+        blob.open(&world.bytes(&old.path)[range.clone()]).unwrap()
+    };
+    let table = |it: &TableRef| Table::from_json(&plain(&old.release.blobs[it.table])).unwrap();
+    let (id, stale) = old.release.tables().find(|it| !table(it.1).superseded.is_empty()).unwrap();
+    let folder = world.cd("blas");
+    let mut manifest = "[package]\nname = 'golden/blas'\nversion = '1.2.0'\n".to_owned();
+    let mut listed = 0;
+    for (module, location) in table(stale).modules {
+        let frame = plain(old.release.frames(id).nth(location.frame).unwrap());
+        folder.write(format!("{module}.ptx"), location.extract(&frame).unwrap());
+        manifest += &format!("[modules.{module}]\nfiles = ['{module}.ptx']\n");
+        listed += location.length;
+    }
+    folder.write("kpm.toml", manifest);
+    let key = golden.join("throwaway-author/keys/throwaway-first");
+    folder.kpm_with("pack -o next.kpkg --base", &[&old.path, &"--key", &key]).succeeds();
+    let next = Kpkg::open(folder.path("next.kpkg"));
+    assert_eq!(frames(&next.release).iter().map(|frame| frame.plain).sum::<u64>(), listed);
 }
 
 #[test]
@@ -264,35 +253,18 @@ fn a_withdrawn_release_is_no_base() {
         publish(&world, &library(&world, "1.1.0", &[("c", "bad-c")]), "--no-base");
         publish(&world, &library(&world, "2.0.0", &[("c", "later-c")]), "--no-base");
         yank(&world, withdrawal);
-        let text = publish(&world, &library(&world, "1.2.0", &[("c", "new-c")]), "");
-        assert!(text.contains("old-c") && !text.contains("bad-c") && !text.contains("later-c"));
+        library(&world, "1.2.0", &[]).kpm(PUBLISH).succeeds().says("of 1.0.0");
     }
 }
 
 #[test]
-fn what_a_release_inherited_goes_once_its_source_is_yanked() {
-    let world = World::unconnected();
-    publish(&world, &library(&world, "1.0.0", &[]), "");
-    assert!(publish(&world, &library(&world, "1.1.0", &[("c", "new-c")]), "").contains("old-c"));
-    yank(&world, "1.0.0");
-    assert!(!publish(&world, &library(&world, "1.2.0", &[("c", "new-c")]), "").contains("old-c"));
-}
-
-#[test]
-fn an_archive_packed_on_a_withdrawn_release_is_refused() {
+fn a_revoked_archive_is_no_base() {
     let world = World::unconnected();
     let first = pack(&library(&world, "1.0.0", &[]));
-    let folder = library(&world, "1.1.0", &[("c", "new-c")]);
+    let folder = library(&world, "1.1.0", &[]);
     folder.kpm_with(PUBLISH, &[&first.path]).succeeds();
-    yank(&world, "1.0.0");
-    let next = pack_on(&folder, &first);
-    let publishing = || folder.kpm_with(PUBLISH, &[&next.path]).exits(1);
-    world.cd(World::REGISTRY).changing_nothing(publishing).says("`c` as it was in 1.0.0");
-
     yank(&world, "1.0.0 --revoke");
     try_pack(&folder, &first).exits(4).says("revoked");
-    let later = library(&world, "1.2.0", &[("c", "new-c")]);
-    assert!(!shipped(&pack_on(&later, &next)).contains("old-c"));
 }
 
 #[test]
@@ -328,13 +300,11 @@ fn publishing_to_a_server_moves_no_frame_that_it_can_avoid() {
     let (server, token) = (world.author.serve(World::REGISTRY), token(&world, "ci --publish acme"));
     let http = Http::in_front_of(&server);
     let publish = |version, marks| {
-        let folder = library(&world, version, marks);
-        folder.write("wide.ptx", code("steady").replace("sm_75", "sm_80"));
-        folder.append("kpm.toml", "[modules.wide]\nfiles = [\"wide.ptx\"]\n");
+        let folder = with_wide(library(&world, version, marks), "steady");
         let line = format!("publish --json --registry {}", http.url());
         published(&world, holding(&folder, &http.url(), &token).kpm(&line))
     };
-    let old = publish("1.0.0", &[]);
+    publish("1.0.0", &[]);
     http.take_requests();
     let new = publish("1.1.0", &[("c", "new-c")]);
 
@@ -345,8 +315,8 @@ fn publishing_to_a_server_moves_no_frame_that_it_can_avoid() {
         };
         Vec::from_iter(frames(&new).into_iter().filter(is_moved))
     };
-    assert_eq!(moved("/ir/"), [frames(&old)[0]]);
-    assert_eq!(moved("/uploads/"), [frames(&new)[1]]);
+    assert!(moved("/ir/").is_empty());
+    assert_eq!(moved("/uploads/"), [frames(&new)[0]]);
 }
 
 #[test]

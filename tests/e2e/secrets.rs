@@ -2,9 +2,15 @@
 
 use std::path::Path;
 
-use kpm_format::blob::Class;
+use kpm_format::Digest;
+use kpm_format::blob::{Blob, Class};
 
-use crate::support::{Kpkg, Run, Terminal, World, fixture, tool};
+use crate::support::{Kpkg, Run, Terminal, World, files_under, fixture, tool};
+
+mod contents;
+mod exits;
+#[cfg(unix)]
+mod links;
 
 /// In a comment of each source, and in its folder's name.
 const MARKER: &str = "MARKER";
@@ -13,6 +19,23 @@ const OPENCL: &str = "kernel void k(global float *y) { *y *= 2; } // MARKER\n";
 const C: &str = "void k(float *y) { *y *= 2; } // MARKER\n";
 const GLSL: &str = "#version 450\n// MARKER\n\
     layout(binding = 0) buffer B { float y; };\nvoid main() { y *= 2; }\n";
+
+/// Whether any file under a folder holds `text`, as it is or as a blob.
+fn holds(folder: &Path, text: &str) -> bool {
+    files_under(folder).into_iter().any(|path| {
+        let stored = fs_err::read(path).unwrap();
+        // A small frame states its size in its header (RFC 8878, 3.1.1.1).
+        let plain = match stored[..] {
+            [0x28, 0xb5, 0x2f, 0xfd, 0x20, size, ..] => u64::from(size),
+            [0x28, 0xb5, 0x2f, 0xfd, 0x60, a, b, ..] => u64::from(u16::from_le_bytes([a, b])) + 256,
+            [0x28, 0xb5, 0x2f, 0xfd, _, a, b, c, d, ..] => u32::from_le_bytes([a, b, c, d]).into(),
+            _ => return String::from_utf8_lossy(&stored).contains(text),
+        };
+        let (digest, size) = (Digest::of(&stored), stored.len() as u64);
+        let blob = Blob { class: Class::File, name: None, digest, size, plain, packages: None };
+        String::from_utf8_lossy(&blob.open(&stored).unwrap()).contains(text)
+    })
+}
 
 fn assert_unmarked(archive: &Kpkg) {
     let bytes = fs_err::read(&archive.path).unwrap();

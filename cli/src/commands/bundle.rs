@@ -19,7 +19,7 @@ pub(crate) struct Args {
     /// Hold only this device's code [default: that of every profile]
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
-    /// Fail if a profile needs fallback IR
+    /// Fail if a profile needs fallback IR, and leave out data files that hold IR
     #[arg(long)]
     no_ir: bool,
     #[command(flatten)]

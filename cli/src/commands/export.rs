@@ -11,6 +11,7 @@ use crate::shell::{Shell, size};
 /// Write the installed variants that a device gets as plain files
 ///
 /// Each module becomes DIR/NAMESPACE/NAME/MODULE.EXTENSION, and each data file keeps its path.
+/// Files that an earlier export wrote there, and this one lacks, are removed.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The folder to write to

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use kpm_format::audit::Concern;
 use kpm_format::{PackageName, text};
 use serde::Serialize;
 use serde_json::json;
@@ -33,6 +34,9 @@ pub(crate) struct Args {
     /// The supplement's name, to publish it under [default: frozen/NS-NAME]
     #[arg(long, value_name = "NS/NAME")]
     name: Option<PackageName>,
+    /// Let these past the audit of the binaries, such as `paths` or `debug-info`
+    #[arg(long, value_name = "CONCERN", value_delimiter = ',', value_parser = concern)]
+    allow: Vec<Concern>,
     #[command(flatten)]
     key: KeyFlag,
     #[command(flatten)]
@@ -50,8 +54,9 @@ struct SupplementJson<'a> {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let Self { packages, profiles, compiler, name, key, offline } = self;
-        let options = Options { packages, profiles, compiler, name, offline: offline.offline };
+        let Self { packages, profiles, compiler, name, allow, key, offline } = self;
+        let options =
+            Options { packages, profiles, compiler, name, allow, offline: offline.offline };
         let written = Project::find()?
             .change(shell, |project| freeze(shell, project, &options, || key.signer(shell)))?;
         if written.is_empty() {
@@ -72,6 +77,10 @@ impl Args {
         }
         shell.report(&json!({ "supplements": supplements }), || columns(&rows))
     }
+}
+
+fn concern(typed: &str) -> Result<Concern, serde_json::Error> {
+    serde_json::from_value(typed.into())
 }
 
 fn added_json(Added { profile, from, to, modules, compiler }: &Added) -> serde_json::Value {

@@ -22,7 +22,7 @@ pub(crate) struct Args {
     /// Check the grant and the version, say what would be uploaded, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Pack everything anew, so that no superseded bytes of the previous version ship again
+    /// Compress everything again, and keep no frame of the previous version
     #[arg(long)]
     no_base: bool,
     #[command(flatten)]

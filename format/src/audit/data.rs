@@ -1,9 +1,13 @@
-//! What a wide pattern under `include` may sweep up: kernels' source, and private keys.
+//! What a wide pattern under `include` may sweep up: kernels' source, IR, and private keys.
 
 use std::borrow::Cow;
 
-use super::{Concern, Scan};
-use crate::text;
+use memchr::{memchr, memmem};
+
+use super::{Concern, Scan, archives, ir_text};
+use crate::binary::BinaryError;
+use crate::binary::sniff::Format;
+use crate::{Digest, text};
 
 /// Pages that may quote a kernel.
 const PROSE: &[&str] = &["md", "rst", "txt", "html"];
@@ -12,38 +16,75 @@ const QUALIFIERS: &[&str] = &["__global__", "__device__", "__kernel", "kernel vo
 /// These start a line only in a kernel's source.
 const OPENINGS: &[&str] = &["layout(local_size_x", "layout (local_size_x", "@triton.jit"];
 const COMMENTS_AND_MACROS: &[&str] = &["//", "/*", "*", "#"];
+/// Holds the label, any headers and the first line of a PEM block.
+const MAX_PEM_START: usize = 1024;
 
-pub(super) fn scan(scan: &mut Scan, name: &str, bytes: &[u8]) {
-    let decoded = text::decode(bytes);
-    let text = decoded.unwrap_or_else(|_| Cow::Owned(bytes.iter().map(ascii).collect()));
-    if let Some(label) = private_key(&text) {
-        scan.quote(Concern::PrivateKey, label.as_bytes());
+/// A data file, or a member of one.
+pub(super) fn file(scan: &mut Scan, name: &str, bytes: &[u8]) {
+    if bytes.is_empty() {
+        return;
     }
-    let extension = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
-    if !PROSE.contains(&&*extension)
-        && !text.contains('\0')
-        && let Some(line) = definition(&text)
+    if !scan.sources.is_empty()
+        && let Some(source) = scan.sources.get(&Digest::of(bytes))
     {
+        scan.note(Concern::Source, format_args!("a module is built from `{source}`"));
+    }
+    scan.nested(|scan| {
+        if !archives::scan(scan, name, bytes) {
+            match Format::of(bytes) {
+                // Text and tables may well name a path, so only compiled code is searched for one.
+                Err(BinaryError::Unrecognised { .. }) => scan.embedded(bytes),
+                format => scan.code(format, bytes),
+            }
+            plain_text(scan, name, bytes);
+        }
+    });
+    private_key(scan, bytes);
+}
+
+fn plain_text(scan: &mut Scan, name: &str, bytes: &[u8]) {
+    let text = match text::decode(bytes) {
+        Ok(Cow::Owned(utf16)) => {
+            private_key(scan, utf16.as_bytes());
+            if let Some(ir) = ir_text::find(utf16.as_bytes()) {
+                scan.note(Concern::EmbeddedIr, ir);
+            }
+            utf16.into()
+        }
+        _ if memchr(0, bytes).is_some() => return,
+        // What is looked for is ASCII, whichever code page surrounds it.
+        decoded => decoded.unwrap_or_else(|_| String::from_utf8_lossy(bytes)),
+    };
+    let extension = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+    // A wheel holds its README under these names.
+    let is_prose =
+        PROSE.contains(&&*extension) || name.ends_with("METADATA") || name.ends_with("PKG-INFO");
+    if !is_prose && let Some(line) = definition(&text) {
         scan.quote(Concern::Source, line.as_bytes());
     }
 }
 
-/// What is looked for is ASCII, whichever code page surrounds it.
-fn ascii(byte: &u8) -> char {
-    if byte.is_ascii() { char::from(*byte) } else { '?' }
-}
-
-/// The label of a PEM block, and nothing of the key.
-fn private_key(text: &str) -> Option<&str> {
-    let labels = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
+/// Quotes the label of a PEM block, and nothing of the key.
+pub(super) fn private_key(scan: &mut Scan, bytes: &[u8]) {
+    const BEGIN: &str = "-----BEGIN ";
     // A program that reads keys has the label too, with no base64 after it.
-    let is_base64 = |run: &str| run.len() >= 40;
     let has_body = |rest: &str| {
         let body = rest.split("-----").next().unwrap_or_default();
-        body.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c)).any(is_base64)
+        let body = body.split('\0').next().unwrap_or_default();
+        let mut runs = body.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
+        runs.any(|run| run.len() >= 40)
     };
-    let mut keys = labels.filter(|(label, _)| label.len() < 40 && label.contains("PRIVATE KEY"));
-    keys.find(|(_, rest)| has_body(rest)).map(|(label, _)| label)
+    for at in memmem::find_iter(bytes, BEGIN) {
+        let block =
+            String::from_utf8_lossy(&bytes[at + BEGIN.len()..bytes.len().min(at + MAX_PEM_START)]);
+        if let Some((label, rest)) = block.split_once("-----")
+            && label.len() < 40
+            && label.contains("PRIVATE KEY")
+            && has_body(rest)
+        {
+            return scan.quote(Concern::PrivateKey, label.as_bytes());
+        }
+    }
 }
 
 /// The line that starts the first GPU function with a body.

@@ -6,6 +6,7 @@ use super::paths::Place;
 use super::{Concern, Scan};
 use crate::binary::BinaryError;
 use crate::binary::elf::Elf;
+use crate::binary::region::Region;
 
 /// Plain builds have these, and they hold no names or lines.
 const HARMLESS: &[&str] = &[".debug_frame", ".debug_gdb_scripts"];
@@ -63,4 +64,18 @@ pub(super) fn scan(scan: &mut Scan, bytes: &[u8]) -> Result<(), BinaryError> {
         }
     }
     Ok(())
+}
+
+/// The ELF file that `bytes` start with, up to the end of its last header or section.
+pub(super) fn at_start(bytes: &[u8]) -> Option<&[u8]> {
+    let header = Region::new("ELF file", bytes, 0);
+    let end_of_table = |offset, sizes| {
+        let sizes = header.u32(sizes).ok()?;
+        let (size, count) = (u64::from(sizes & 0xffff), u64::from(sizes >> 16));
+        Some(header.u64(offset).ok()?.saturating_add(size * count) as usize)
+    };
+    let tables = end_of_table(32, 54)?.max(end_of_table(40, 58)?);
+    let sections = Elf::parse("ELF file", bytes).ok()?.sections;
+    let ends = sections.iter().map(|section| section.data.offset + section.data.bytes.len());
+    bytes.get(..ends.fold(tables, usize::max))
 }

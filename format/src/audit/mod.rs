@@ -1,10 +1,12 @@
-//! What a variant gives away besides its code: source, build paths, debug information and IR.
+//! What a package gives away besides its code: source, build paths, debug information, keys and IR.
 //!
 //! [`scan`] looks where compilers put such things by default or by a flag. It guards against
 //! accidents, and does not find what was hidden on purpose.
 
+mod archives;
 mod data;
 mod elf;
+mod ir_text;
 mod kernels;
 mod paths;
 mod portable;
@@ -12,14 +14,15 @@ mod ptx;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::fmt;
 
 use memchr::memmem;
 use serde::Deserialize;
 
 pub use self::kernels::mismatch;
-use crate::binary::{self, bitcode, sniff, sniff::Format, spirv};
-use crate::{Code, text};
+use crate::binary::{self, BinaryError, bitcode, sniff, sniff::Format, spirv};
+use crate::{Code, Digest, text};
 
 /// Something that `kpm pack` refuses, unless the manifest names it under `allow`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -31,6 +34,8 @@ pub enum Concern {
     EmbeddedIr,
     KernelMismatch,
     PrivateKey,
+    /// What the audit could not look into.
+    Unreadable,
 }
 
 impl fmt::Display for Concern {
@@ -43,6 +48,7 @@ impl fmt::Display for Concern {
             Self::EmbeddedIr => "embedded-ir",
             Self::KernelMismatch => "kernel-mismatch",
             Self::PrivateKey => "private-key",
+            Self::Unreadable => "unreadable",
         })
     }
 }
@@ -51,6 +57,10 @@ impl Concern {
     /// How to build `code` without it.
     pub fn remedy(self, code: &Code) -> &'static str {
         match (self, code) {
+            (Self::Unreadable, Code::File(_)) => {
+                "ship it unpacked, or as zip, tar, gzip or zstd with no password"
+            }
+            (Self::Unreadable, _) => "build it again, or split it into smaller files",
             _ if code.is_file() => "narrow the patterns under `include`",
             (Self::PrivateKey, _) => "take the key out",
             (Self::KernelMismatch, _) => "rebuild from one source, or use separate modules",
@@ -86,30 +96,31 @@ pub struct Finding {
     pub evidence: String,
 }
 
+/// The paths of the sources that modules are built from, by their contents.
+pub type SourceFiles<'a> = HashMap<Digest, &'a str>;
+
 /// The first finding of each concern in the plain bytes of a variant that is `code`.
 pub fn scan(code: &Code, variant: &[u8]) -> Vec<Finding> {
-    let mut scan = Scan { findings: Vec::new(), depth: 0, allowance: allowance(variant) };
-    // NVIDIA's OpenCL driver gives PTX for a program binary.
-    if matches!(code, Code::OpenClBinary(_))
-        && matches!(Format::of(variant), Ok(Format::Ptx | Format::Spirv | Format::Bitcode))
-    {
-        scan.note(Concern::EmbeddedIr, "the whole file is IR");
-    }
+    let no_sources = SourceFiles::new();
+    let mut scan = Scan::of(variant, &no_sources);
     scan.variant(variant);
+    data::private_key(&mut scan, variant);
     scan.findings.retain(|finding| finding.concern != Concern::EmbeddedIr || !code.is_ir());
-    scan.findings.sort_by_key(|finding| finding.concern);
-    scan.findings
+    scan.finish()
 }
 
-/// The same for a data file. Compiled code among them is read as a variant is.
-pub fn scan_data_file(name: &str, file: &[u8]) -> Vec<Finding> {
-    let mut scan = Scan { findings: Vec::new(), depth: 0, allowance: allowance(file) };
-    if Format::of(file).is_ok() {
-        scan.variant(file);
-        scan.findings.retain(|finding| finding.concern != Concern::EmbeddedIr);
-    }
-    data::scan(&mut scan, name, file);
-    scan.findings
+/// The same for a data file or other text. Compiled code in it is read as a variant is, and the
+/// members of an archive as data files are.
+pub fn scan_data_file(name: &str, file: &[u8], sources: &SourceFiles) -> Vec<Finding> {
+    let mut scan = Scan::of(file, sources);
+    data::file(&mut scan, name, file);
+    scan.finish()
+}
+
+/// Whether `allow` can let a data file's IR reach those who may read only binaries. It can where
+/// the file is itself a binary, as for a variant.
+pub fn is_binary(file: &[u8]) -> bool {
+    file.starts_with(sniff::ELF_MAGIC)
 }
 
 /// Whether shipping `code` is a choice to ship IR.
@@ -117,28 +128,44 @@ pub fn is_declared_ir(code: &Code) -> bool {
     code.is_ir() && !matches!(code, Code::Opaque(_))
 }
 
-/// A library in a program binary, a bundle in that, and IR in one of its code objects.
-const DEEPEST: u8 = 4;
+/// Enough for IR in a code object, in a library, in a wheel, in a compressed tar file.
+const MAX_DEPTH: u8 = 10;
+/// The bytes that may be read inside a file, which keeps the work in proportion to its size.
+const MAX_EXPANSION: u64 = 64;
+const BASE_ALLOWANCE: u64 = 64 << 20;
+const TOO_LARGE: &str = "it unpacks to more than kpm reads of a file of its size";
 
-/// The bytes that may be read inside a variant, which keeps the work in proportion to its size.
-fn allowance(variant: &[u8]) -> u64 {
-    (variant.len() as u64).saturating_mul(64).saturating_add(16 << 20)
-}
-
-struct Scan {
+struct Scan<'a> {
     findings: Vec<Finding>,
+    sources: &'a SourceFiles<'a>,
+    /// The archive members that are being read, from the outermost.
+    members: Vec<String>,
     depth: u8,
     allowance: u64,
 }
 
-impl Scan {
+impl<'a> Scan<'a> {
+    fn of(file: &[u8], sources: &'a SourceFiles<'a>) -> Self {
+        let allowance = (file.len() as u64).saturating_mul(MAX_EXPANSION) + BASE_ALLOWANCE;
+        Self { findings: Vec::new(), sources, members: Vec::new(), depth: 0, allowance }
+    }
+
+    fn finish(mut self) -> Vec<Finding> {
+        self.findings.sort_by_key(|finding| finding.concern);
+        self.findings
+    }
+
     fn has(&self, concern: Concern) -> bool {
         self.findings.iter().any(|finding| finding.concern == concern)
     }
 
     fn note(&mut self, concern: Concern, evidence: impl fmt::Display) {
         if !self.has(concern) {
-            self.findings.push(Finding { concern, evidence: evidence.to_string() });
+            let evidence = match self.members.join("/") {
+                member if member.is_empty() => evidence.to_string(),
+                member => format!("{evidence}, in `{member}`"),
+            };
+            self.findings.push(Finding { concern, evidence });
         }
     }
 
@@ -159,60 +186,115 @@ impl Scan {
     }
 
     fn afford(&mut self, bytes: u64) -> bool {
-        self.allowance.checked_sub(bytes).map(|left| self.allowance = left).is_some()
+        let is_affordable = bytes <= self.allowance;
+        self.allowance = self.allowance.saturating_sub(bytes);
+        if !is_affordable {
+            self.note(Concern::Unreadable, TOO_LARGE);
+        }
+        is_affordable
     }
 
-    /// The readers have judged whether it is sound, so what does not parse is only searched.
-    fn variant(&mut self, bytes: &[u8]) {
-        if self.depth == DEEPEST || !self.afford(bytes.len() as u64) {
-            return;
+    fn nested(&mut self, read: impl FnOnce(&mut Self)) {
+        if self.depth == MAX_DEPTH {
+            return self
+                .note(Concern::Unreadable, format_args!("it is over {MAX_DEPTH} layers deep"));
         }
         self.depth += 1;
-        let scanned = match Format::of(bytes) {
-            Ok(Format::Ptx) => ptx::scan(self, bytes),
-            Ok(Format::Spirv) => portable::spirv(self, bytes),
-            Ok(Format::Bitcode) => portable::bitcode(self, bytes),
-            Ok(Format::Dxil) => portable::dxil(self, bytes),
-            Ok(Format::Metallib) => portable::metallib(self, bytes),
-            // It is scrambled.
-            Ok(Format::LtoIr) => Ok(()),
-            Ok(Format::Cubin | Format::Hsaco | Format::Zebin) => elf::scan(self, bytes),
-            Ok(Format::Cpu) => elf::scan(self, bytes).map(|()| self.containers(bytes)),
-            Err(error) => Err(error),
-        };
-        if scanned.is_err() {
-            self.unknown(bytes);
-        }
+        read(self);
         self.depth -= 1;
     }
 
-    /// A driver's own wrapping, in which known formats lie anywhere.
-    fn unknown(&mut self, bytes: &[u8]) {
-        self.paths(bytes, paths::Place::Data);
+    fn variant(&mut self, bytes: &[u8]) {
+        if self.afford(bytes.len() as u64) {
+            self.nested(|scan| scan.code(Format::of(bytes), bytes));
+        }
+    }
+
+    /// The readers have judged whether it is sound, so what does not parse is only searched.
+    fn code(&mut self, format: Result<Format, BinaryError>, bytes: &[u8]) {
+        let (ir, scanned) = match format {
+            Ok(Format::Ptx) => (Some("PTX"), ptx::scan(self, bytes)),
+            Ok(Format::Spirv) => (Some("SPIR-V"), portable::spirv(self, bytes)),
+            Ok(Format::Bitcode) => (Some("LLVM bitcode"), portable::bitcode(self, bytes)),
+            Ok(Format::Dxil) => (Some("DXIL"), portable::dxil(self, bytes)),
+            Ok(Format::Metallib) => (Some("a Metal library"), portable::metallib(self, bytes)),
+            // It is scrambled.
+            Ok(Format::LtoIr) => (Some("LTO IR"), Ok(())),
+            Ok(Format::Cubin | Format::Hsaco | Format::Zebin) => (None, elf::scan(self, bytes)),
+            Ok(Format::Cpu) => (None, elf::scan(self, bytes).map(|()| self.embedded(bytes))),
+            Err(error) => (None, Err(error)),
+        };
+        if let Some(ir) = ir {
+            self.note(Concern::EmbeddedIr, ir);
+        }
+        if scanned.is_err() {
+            self.paths(bytes, paths::Place::Data);
+            self.embedded(bytes);
+        }
+    }
+
+    /// Known formats that lie anywhere in a host library, or in a driver's own wrapping.
+    fn embedded(&mut self, bytes: &[u8]) {
         self.containers(bytes);
         let inner = |magic| memmem::find_iter(bytes, magic).filter(|at| *at > 0);
-        for (magic, name) in [(bitcode::MAGIC, "LLVM bitcode"), (spirv::MAGIC, "SPIR-V")] {
-            let is_real = |at: &usize| portable::has_header(&bytes[*at..]);
-            for at in inner(magic).filter(is_real) {
-                self.note(Concern::EmbeddedIr, format_args!("{name} at byte {at}"));
-                self.variant(&bytes[at..]);
+        let modules = [(bitcode::MAGIC, "LLVM bitcode"), (spirv::MAGIC, "SPIR-V")];
+        let modules =
+            modules.into_iter().flat_map(|(magic, name)| inner(magic).map(move |at| (at, name)));
+        let mut modules: Vec<_> =
+            modules.filter(|(at, _)| portable::has_header(&bytes[*at..])).collect();
+        modules.sort_unstable();
+        // Neither format states its length, so each is taken to end where the next starts.
+        for (position, (at, name)) in modules.iter().enumerate() {
+            let end = modules.get(position + 1).map_or(bytes.len(), |(next, _)| *next);
+            self.note(Concern::EmbeddedIr, format_args!("{name} at byte {at}"));
+            self.variant(&bytes[*at..end]);
+        }
+        let mut end = 0;
+        for at in inner(sniff::ELF_MAGIC) {
+            if at < end {
+                continue;
+            }
+            match elf::at_start(&bytes[at..]) {
+                Some(file) => {
+                    end = at + file.len();
+                    self.variant(file);
+                }
+                // A false start may have been read far, so only so many are tried.
+                None if self.afford((bytes.len() - at) as u64 / MAX_EXPANSION) => {}
+                None => break,
             }
         }
-        // Only the outermost looks for these, or each would be searched once for each before it.
-        if self.depth == 1 {
-            inner(sniff::ELF_MAGIC).for_each(|at| self.variant(&bytes[at..]));
+        if let Some(ir) = ir_text::find(bytes) {
+            self.note(Concern::EmbeddedIr, ir);
         }
     }
 
     /// Fat binaries and bundles, whose entries may be compressed.
     fn containers(&mut self, bytes: &[u8]) {
-        let containers = binary::find_containers(bytes).into_iter().flat_map(|found| found.bytes);
-        for entry in containers.flat_map(binary::entries).flatten() {
-            let Ok((bytes, inspected)) = entry.read() else { continue };
-            if is_declared_ir(&inspected.code) {
-                self.note(Concern::EmbeddedIr, &inspected.code);
+        for found in binary::find_containers(bytes) {
+            let entries = match found.bytes.and_then(binary::entries) {
+                Ok(entries) => entries,
+                Err(BinaryError::EmptyContainer) => continue,
+                Err(error) => {
+                    self.note(Concern::Unreadable, error);
+                    continue;
+                }
+            };
+            for entry in entries {
+                if self.allowance == 0 {
+                    return self.note(Concern::Unreadable, TOO_LARGE);
+                }
+                let read = entry.read().map(|(bytes, inspected)| {
+                    if is_declared_ir(&inspected.code) {
+                        self.note(Concern::EmbeddedIr, &inspected.code);
+                    }
+                    bytes
+                });
+                match read.or_else(|_| entry.bytes()) {
+                    Ok(bytes) => self.variant(&bytes),
+                    Err(error) => self.note(Concern::Unreadable, error),
+                }
             }
-            self.variant(&bytes);
         }
     }
 }

@@ -6,7 +6,7 @@ use super::error::{BinaryError, Result};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Region<'a> {
     pub(crate) bytes: &'a [u8],
-    pub(super) offset: usize,
+    pub(crate) offset: usize,
     format: &'static str,
 }
 
@@ -59,7 +59,7 @@ impl<'a> Region<'a> {
         self.array(at).map(u32::from_le_bytes)
     }
 
-    pub(super) fn u64(&self, at: u64) -> Result<u64> {
+    pub(crate) fn u64(&self, at: u64) -> Result<u64> {
         self.array(at).map(u64::from_le_bytes)
     }
 }

@@ -11,6 +11,7 @@ use kpm_runtime::internal::Store;
 use kpm_runtime::internal::bundle::{DESCRIPTION, Description};
 
 use crate::error::{Context, Error, Result};
+use crate::ops::data_files;
 use crate::ops::devices::Requested;
 use crate::ops::install::{Want, wants};
 use crate::ops::lock::{Locker, Resolution};
@@ -57,9 +58,15 @@ pub(crate) fn bundle(
         wants.iter().try_for_each(|want| refuse_fallback(&resolution, want))?;
     }
     // Packages from folders have just been packed again.
-    let lock = resolution.lock.clone();
+    let mut lock = resolution.lock.clone();
+    lock.packages.keys().try_for_each(|name| sources.check_may_leave(name))?;
     let _claim = sources.claim(&lock)?;
-    let fetched_bytes = sources.fetch(wants::blobs(&resolution, &wants))?;
+    let (fetched_bytes, left_out) = match options.no_ir {
+        true => data_files::fetch_without_ir(&sources, &resolution, &wants)?,
+        false => data_files::fetch_unless_withheld(&sources, &resolution, &wants)?,
+    };
+    // Loading needs to know which packages are drafts, and not where their folders were.
+    lock.folders.values_mut().for_each(|folder| folder.path.clear());
 
     let store = &sources.store.store;
     let registries: Vec<_> = project.manifest.registries.values().map(Binding::from).collect();
@@ -69,6 +76,7 @@ pub(crate) fn bundle(
         documents.extend(found.ok_or_else(|| vanished(format!("`{name}`")))?);
     }
     let blobs: BTreeMap<PathBuf, &Blob> = wants::blobs(&resolution, &wants)
+        .filter(|(_, blob)| !left_out.contains(&blob.digest))
         .map(|(_, blob)| (store.blob_path(blob.digest), blob))
         .collect();
     let description = Description {

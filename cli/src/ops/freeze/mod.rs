@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use kpm_format::audit::Concern;
 use kpm_format::manifest::{Dependency, Enforcement};
 use kpm_format::{Code, PackageName, archive, text};
 use kpm_registry::durable::Temporary;
@@ -35,6 +36,7 @@ pub(crate) struct Options {
     pub(crate) profiles: Vec<String>,
     pub(crate) compiler: Option<PathBuf>,
     pub(crate) name: Option<PackageName>,
+    pub(crate) allow: Vec<Concern>,
     pub(crate) offline: bool,
 }
 
@@ -96,6 +98,7 @@ pub(crate) fn freeze(
             applied.iter().any(is_local) && applied.iter().all(|found| found.name != *name)
         });
         if renames || !fallbacks.is_empty() {
+            sources.check_may_leave(&base.name)?;
             work.push((base, fallbacks));
         }
     }
@@ -111,7 +114,12 @@ pub(crate) fn freeze(
     let (mut frozen, mut archives) = (Vec::new(), Vec::new());
     if !work.is_empty() {
         let signer = signer()?;
-        let freezer = Freezer { sources: &sources, signer: &signer, scratch: scratch.path() };
+        let freezer = Freezer {
+            sources: &sources,
+            signer: &signer,
+            scratch: scratch.path(),
+            allow: &options.allow,
+        };
         for (base, fallbacks) in &work {
             let (report, archive) =
                 freezer.freeze(&mut project, base, fallbacks, options.name.as_ref())?;
@@ -192,6 +200,7 @@ struct Freezer<'a> {
     sources: &'a Sources<'a>,
     signer: &'a Signer,
     scratch: &'a Path,
+    allow: &'a [Concern],
 }
 
 impl Freezer<'_> {
@@ -213,7 +222,8 @@ impl Freezer<'_> {
             None => Version::new(1, 0, 0),
         };
         let draft = self.scratch.join(format!("{name}.{}", archive::EXTENSION));
-        let contents = supplement::Contents { name: &name, version, base, kept, tables };
+        let contents =
+            supplement::Contents { name: &name, version, base, kept, tables, allow: self.allow };
         let release = supplement::write(self.sources, contents, self.signer, &draft)?.release;
 
         let archive = match project.manifest.supplements.get(&name) {

@@ -64,6 +64,8 @@ fn join_siblings(units: &mut [(&str, Unit)]) {
 pub(super) fn allow(modules: &BTreeMap<ModuleName, Unit>) -> BTreeSet<Concern> {
     let variants = || modules.values().flat_map(|unit| &unit.variants);
     let mut allow: BTreeSet<_> = variants().flat_map(|it| it.concerns.iter().copied()).collect();
+    // A key is never let through unasked.
+    allow.remove(&Concern::PrivateKey);
     if variants().any(|variant| audit::is_declared_ir(&variant.code)) {
         allow.remove(&Concern::EmbeddedIr);
     }

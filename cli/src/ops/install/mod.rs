@@ -85,7 +85,8 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
 
     let wants = wants::decide(shell, project.manifest.policy, &resolution, &requested, options)?;
     let _claim = sources.claim(&resolution.lock)?;
-    let fetched = sources.fetch(wants::blobs(&resolution, &wants));
+    let fetched = crate::ops::data_files::fetch_unless_withheld(&sources, &resolution, &wants)
+        .map(|(bytes, _)| bytes);
     // Afterwards, so that waiting for an index costs no round trip.
     warn_of_yanks(&sources, &resolution.lock);
     let fetched_bytes = fetched?;

@@ -6,31 +6,83 @@ use std::path::Path;
 use kpm_format::api::Api;
 use kpm_format::api::cuda::Suffix;
 use kpm_format::audit::{self, Concern, Finding};
+use kpm_format::known_answer::KnownAnswer;
 use kpm_format::{Code, Profile, text};
 use kpm_resolver::{CudaRejection, Rejection};
 
-use super::collect::{Module, Variant};
+use super::collect::{Collected, Module, Variant};
 use crate::error::{Error, Result};
 use crate::ops::build;
+use crate::ops::project::Project;
 use crate::shell::Shell;
 
-/// The most variants that a refusal lists.
-const LISTED: usize = 12;
+/// The most items that a message lists.
+pub(super) const LISTED: usize = 12;
 
-struct Refused<'a> {
-    code: &'a Code,
-    variant: &'a Variant,
-    findings: Vec<Finding>,
+pub(super) struct Refused<'a> {
+    /// How the message names it.
+    pub(super) title: String,
+    /// `None` for the README and the manifest's text.
+    pub(super) code: Option<&'a Code>,
+    pub(super) findings: Vec<Finding>,
+    pub(super) may_be_triton: bool,
 }
 
-/// Refuses whatever the manifest does not allow, all at once.
-pub(super) fn check(shell: &Shell, root: &Path, modules: &[Module]) -> Result<()> {
+/// Refuses whatever the manifest does not allow, all at once. Every way in which a package's
+/// files leave their author's machine asks this.
+pub(super) fn check(project: &Project, collected: &Collected) -> Result<()> {
+    let (root, modules) = (&project.root, &collected.modules);
     let mut requirements = modules.iter().flat_map(|module| module.variants.requirements());
     let ships_ir = requirements.any(|requirement| audit::is_declared_ir(&requirement.code));
-    let refused: Vec<_> =
-        modules.iter().flat_map(|module| refused_in(module, root, ships_ir)).collect();
-    if !refused.is_empty() {
-        return Err(refusal(root, &refused));
+    let mut refused = refused_text(project, collected)?;
+    refused.extend(modules.iter().flat_map(|module| refused_in(module, root, ships_ir)));
+    let places = match refused.iter().all(Refused::is_variant) {
+        true => "[package], a module or a file",
+        false => "[package]",
+    };
+    refuse(&refused, |concerns| format!("{} under {places}", allow_line(concerns)))
+}
+
+/// Every reader of a release gets this text, so no `allow` lets IR into it.
+fn refused_text(project: &Project, collected: &Collected) -> Result<Vec<Refused<'static>>> {
+    let package = project.package()?;
+    let tests = project.manifest.tests.iter().map(|test| KnownAnswer::from(test.clone()).name);
+    let tests = tests.collect::<Vec<_>>().join("\n");
+    let fields = [
+        ("the `description`", package.description.as_ref()),
+        ("the `license`", package.license.as_ref()),
+        ("a test's `name`", Some(&tests)),
+    ];
+    let fields = fields.into_iter().filter_map(|(title, text)| Some((title.into(), ".txt", text?)));
+    let readme = collected.readme.iter().map(|it| {
+        // It is Markdown, which may quote a kernel, whether or not its name says so.
+        let name = if it.name.to_uppercase().ends_with("README") { ".md" } else { &*it.name };
+        (format!("the README, `{}`", it.name), name, &it.text)
+    });
+    let scan = |(title, name, text): (String, &str, &String)| {
+        let mut findings = audit::scan_data_file(name, text.as_bytes(), &collected.sources);
+        findings
+            .retain(|it| it.concern == Concern::EmbeddedIr || !package.allow.contains(&it.concern));
+        (!findings.is_empty()).then_some(Refused {
+            title,
+            code: None,
+            findings,
+            may_be_triton: false,
+        })
+    };
+    Ok(fields.chain(readme).filter_map(scan).collect())
+}
+
+/// Says what may surprise the author of a package that passes.
+pub(super) fn advise(shell: &Shell, modules: &[Module]) {
+    let is_ir_file = |module: &&Module| {
+        module.variants.iter().any(|(it, variant)| it.code.is_file() && variant.embeds_ir())
+    };
+    let files: Vec<_> =
+        modules.iter().filter(is_ir_file).map(|it| format!("`{}`", it.name)).collect();
+    if !files.is_empty() {
+        let files = text::abridge(&files, files.len(), LISTED);
+        shell.note(format!("only those who may read IR get the data files that hold it: {files}"));
     }
     let mut warnings = BTreeMap::<_, Vec<_>>::new();
     for module in modules {
@@ -45,7 +97,6 @@ pub(super) fn check(shell: &Shell, root: &Path, modules: &[Module]) -> Result<()
         };
         shell.warn(format!("in module `{}`{more}, {warning}", names[0]));
     }
-    Ok(())
 }
 
 fn refused_in<'a>(module: &'a Module, root: &Path, ships_ir: bool) -> Vec<Refused<'a>> {
@@ -55,7 +106,8 @@ fn refused_in<'a>(module: &'a Module, root: &Path, ships_ir: bool) -> Vec<Refuse
     for (requirement, variant) in module.variants.iter() {
         let (code, kernels) = (&requirement.code, &variant.details.kernels);
         let mut findings = variant.findings.clone();
-        findings.retain(|finding| finding.concern != Concern::EmbeddedIr || !ships_ir);
+        let is_guarded = ships_ir || code.is_file();
+        findings.retain(|finding| finding.concern != Concern::EmbeddedIr || !is_guarded);
         let may_differ = variant.allow.contains(&Concern::KernelMismatch);
         if let Some(api) = code.api().filter(|_| code.lists_kernels() && !may_differ) {
             let has_layout = kernels.iter().any(|kernel| kernel.parameters.is_some());
@@ -68,7 +120,11 @@ fn refused_in<'a>(module: &'a Module, root: &Path, ships_ir: bool) -> Vec<Refuse
             findings.extend(evidence.map(|evidence| Finding { concern, evidence }));
         }
         if !findings.is_empty() {
-            refused.push(Refused { code, variant, findings });
+            let may_be_triton = matches!(code, Code::Cubin(_) | Code::Ptx(_) | Code::Hsaco(_))
+                && !variant.path.starts_with(root.join(build::FOLDER))
+                && findings.iter().any(|finding| finding.concern == Concern::DebugInfo);
+            let title = describe(root, code, variant);
+            refused.push(Refused { title, code: Some(code), findings, may_be_triton });
         }
     }
     refused
@@ -79,25 +135,37 @@ fn describe(root: &Path, code: &Code, variant: &Variant) -> String {
     format!("`{}`, {code}", path.display())
 }
 
-fn refusal(root: &Path, refused: &[Refused<'_>]) -> Error {
-    let (noun, places) = match refused.iter().any(|it| it.code.is_file()) {
-        true => ("file", "[package]"),
-        false => ("variant", "[package], a module or a file"),
-    };
+impl Refused<'_> {
+    fn is_variant(&self) -> bool {
+        self.code.is_some_and(|code| !code.is_file())
+    }
+}
+
+/// An error unless `refused` is empty. `how_to_allow` words the way to let some concerns through.
+pub(super) fn refuse(
+    refused: &[Refused<'_>],
+    how_to_allow: impl Fn(&BTreeSet<Concern>) -> String,
+) -> Result<()> {
+    if refused.is_empty() {
+        return Ok(());
+    }
+    let noun = if refused.iter().all(Refused::is_variant) { "variant" } else { "file" };
     let mut lines =
         vec![format!("{} cannot ship without an `allow`", text::count(refused.len(), noun))];
     let mut remedies = BTreeMap::<_, BTreeSet<_>>::new();
     let (mut concerns, mut listed) = (BTreeSet::new(), 0);
-    for Refused { code, variant, findings } in refused {
+    for Refused { title, code, findings, .. } in refused {
         // Past the bound, only a variant with a new kind of finding is shown.
         let known = concerns.len();
         for finding in findings {
             concerns.insert(finding.concern);
-            remedies.entry(finding.concern.remedy(code)).or_default().insert(finding.concern);
+            let remedy =
+                code.map_or("take it out of the text", |code| finding.concern.remedy(code));
+            remedies.entry(remedy).or_default().insert(finding.concern);
         }
         if listed < LISTED || concerns.len() > known {
             listed += 1;
-            lines.push(describe(root, code, variant));
+            lines.push(title.clone());
             lines.extend(findings.iter().map(|it| format!("  {}: {}", it.concern, it.evidence)));
         }
     }
@@ -107,16 +175,14 @@ fn refusal(root: &Path, refused: &[Refused<'_>]) -> Error {
 
     let remedy = |(remedy, concerns)| format!("for {}: {remedy}", text::join(concerns));
     let mut hints: Vec<_> = remedies.into_iter().map(remedy).collect();
-    let may_be_triton = |it: &Refused<'_>| {
-        matches!(it.code, Code::Cubin(_) | Code::Ptx(_) | Code::Hsaco(_))
-            && !it.variant.path.starts_with(root.join(build::FOLDER))
-            && it.findings.iter().any(|finding| finding.concern == Concern::DebugInfo)
-    };
-    if refused.iter().any(may_be_triton) {
+    if refused.iter().any(|it| it.may_be_triton) {
         hints.push("with Triton, compile under TRITON_DISABLE_LINE_INFO=1".into());
     }
-    hints.push(format!("or ship them as they are, with {} under {places}", allow_line(&concerns)));
-    Error::new(lines.join("\n")).with_hint(hints.join("\n"))
+    let texts = refused.iter().filter(|it| it.code.is_none());
+    if texts.flat_map(|it| &it.findings).all(|finding| finding.concern != Concern::EmbeddedIr) {
+        hints.push(format!("or ship them as they are, with {}", how_to_allow(&concerns)));
+    }
+    Err(Error::new(lines.join("\n")).with_hint(hints.join("\n")))
 }
 
 /// As the manifest has it.

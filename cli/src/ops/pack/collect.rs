@@ -1,10 +1,10 @@
 //! Finding a package's files, and reading what each variant is. No bytes are kept.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
-use kpm_format::audit::{self, Concern, Finding};
+use kpm_format::audit::{self, Concern, Finding, SourceFiles};
 use kpm_format::binary::{self, Entry};
 use kpm_format::manifest::{self, FileEntry};
 use kpm_format::table::VariantDetails;
@@ -12,6 +12,7 @@ use kpm_format::{Code, Digest, ModuleName, Requirement, limits, text};
 use rayon::prelude::*;
 
 use super::files::Finder;
+use super::readme::Readme;
 use super::variants::Variants;
 use crate::error::{Context, Error, Result};
 use crate::ops::build::Built;
@@ -24,25 +25,13 @@ const MODULES_IN_A_TASK: usize = 4;
 pub(super) struct Collected<'a> {
     /// With the data files, by name.
     pub(super) modules: Vec<Module>,
-    sources: HashMap<Digest, &'a str>,
+    pub(super) readme: Option<Readme>,
+    pub(super) sources: SourceFiles<'a>,
 }
 
 impl Collected<'_> {
     pub(super) fn module(&self, name: &ModuleName) -> Option<&Module> {
         self.modules.get(self.modules.binary_search_by_key(&name, |module| &module.name).ok()?)
-    }
-
-    pub(super) fn variant(&self, module: &ModuleName, code: &Code) -> Option<&Variant> {
-        let mut variants = self.module(module)?.variants.iter();
-        variants.find(|(requirement, _)| requirement.code == *code).map(|(_, variant)| variant)
-    }
-
-    /// What the audit would find in these bytes, were they the module's.
-    pub(super) fn scan(&self, module: &ModuleName, code: &Code, bytes: &[u8]) -> Vec<Finding> {
-        match code.is_file() {
-            true => scan_data_file(module, bytes, Digest::of(bytes), &self.sources),
-            false => audit::scan(code, bytes),
-        }
     }
 }
 
@@ -78,12 +67,12 @@ impl Variant {
         }
     }
 
-    fn allowing(mut self, allow: Vec<Concern>) -> Self {
+    pub(super) fn allowing(mut self, allow: Vec<Concern>) -> Self {
         self.findings.retain(|finding| !allow.contains(&finding.concern));
         Self { allow, ..self }
     }
 
-    /// Whether it is a binary that takes the right to read IR.
+    /// Whether it is a binary or data file that takes the right to read IR.
     pub(super) fn embeds_ir(&self) -> bool {
         self.findings.iter().any(|finding| finding.concern == Concern::EmbeddedIr)
     }
@@ -123,8 +112,11 @@ pub(super) fn read<'a>(
 ) -> Result<Collected<'a>> {
     let declared = &built.modules;
     limits::MODULES.check(declared.len() as u64)?;
+    let readme = Readme::read(project)?;
     let mut finder = Finder::new(&project.root);
-    let data_files = data_files(project, &mut finder)?;
+    let data_files = data_files(project, &mut finder);
+    warn_of_links(shell, &project.root, &mut finder);
+    let data_files = data_files?;
     limits::MODULES.check((declared.len() + data_files.len()) as u64)?;
     check_files(declared)?;
     let names = || declared.keys().chain(data_files.keys());
@@ -136,8 +128,10 @@ pub(super) fn read<'a>(
 
     let find =
         |(name, module)| Ok((name, module, files_of(&project.root, &mut finder, name, module)?));
-    let found: Vec<_> = declared.iter().map(find).collect::<Result<_>>()?;
+    let found: Result<Vec<_>> = declared.iter().map(find).collect();
+    warn_of_links(shell, &project.root, &mut finder);
     drop(finder);
+    let found = found?;
     let paths = found
         .iter()
         .flat_map(|(_, _, files)| files.iter().map(|(path, _)| path))
@@ -165,7 +159,17 @@ pub(super) fn read<'a>(
             .map(|(_, variant)| variant.size)
             .sum(),
     )?;
-    Ok(Collected { modules, sources })
+    Ok(Collected { modules, readme, sources })
+}
+
+fn warn_of_links(shell: &Shell, root: &Path, finder: &mut Finder) {
+    let links = std::mem::take(&mut finder.outside);
+    if !links.is_empty() {
+        let shown =
+            |link: &PathBuf| format!("`{}`", link.strip_prefix(root).unwrap_or(link).display());
+        let links = text::abridge(links.iter().map(shown), links.len(), super::audit::LISTED);
+        shell.warn(format!("not following links that lead out of the package: {links}"));
+    }
 }
 
 /// A table with no files is often meant for a module that `build.sources` makes.
@@ -189,9 +193,10 @@ fn files_of<'a>(
     let named: HashSet<_> = module.files.iter().map(literal).collect();
     let mut files = Vec::new();
     for entry in &module.files {
-        let paths = finder
-            .expand(&entry.path)
-            .context(|| format!("cannot find the files of module `{name}`"))?;
+        // The build folder may be a link, and holds only what kpm compiled.
+        let is_built = entry.compiler.is_some();
+        let paths = if is_built { Ok(vec![literal(entry)]) } else { finder.expand(&entry.path) };
+        let paths = paths.context(|| format!("cannot find the files of module `{name}`"))?;
         // An entry that names a file outright speaks for it, not a pattern that also matches it.
         files.extend(
             paths
@@ -228,7 +233,7 @@ fn data_files(project: &Project, finder: &mut Finder) -> Result<BTreeMap<ModuleN
 }
 
 /// By contents, so that a link or a copy is known too.
-fn sources_by_digest<'a>(project: &Project, built: &'a Built) -> Result<HashMap<Digest, &'a str>> {
+fn sources_by_digest<'a>(project: &Project, built: &'a Built) -> Result<SourceFiles<'a>> {
     let read =
         |path: &'a String| Ok((Digest::of(&fs_err::read(project.root.join(path))?), &**path));
     built.sources.iter().map(read).collect()
@@ -237,34 +242,23 @@ fn sources_by_digest<'a>(project: &Project, built: &'a Built) -> Result<HashMap<
 fn read_data_file(
     name: &ModuleName,
     path: &Path,
-    sources: &HashMap<Digest, &str>,
+    sources: &SourceFiles,
     allow: &[Concern],
     bar: &ProgressBar,
 ) -> Result<Module> {
     let file = read_variant_file(path)?;
     bar.inc(file.len() as u64);
     let mut variant = Variant::whole(path, &file);
-    variant.findings = scan_data_file(name, &file, variant.digest, sources);
+    variant.findings = audit::scan_data_file(name.as_str(), &file, sources);
+    let mut allow = allow.to_vec();
+    allow.retain(|concern| *concern != Concern::EmbeddedIr || audit::is_binary(&file));
+    let variant = variant.allowing(allow);
     Ok(Module {
         name: name.clone(),
-        optional: false,
-        variants: Variants::one(Code::file().into(), variant.allowing(allow.to_vec())),
+        // Those who may not read IR install without it. This gives such files a group to themselves.
+        optional: variant.embeds_ir(),
+        variants: Variants::one(Code::file().into(), variant),
     })
-}
-
-fn scan_data_file(
-    name: &ModuleName,
-    file: &[u8],
-    digest: Digest,
-    sources: &HashMap<Digest, &str>,
-) -> Vec<Finding> {
-    let mut findings = audit::scan_data_file(name.as_str(), file);
-    if let Some(source) = sources.get(&digest).filter(|_| !file.is_empty()) {
-        let (concern, evidence) = (Concern::Source, format!("a module is built from `{source}`"));
-        findings.retain(|finding| finding.concern != concern);
-        findings.push(Finding { concern, evidence });
-    }
-    findings
 }
 
 fn read_module(

@@ -120,7 +120,7 @@ fn check_test(test: &KnownAnswer, collected: &Collected) -> Result<(), String> {
         module.variants.iter().filter(|(requirement, _)| requirement.code.api().is_some())
     {
         let kernel = variant.details.kernels.iter().find(|kernel| kernel.name == test.kernel);
-        test.inputs(kernel.ok_or_else(|| {
+        test.check(kernel.ok_or_else(|| {
             format!("the {requirement} of module `{}` has no kernel `{}`", test.module, test.kernel)
         })?)?;
     }

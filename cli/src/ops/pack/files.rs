@@ -1,15 +1,18 @@
 //! The files that the manifest's paths and patterns name.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
+use kpm_format::limits::Limit;
 use kpm_format::manifest;
 use kpm_runtime::internal::is_file;
 
+use super::links::{self, Boundary};
 use crate::error::{Error, Result};
 
+/// Links that lead to more links can make a few folders look like millions.
+const FOLDER_LINKS: Limit = Limit::new("links to folders under one pattern", 10_000);
 const WILDCARDS: [char; 4] = ['*', '?', '[', ']'];
 const OPTIONS: MatchOptions = MatchOptions {
     case_sensitive: true,
@@ -17,53 +20,75 @@ const OPTIONS: MatchOptions = MatchOptions {
     require_literal_leading_dot: true,
 };
 
-/// The files that a path or pattern names, in order. Naming none is an error.
+/// The files that a path or pattern names, in order. Naming none is an error. It is for files that
+/// do not ship, so links may lead anywhere.
 pub(crate) fn expand(root: &Path, typed: &str) -> Result<Vec<PathBuf>> {
-    Finder::new(root).expand(typed)
+    Finder::new(root).find(typed, &Boundary::NONE)
 }
 
 /// Lists each folder once, though every module has a pattern of its own there.
 pub(super) struct Finder<'a> {
     root: &'a Path,
     listings: HashMap<String, Listing>,
+    /// The links that a pattern met and left out, because they lead out of the package.
+    pub(super) outside: BTreeSet<PathBuf>,
 }
 
 impl<'a> Finder<'a> {
     pub(super) fn new(root: &'a Path) -> Self {
-        Self { root, listings: HashMap::new() }
+        Self { root, listings: HashMap::new(), outside: BTreeSet::new() }
     }
 
-    /// See [`expand`].
+    /// Like [`expand`], for files that ship: it follows no link out of the package.
     pub(super) fn expand(&mut self, typed: &str) -> Result<Vec<PathBuf>> {
+        let path = self.root.join(manifest::portable_path(typed));
+        let boundary = Boundary::of(self.root, path.strip_prefix(self.root).unwrap_or(&path))?;
+        self.find(typed, &boundary)
+    }
+
+    fn find(&mut self, typed: &str, boundary: &Boundary) -> Result<Vec<PathBuf>> {
         let (root, pattern) = (self.root, manifest::portable_path(typed));
-        if is_file(&root.join(&pattern))? {
-            return Ok(vec![root.join(pattern)]);
-        }
-        let literally = |path: &Path| PathBuf::from(Pattern::escape(&path.to_string_lossy()));
         let (folder, name) = pattern.split_at(pattern.rfind('/').map_or(0, |slash| slash + 1));
-        let is_listed = pattern.contains(WILDCARDS) && !name.is_empty() && !name.starts_with('.');
-        let found = match root.join(&pattern) {
-            whole if whole.is_dir() => glob(typed, &literally(&whole).join("**/*"))?,
-            // By itself, `**` matches only folders.
-            _ if name.ends_with("**") => glob(typed, &literally(root).join(&pattern).join("*"))?,
-            _ if is_listed => {
-                let listing = match self.listings.entry(folder.to_owned()) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => {
-                        let everything = literally(root).join(folder).join("*");
-                        new.insert(Listing::of(glob(typed, &everything)?))
-                    }
-                };
-                listing.matching(&Pattern::new(name).map_err(|error| invalid(typed, &error))?)
+        let mut walk = |start: &str, rest: &str| {
+            let (start, mut walk) = (root.join(start), Walk::new(boundary, &mut self.outside));
+            let parts = rest.split('/').filter(|part| !matches!(*part, "" | "."));
+            let parts =
+                parts.map(|part| Pattern::new(part).map_err(|error| invalid(typed, &error)));
+            let parts: Vec<_> = parts.collect::<Result<_>>()?;
+            if let Some(real) = boundary.resolve_named(&start, typed)?.filter(|it| it.is_dir()) {
+                walk.open.push(real);
+                walk.visit(&start, &parts)?;
             }
-            _ => glob(typed, &literally(root).join(&pattern))?,
+            Ok::<_, Error>(Vec::from_iter(walk.found))
+        };
+        let literal = pattern.split(WILDCARDS).next().unwrap_or_default();
+        let (start, rest) = pattern.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
+        let found = match boundary.resolve_named(&root.join(&pattern), typed)? {
+            Some(real) if is_file(&real)? => return Ok(vec![root.join(pattern)]),
+            Some(_) => walk(&pattern, "**/*")?,
+            // By itself, `**` matches only folders.
+            None if name.ends_with("**") => walk(start, &format!("{rest}/*"))?,
+            None if pattern.contains(WILDCARDS) && !name.is_empty() && !name.starts_with('.') => {
+                if !self.listings.contains_key(folder) {
+                    let everything = walk(start, &format!("{}*", &folder[start.len()..]))?;
+                    self.listings.insert(folder.to_owned(), Listing::of(everything));
+                }
+                self.listings[folder]
+                    .matching(&Pattern::new(name).map_err(|it| invalid(typed, &it))?)
+            }
+            None => walk(start, rest)?,
         };
         let mut paths = Vec::new();
         for path in found {
-            paths.extend(is_file(&path)?.then_some(path));
+            match links::resolve(&path)? {
+                Some(real) if !is_file(&real)? => {}
+                Some(real) if boundary.holds(&real) => paths.push(path),
+                Some(_) => drop(self.outside.insert(path)),
+                None => {}
+            }
         }
         if paths.is_empty() {
-            // To `glob`, a folder on a failing disk is no folder.
+            // A folder on a failing disk looks like no folder.
             fs_err::metadata(root)?;
             let hint = format!("paths start from the manifest's folder, `{}`", root.display());
             return Err(Error::new(format!("`{typed}` matches no file")).with_hint(hint));
@@ -72,9 +97,68 @@ impl<'a> Finder<'a> {
     }
 }
 
-fn glob(typed: &str, pattern: &Path) -> Result<Vec<PathBuf>> {
-    let matches = glob::glob_with(&pattern.to_string_lossy(), OPTIONS);
-    matches.map_err(|error| invalid(typed, &error))?.collect::<Result<_, _>>().map_err(Error::new)
+/// The search for one pattern. `glob`'s own would follow every link, round loops too.
+struct Walk<'a> {
+    boundary: &'a Boundary,
+    outside: &'a mut BTreeSet<PathBuf>,
+    /// The real paths of the folders that lead to the current one.
+    open: Vec<PathBuf>,
+    links: u64,
+    found: BTreeSet<PathBuf>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(boundary: &'a Boundary, outside: &'a mut BTreeSet<PathBuf>) -> Self {
+        Self { boundary, outside, open: Vec::new(), links: 0, found: BTreeSet::new() }
+    }
+
+    fn visit(&mut self, folder: &Path, parts: &[Pattern]) -> Result<()> {
+        let Some((part, rest)) = parts.split_first() else { return Ok(()) };
+        if !part.as_str().contains(WILDCARDS) {
+            return self.enter(folder.join(part.as_str()), rest);
+        }
+        let is_recursive = part.as_str() == "**";
+        if is_recursive {
+            self.visit(folder, rest)?;
+        }
+        for entry in fs_err::read_dir(folder)?.collect::<Result<Vec<_>, _>>()? {
+            let (path, rest) = (entry.path(), if is_recursive { parts } else { rest });
+            let matches = match name_of(&path) {
+                "" => false,
+                name if is_recursive => !name.starts_with('.'),
+                name => part.matches_with(name, OPTIONS),
+            };
+            if matches && (rest.is_empty() || !entry.file_type()?.is_file()) {
+                self.enter(path, rest)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, path: PathBuf, rest: &[Pattern]) -> Result<()> {
+        if rest.is_empty() {
+            self.found.insert(path);
+            return Ok(());
+        }
+        let Some(real) = links::resolve(&path)? else { return Ok(()) };
+        if !fs_err::metadata(&real)?.is_dir() {
+            return Ok(());
+        } else if !self.boundary.holds(&real) {
+            self.outside.insert(path);
+            return Ok(());
+        } else if path.is_symlink() {
+            // It leads back up, to a folder that holds it.
+            if self.open.iter().any(|open| open.starts_with(&real)) {
+                return Ok(());
+            }
+            self.links += 1;
+            FOLDER_LINKS.check(self.links)?;
+        }
+        self.open.push(real);
+        self.visit(&path, rest)?;
+        self.open.pop();
+        Ok(())
+    }
 }
 
 fn invalid(typed: &str, error: &glob::PatternError) -> Error {
@@ -140,7 +224,8 @@ mod tests {
         let patterns = "a.*.ptx *.1.ptx * a?.* [ab].1.* *.[12].ptx */../.a.ptx */a.1.ptx \
                         **/a.*.ptx x/**/* ./x/*.ptx x/../a* z/*] **/a.1.ptx";
         for pattern in patterns.split(' ') {
-            let mut walked = glob(pattern, &root.path().join(pattern)).unwrap();
+            let walked = glob::glob_with(root.path().join(pattern).to_str().unwrap(), OPTIONS);
+            let mut walked: Vec<_> = walked.unwrap().map(|path| path.unwrap()).collect();
             walked.retain(|path| path.is_file());
             let mut listed = finder.expand(pattern).unwrap();
             walked.sort();

@@ -25,8 +25,6 @@ pub(super) struct Layers {
     pub(super) tests: Option<BlobIndex>,
     pub(super) groups: Vec<Group>,
     pub(super) blobs: Vec<Blob>,
-    /// How many variants of earlier releases lie unused in the frames that were kept.
-    pub(super) superseded: usize,
 }
 
 pub(super) struct SealedTable {
@@ -60,7 +58,6 @@ pub(super) fn build(
         reuse.map_or(Ok(()), |reuse| reuse.keep_frames(&mut plan)).map(|()| plan.filled())
     });
     let plans: Vec<_> = plans.collect::<Result<_>>()?;
-    let superseded = plans.iter().map(|plan| plan.superseded.len()).sum();
     let bar = shell.progress("Compressing", plans.iter().map(TablePlan::fresh_bytes).sum());
     // Tables differ a thousandfold in size, so none waits in a batch behind another.
     let sealed = plans.into_par_iter().with_max_len(1).map(|plan| seal(&plan, level, spool, &bar));
@@ -81,7 +78,7 @@ pub(super) fn build(
         optional: *optional,
         tables: sealed.by_ref().take(requirements.len()).map(|it| list.add_table(it)).collect(),
     });
-    Ok(Layers { directory, tests, groups: groups.collect(), blobs: list.blobs, superseded })
+    Ok(Layers { directory, tests, groups: groups.collect(), blobs: list.blobs })
 }
 
 pub(super) fn seal(

@@ -5,9 +5,11 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use kpm_format::archive::{self, ArchiveWriter};
+use kpm_format::document::Document;
+use kpm_format::known_answer::KnownAnswers;
 use kpm_format::manifest::{Dependency, Manifest, Package};
 use kpm_format::release::Release;
-use kpm_format::{PackageName, limits, text};
+use kpm_format::{Digest, PackageName, limits, text};
 use kpm_registry::durable::{Staged, cannot_write};
 use kpm_signing::{Authority, Envelope, VerifiedRelease};
 use semver::VersionReq;
@@ -19,6 +21,8 @@ use crate::ops::keys::{self, Signer};
 use crate::ops::project::Project;
 use crate::shell::{Shell, size};
 
+use self::collect::Collected;
+
 mod audit;
 mod base;
 mod collect;
@@ -26,6 +30,7 @@ mod coverage;
 mod declared;
 mod files;
 mod layers;
+mod links;
 mod plan;
 mod program_binary;
 mod readme;
@@ -86,8 +91,31 @@ pub(crate) fn pack_into(
     spool: &Spool,
 ) -> Result<VerifiedRelease> {
     let dependencies = published_dependencies(&project.manifest)?;
+    check_limits(project)?;
     let built = build::build(shell, project, &build::Options::default())?;
-    assemble(shell, project, &built, signer, dependencies, Purpose::Shipping(options), spool)
+    let collected = collect::read(shell, project, &built)?;
+    audit::check(project, &collected)?;
+    audit::advise(shell, &collected.modules);
+    assemble(shell, project, (&built, &collected), signer, dependencies, options, spool)
+}
+
+/// Those that the manifest alone decides, so that nothing is built in vain.
+fn check_limits(project: &Project) -> Result<()> {
+    let package = project.package()?;
+    check_lengths(package.description.as_ref(), package.license.as_ref())?;
+    let tests = project.manifest.tests.iter().cloned().map(Into::into).collect();
+    let hint = "use fewer or shorter buffers under [[tests]] in kpm.toml";
+    KnownAnswers { tests }.validate().map_err(|problem| Error::new(problem).with_hint(hint))
+}
+
+pub(crate) fn check_lengths(description: Option<&String>, license: Option<&String>) -> Result<()> {
+    let length = |text: Option<&String>| text.map_or(0, |text| text.len() as u64);
+    (limits::DESCRIPTION_BYTES.check(length(description)))
+        .and_then(|()| limits::LICENSE_BYTES.check(length(license)))
+        .map_err(|error| {
+            Error::from(error)
+                .with_hint("shorten it in kpm.toml; long text goes in the README or a data file")
+        })
 }
 
 /// A slip after `-o` must not cost the author a source file.
@@ -103,7 +131,15 @@ fn check_replaceable(output: &Path) -> Result<()> {
 
 /// Packs into `folder` quickly, under a key that is thrown away, for use on this machine alone.
 pub(crate) fn draft(shell: &Shell, project: &Project, folder: &Path) -> Result<PathBuf> {
-    draft_as(shell, project, &Signer::of_key(keys::generate()?)?, BTreeMap::new(), folder)
+    let signer = Signer::of_key(keys::generate()?)?;
+    draft_as(shell, project, &signer, BTreeMap::new(), folder).map(|draft| draft.archive)
+}
+
+/// A package that runs on this machine, whatever it holds.
+pub(crate) struct Draft {
+    pub(crate) archive: PathBuf,
+    /// Whether it may also leave.
+    pub(crate) audit: Result<()>,
 }
 
 pub(crate) fn draft_as(
@@ -112,50 +148,52 @@ pub(crate) fn draft_as(
     signer: &Signer,
     dependencies: BTreeMap<PackageName, VersionReq>,
     folder: &Path,
-) -> Result<PathBuf> {
-    let output = folder.join("draft.kpkg");
-    let options = build::Options { is_draft: true, ..build::Options::default() };
-    let built = build::build(shell, project, &options)?;
-    let spool = Spool::beside(&output)?;
-    let release = assemble(shell, project, &built, signer, dependencies, Purpose::Draft, &spool)?;
-    write_archive(&output, release, signer, &spool).map(|_| output)
+) -> Result<Draft> {
+    let archive = folder.join("draft.kpkg");
+    let built = build_draft(shell, project)?;
+    let collected = collect::read(shell, project, &built)?;
+    let (spool, options) = (Spool::beside(&archive)?, Options { level: 1, base: None });
+    let release =
+        assemble(shell, project, (&built, &collected), signer, dependencies, options, &spool)?;
+    write_archive(&archive, release, signer, &spool)?;
+    Ok(Draft { archive, audit: audit::check(project, &collected) })
 }
 
-#[derive(Clone, Copy)]
-enum Purpose<'a> {
-    Shipping(Options<'a>),
-    /// It never leaves this machine, so it is not audited.
-    Draft,
+/// The digests of a draft's variants and data files, if it passes the audit. Nothing is packed.
+pub(crate) fn audited_digests(shell: &Shell, project: &Project) -> Result<HashSet<Digest>> {
+    let built = build_draft(shell, project)?;
+    let collected = collect::read(shell, project, &built)?;
+    audit::check(project, &collected)?;
+    let variants = collected.modules.iter().flat_map(|module| module.variants.iter());
+    Ok(variants.map(|(_, variant)| variant.digest).collect())
+}
+
+fn build_draft(shell: &Shell, project: &Project) -> Result<Built> {
+    check_limits(project)?;
+    build::build(shell, project, &build::Options { is_draft: true, ..build::Options::default() })
 }
 
 fn assemble(
     shell: &Shell,
     project: &Project,
-    built: &Built,
+    (built, collected): (&Built, &Collected),
     signer: &Signer,
     dependencies: BTreeMap<PackageName, VersionReq>,
-    purpose: Purpose,
+    Options { level, base }: Options,
     spool: &Spool,
 ) -> Result<VerifiedRelease> {
     let package = project.package()?;
-    let collected = collect::read(shell, project, built)?;
     let modules = &collected.modules;
     if modules.is_empty() && dependencies.is_empty() {
         return Err(Error::new(format!("`{}` has nothing to pack", package.name))
             .with_hint("add a module to kpm.toml: [modules.NAME] with a `source` or `files`"));
     }
 
-    let Options { level, base } = match purpose {
-        Purpose::Shipping(options) => {
-            audit::check(shell, &project.root, modules)?;
-            options
-        }
-        Purpose::Draft => Options { level: 1, base: None },
-    };
-    let tests = declared::tests(&project.manifest, built, &collected)?;
-    let reuse = base.map(|base| reuse::Reuse::new(base, &collected, spool));
+    let tests = declared::tests(&project.manifest, built, collected)?;
+    let reuse = base.map(|base| reuse::Reuse::new(base, spool));
     let mut layers = layers::build(shell, modules, &tests, level, reuse.as_ref(), spool)?;
-    let readme = readme::add(project, spool, &mut layers.blobs)?;
+    let readme =
+        collected.readme.as_ref().map(|it| it.add(spool, &mut layers.blobs)).transpose()?;
     let release = Release {
         name: package.name.clone(),
         version: package.version.clone(),
@@ -175,7 +213,7 @@ fn assemble(
         check_supports(&release)?;
     }
     if let Some(base) = base.filter(|base| base.release.version != release.version) {
-        show_reuse(shell, &release, &base.release, layers.superseded);
+        show_reuse(shell, &release, &base.release);
     }
     sign(&release, signer)
 }
@@ -192,15 +230,11 @@ pub(crate) fn show_packed(shell: &Shell, release: &Release, bytes: u64) {
     coverage::show_coverage(shell, release);
 }
 
-fn show_reuse(shell: &Shell, release: &Release, base: &Release, superseded: usize) {
+fn show_reuse(shell: &Shell, release: &Release, base: &Release) {
     let old: HashSet<_> = base.blobs.iter().map(|blob| blob.digest).collect();
     let shared = release.blobs.iter().filter(|blob| old.contains(&blob.digest));
     let shared = size(shared.map(|blob| blob.size).sum());
     shell.status("Reused", format!("{shared} of {}", base.version));
-    if superseded > 0 {
-        let superseded = text::count(superseded, "superseded variant");
-        shell.note(format!("that includes {superseded}, which `--no-base` would leave out"));
-    }
 }
 
 fn sign(release: &Release, signer: &Signer) -> Result<VerifiedRelease> {

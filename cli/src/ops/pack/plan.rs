@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kpm_format::blob::{Blob, Class};
-use kpm_format::table::{Location, Superseded, Table};
+use kpm_format::table::{Location, Table};
 use kpm_format::{Code, Digest, Requirement};
 
 use super::collect::{Module, Variant};
@@ -18,7 +18,6 @@ pub(super) struct TablePlan<'a> {
     pub(super) modules: &'a [&'a Module],
     pub(super) frames: Vec<Frame<'a>>,
     pub(super) placed: HashMap<Digest, Location>,
-    pub(super) superseded: Vec<Superseded>,
 }
 
 pub(super) enum Frame<'a> {
@@ -38,8 +37,7 @@ pub(super) fn class_of(code: &Code, variant: &Variant) -> Class {
 
 impl<'a> TablePlan<'a> {
     pub(super) fn new(requirement: &'a Requirement, modules: &'a [&'a Module]) -> Self {
-        let (frames, placed, superseded) = Default::default();
-        Self { requirement, modules, frames, placed, superseded }
+        Self { requirement, modules, frames: Vec::new(), placed: HashMap::new() }
     }
 
     /// In the order of module names, with binaries that embed IR last.
@@ -90,7 +88,7 @@ impl<'a> TablePlan<'a> {
         Table {
             requirement: self.requirement.clone(),
             modules: self.modules.iter().map(locate).collect(),
-            superseded: self.superseded.clone(),
+            superseded: Vec::new(),
         }
     }
 }

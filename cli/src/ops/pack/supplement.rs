@@ -1,10 +1,10 @@
 //! Signing binaries that were compiled from another release's IR into an archive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 
-use kpm_format::audit::{self, Concern};
+use kpm_format::audit::{self, Concern, Finding};
 use kpm_format::blob::{Blob, Class};
 use kpm_format::document::Document;
 use kpm_format::release::{Base, Group, Release, TableId, TableRef};
@@ -13,6 +13,7 @@ use kpm_format::{Code, Digest, ModuleName, PackageName, Requirement};
 use kpm_signing::VerifiedRelease;
 use semver::Version;
 
+use super::audit::{Refused, refuse};
 use super::collect::{Module, Variant};
 use super::layers::{self, BlobList, SealedTable};
 use super::plan::TablePlan;
@@ -22,6 +23,7 @@ use super::{DEFAULT_LEVEL, Packed};
 use crate::error::{Error, Result};
 use crate::ops::keys::Signer;
 use crate::ops::sources::Sources;
+use crate::ops::variants::TableReader;
 
 pub(crate) struct Contents<'a> {
     pub(crate) name: &'a PackageName,
@@ -30,6 +32,8 @@ pub(crate) struct Contents<'a> {
     /// An earlier supplement of `base`. Its tables are copied as stored, so their pins hold.
     pub(crate) kept: Option<&'a VerifiedRelease>,
     pub(crate) tables: Vec<FrozenTable>,
+    /// What the audit lets through.
+    pub(crate) allow: &'a [Concern],
 }
 
 /// What one of the base's tables of IR was compiled to.
@@ -55,21 +59,20 @@ impl FrozenVariant {
         file.write_all(binary)?;
         let mut variant = Variant::whole(&path, binary);
         variant.details = details;
-        // A driver's binary often holds the IR that it came from, and must be guarded as that is.
         variant.findings = audit::scan(code, binary);
-        variant.findings.retain(|finding| finding.concern == Concern::EmbeddedIr);
         Ok(Self(variant))
     }
 }
 
 pub(crate) fn write(
     sources: &Sources,
-    Contents { name, version, base, kept, tables }: Contents,
+    Contents { name, version, base, kept, tables, allow }: Contents,
     signer: &Signer,
     output: &Path,
 ) -> Result<Packed> {
     let spool = Spool::beside(output)?;
     let mut sealed = kept.map_or(Ok(Vec::new()), |kept| copy_tables(sources, kept, &spool))?;
+    check(sources, kept, &tables, allow)?;
     for table in tables {
         let replaces = base.table_digest(table.ir);
         // Two profiles can lead to one binary.
@@ -108,6 +111,42 @@ pub(crate) fn write(
         ..Release::new(name.clone(), version, signer.publisher.id(), directory)
     };
     super::write_archive(output, super::sign(&release, signer)?, signer, &spool)
+}
+
+/// Audits the new binaries and those that are kept, since both leave in the new archive.
+fn check(
+    sources: &Sources,
+    kept: Option<&VerifiedRelease>,
+    tables: &[FrozenTable],
+    allow: &[Concern],
+) -> Result<()> {
+    let mut refused = Vec::new();
+    let mut judge = |module: &ModuleName, code, mut findings: Vec<Finding>| {
+        // A driver's binary often holds the IR that it came from, and is guarded as that is.
+        findings.retain(|it| it.concern != Concern::EmbeddedIr && !allow.contains(&it.concern));
+        if !findings.is_empty() {
+            let title = format!("module `{module}`, {code}");
+            refused.push(Refused { title, code: Some(code), findings, may_be_triton: false });
+        }
+    };
+    for FrozenTable { requirement, variants, .. } in tables {
+        for (module, FrozenVariant(variant)) in variants {
+            judge(module, &requirement.code, variant.findings.clone());
+        }
+    }
+    let plain = |blob: &Blob| sources.plain(blob);
+    for (kept, (id, table)) in
+        kept.into_iter().flat_map(|it| it.tables().map(move |table| (it, table)))
+    {
+        let (mut reader, code) = (TableReader::new(kept, id, &plain), &table.requirement.code);
+        for (module, location) in reader.table()?.modules {
+            judge(&module, code, audit::scan(code, reader.bytes(&location)?));
+        }
+    }
+    refuse(&refused, |concerns: &BTreeSet<_>| {
+        let concerns: Vec<_> = concerns.iter().map(Concern::to_string).collect();
+        format!("`kpm freeze --allow {}`", concerns.join(","))
+    })
 }
 
 fn seal(

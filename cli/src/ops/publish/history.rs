@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use kpm_format::index::{IndexedVersion, PackageIndex};
 use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName};
 use kpm_registry::{Client, RegistryError};
-use kpm_signing::{Authority, Publisher, VerifiedHead};
+use kpm_signing::{Authority, Publisher, VerifiedHead, VerifiedRelease};
 use semver::Version;
 
-use crate::error::{Error, Result};
-use crate::ops::archive::OpenArchive;
+use crate::error::Result;
 use crate::ops::blocking::wait;
 use crate::ops::logins;
 use crate::ops::pack::Base;
@@ -65,7 +64,7 @@ impl History {
             entry.publisher == self.publisher.id() && (is_earlier || entry.version == *version)
         };
         for entry in self.index.versions.iter().rev().filter(is_fit) {
-            match self.base(entry, entry.version == *version) {
+            match self.base(entry) {
                 Ok(base) => return Ok(Some(base)),
                 Err(error) if error.is_unavailable() => return Err(error.into()),
                 Err(error) => shell.warn(format!("not packing on {}\n{error}", entry.version)),
@@ -74,35 +73,15 @@ impl History {
         Ok(None)
     }
 
-    fn base(&self, entry: &IndexedVersion, is_repeat: bool) -> Result<Base, RegistryError> {
+    fn base(&self, entry: &IndexedVersion) -> Result<Base, RegistryError> {
         let name = &self.index.name;
         let envelope = wait(self.client.release(name, entry.release))?;
         let authority = Authority { publisher: &self.publisher, roots: Some(self.head.roots()) };
         let release = authority.verify(envelope)?.expect(name, &entry.version, entry.release)?;
-        Base::of_registry(&self.client, release, |old| !is_repeat && self.withdrawn.contains(&old))
+        Base::of_registry(&self.client, release)
     }
-}
 
-/// `pack --base` asks no registry, so it may have kept old bytes of a release that is withdrawn.
-pub(super) fn check_superseded(registry: &NamedRegistry, archive: &OpenArchive) -> Result<()> {
-    let OpenArchive { release, publisher, .. } = archive;
-    let superseded: Vec<_> = archive.tables()?.into_iter().flat_map(|it| it.superseded).collect();
-    if superseded.is_empty() {
-        return Ok(());
+    pub(super) fn has(&self, release: &VerifiedRelease) -> bool {
+        self.index.get(&release.version).is_some_and(|entry| entry.release == release.digest())
     }
-    let history = History::read(registry, &release.name, publisher)?;
-    let Some(History { index, withdrawn, .. }) = history else { return Ok(()) };
-    let stale = superseded.iter().find(|old| withdrawn.contains(&old.release));
-    let Some(stale) = stale.filter(|_| index.get(&release.version).is_none()) else {
-        return Ok(());
-    };
-    let versions = index.versions.iter().filter(|entry| entry.release == stale.release);
-    Err(Error::new(format!(
-        "cannot publish `{}` {}\nit still holds `{}` as it was in {}, which is yanked or revoked",
-        release.name,
-        release.version,
-        stale.module,
-        kpm_format::text::join(versions.map(|entry| &entry.version)),
-    ))
-    .with_hint("pack it again on another base, or with `--no-base`"))
 }

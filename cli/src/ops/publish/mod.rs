@@ -5,12 +5,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kpm_format::blob::Blob;
+use kpm_format::document::Document;
+use kpm_format::known_answer::KnownAnswers;
 use kpm_format::manifest::Package;
 use kpm_registry::durable::Temporary;
 use kpm_registry::{BlobFile, Published, RegistryError};
 use kpm_signing::{Publisher, VerifiedRelease};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::keys::Signer;
@@ -39,7 +41,14 @@ impl<'a> Publishing<'a> {
     pub(crate) fn archive(&self, path: &Path) -> Result<(VerifiedRelease, Published)> {
         let archive = OpenArchive::open(path, None)?;
         archive.verify_contents(self.shell)?;
-        history::check_superseded(self.registry, &archive)?;
+        let OpenArchive { release, publisher, .. } = &archive;
+        // Publishing a stored release again repairs its files, whichever kpm packed it.
+        if let Err(error) = check_as_packed(&archive)
+            && !History::read(self.registry, &release.name, publisher)?
+                .is_some_and(|it| it.has(release))
+        {
+            return Err(error.context(format!("cannot publish {}", release.title())));
+        }
         let offset_of = |blob: &Blob| Ok(archive.offset_of(blob)?);
         let published = self.send(&archive.release, &archive.publisher, path, &offset_of)?;
         Ok((archive.release, published))
@@ -129,4 +138,23 @@ impl<'a> Publishing<'a> {
         }
         .context(|| format!("cannot publish `{}` {}", release.name, release.version))
     }
+}
+
+/// Refuses what `kpm pack` would not have written.
+fn check_as_packed(archive: &OpenArchive) -> Result<()> {
+    let release = &archive.release;
+    // A supplement repeats the licence of its base.
+    let license = release.license.as_ref().filter(|_| release.base.is_none());
+    pack::check_lengths(release.description.as_ref(), license)?;
+    if let Some(index) = release.tests {
+        KnownAnswers::from_json(&archive.plain(&release.blobs[index])?)?;
+    }
+    for ((id, _), table) in release.tables().zip(archive.tables()?) {
+        if table.layouts(release.frames(id)).contains(&None) {
+            let problem =
+                format!("the frames of its {} hold bytes that it does not list", table.requirement);
+            return Err(Error::new(problem).with_hint("pack it again, which leaves them out"));
+        }
+    }
+    Ok(())
 }

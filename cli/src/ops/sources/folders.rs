@@ -35,6 +35,8 @@ struct Folder {
     dependencies: BTreeMap<PackageName, VersionReq>,
     /// Holds its draft.
     scratch: OnceCell<Temporary>,
+    /// Whether that draft may leave this machine.
+    audit: OnceCell<Result<()>>,
 }
 
 impl Folders {
@@ -140,8 +142,8 @@ impl Folders {
         let names = manifest.dependencies.keys().cloned().collect();
         let locked = LockedFolder { version, path: path.into(), dependencies: names };
         // It is listed before its dependencies are followed, so that a cycle ends.
-        let folder =
-            Folder { root, locked, dependencies: BTreeMap::new(), scratch: OnceCell::new() };
+        let (dependencies, scratch, audit) = Default::default();
+        let folder = Folder { root, locked, dependencies, scratch, audit };
         self.found.insert(name.clone(), folder);
         let dependencies = self.follow(project, manifest, path)?;
         self.found.entry(name.clone()).and_modify(|folder| folder.dependencies = dependencies);
@@ -160,12 +162,22 @@ impl Folders {
             let (project, scratch) = (Project::at(&folder.root)?, Temporary::folder()?);
             let scratch = folder.scratch.get_or_init(|| scratch).path();
             let (signer, dependencies) = (Signer::of_drafts()?, folder.dependencies.clone());
-            OpenArchive::open(
-                &pack::draft_as(shell, &project, &signer, dependencies, scratch)?,
-                None,
-            )
+            let draft = pack::draft_as(shell, &project, &signer, dependencies, scratch)?;
+            folder.audit.get_or_init(|| draft.audit);
+            OpenArchive::open(&draft.archive, None)
         };
         pack().context(|| format!("cannot pack `{name}` from the folder `{}`", folder.locked.path))
+    }
+}
+
+impl super::Sources<'_> {
+    /// Refuses a package from a folder that `kpm pack` would refuse. Any other was audited when it
+    /// was packed.
+    pub(crate) fn check_may_leave(&self, name: &PackageName) -> Result<()> {
+        let Some(folder) = self.folders.found.get(name) else { return Ok(()) };
+        self.origin(name)?;
+        let audit = folder.audit.get().cloned().unwrap_or(Ok(()));
+        audit.context(|| format!("cannot ship `{name}` from the folder `{}`", folder.locked.path))
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) fn run(file: &[u8]) -> bool {
     let sound = entries.iter().filter_map(variant).count();
     if sound == 0 {
         // It could still be shipped as a data file, or as a driver's program binary.
-        audit::scan_data_file("kernels.h", file);
+        audit::scan_data_file("kernels.h", file, &audit::SourceFiles::new());
         audit::scan(&Code::file(), file);
     }
     sound > 0

@@ -30,7 +30,7 @@ pub(super) fn run(input: &[u8]) -> bool {
     assert_eq!(Binding::of_manifest(input).unwrap().len(), manifest.registries.len());
 
     let tests = KnownAnswers { tests: manifest.tests.iter().cloned().map(Into::into).collect() };
-    document::<KnownAnswers>(&tests.to_json()).unwrap();
+    assert_eq!(document::<KnownAnswers>(&tests.to_json()).is_some(), tests.validate().is_ok());
     for module in manifest.modules.values() {
         for file in module.files.iter().chain([&Default::default()]) {
             survives_json(&Requirement { code: Code::file(), declared: module.declared(file) });

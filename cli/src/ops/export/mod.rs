@@ -4,15 +4,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kpm_format::api::Api;
-use kpm_format::text;
+use kpm_format::{Digest, text};
 use kpm_registry::durable::{self, Temporary, folder_of};
-use kpm_runtime::internal::{Fault, code_of, device_with_profile};
+use kpm_runtime::internal::{Fault, bundle, code_of, device_with_profile, read_lockfile};
 use kpm_runtime::{Device, ErrorKind, Package};
 use serde::Serialize;
 
-use crate::error::{Error, Result};
-use crate::ops::devices;
+use crate::error::{Context, Error, Result};
+use crate::ops::project::Project;
+use crate::ops::{data_files, devices, pack};
 use crate::shell::Shell;
+
+mod stale;
 
 #[derive(Serialize)]
 pub(crate) struct Exported {
@@ -27,7 +30,8 @@ pub(crate) struct Exported {
     pub(crate) size: u64,
 }
 
-/// Writes `NAMESPACE/NAME/MODULE.EXTENSION`. Nothing appears unless every file verifies.
+/// Writes `NAMESPACE/NAME/MODULE.EXTENSION`. Nothing appears unless every file verifies. The files
+/// of an earlier export that this one lacks are removed.
 pub(crate) fn export(
     shell: &Shell,
     root: &Path,
@@ -78,12 +82,47 @@ pub(crate) fn export(
     for headline in unserved.iter().filter_map(|error| error.message.lines().next()) {
         shell.warn(headline);
     }
+    // A bundle's drafts were audited when it was made.
+    if bundle::bundle_of(&project).is_none() {
+        audit_drafts(shell, root, &files)?;
+    }
+    let update = stale::Update::plan(shell, destination, root, &files)?;
+    update.mark_files(&staged);
+    update.mark_folders(&staged);
     durable::sync_tree(&staged)?;
     let (_step, mut changed) = (durable::uninterrupted(), Vec::new());
     durable::create_folders(folder_of(destination))?;
+    update.remove_stale(&mut changed)?;
     merge(&staged, destination, &mut changed)?;
+    update.mark_folders(destination);
     durable::sync_folders(changed)?;
     Ok(files)
+}
+
+/// What was installed from a folder leaves only if `kpm pack` would let those very bytes.
+fn audit_drafts(shell: &Shell, root: &Path, files: &[Exported]) -> Result<()> {
+    for (name, folder) in read_lockfile(root)?.unwrap_or_default().folders {
+        let name = name.to_string();
+        let own: Vec<_> = files.iter().filter(|file| file.package == name).collect();
+        let audit = || {
+            let project = Project::at(&fs_err::canonicalize(root.join(&folder.path))?)?;
+            let audited = pack::audited_digests(shell, &project)?;
+            let is_audited =
+                |it: &Exported| it.digest.parse().is_ok_and(|it: Digest| audited.contains(&it));
+            match own.iter().find(|file| !is_audited(file)) {
+                Some(file) => {
+                    let problem = format!("`{}` has changed since it was installed", file.module);
+                    Err(Error::new(problem).with_hint("run `kpm install`"))
+                }
+                None => Ok(()),
+            }
+        };
+        if !own.is_empty() {
+            audit()
+                .context(|| format!("cannot ship `{name}` from the folder `{}`", folder.path))?;
+        }
+    }
+    Ok(())
 }
 
 /// A new folder appears whole. In one that exists, each file does.
@@ -145,8 +184,14 @@ fn write_package(
         })
     };
     let modules = package.modules_for(device).map_err(Fault::from)?;
+    let (left_out, modules): (Vec<_>, Vec<_>) =
+        modules.into_iter().partition(|name| data_files::is_left_out(package, name));
     let files = modules.into_iter().map(write).collect::<Result<_>>()?;
     let name = package.name();
+    if !left_out.is_empty() {
+        let count = text::count(left_out.len(), "data file");
+        shell.warn(format!("leaving out {count} of `{name}`: it was installed without IR"));
+    }
     if is_unpinned {
         shell.warn(format!(
             "`{device}` matches no profile, so its code from `{name}` is not pinned"
