@@ -151,7 +151,7 @@ fn the_c_and_cpp_apis_are_those_that_were_released() {
 fn the_cmake_project_runs_on_pocl_with_either_library() {
     let (Some(cmake), Some(pocl)) = (tool("CMAKE"), tool("POCL_7")) else { return };
     let user = with_libkpm(&packed()).env("OCL_ICD_VENDORS", pocl);
-    user.kpm("install ../blas.kpkg").succeeds();
+    user.kpm("install ../blas.kpkg --software").succeeds();
     let mut configure = user.command(&cmake);
     configure.args(["-B", "build", "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Wpedantic -Werror", "-S"]);
     configure.arg(repository().join("examples/cpp"));

@@ -22,7 +22,7 @@ fn a_package_is_installed_listed_and_removed() {
 #[test]
 fn without_a_profile_it_installs_for_this_machine() {
     let world = World::new();
-    world.package("acme/gemm", "1.0.0").cubin("sm_90").any_cpu().publish();
+    world.package("acme/gemm", "1.0.0").any_cpu().publish();
     world.kpm("install acme/gemm").succeeds();
 
     assert!(world.read("kpm.toml").contains("[profiles]"));
