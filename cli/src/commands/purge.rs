@@ -3,8 +3,11 @@ use serde_json::json;
 
 use super::flags::OwnerFlags;
 use crate::error::Result;
+use crate::ops::owner::{Carrier, PurgePlan};
 use crate::ops::spec::ReleaseSpec;
 use crate::shell::Shell;
+
+const MAX_MODULES_SHOWN: usize = 5;
 
 /// Delete a release that leaked something, as the registry's owner
 #[derive(clap::Args)]
@@ -16,7 +19,7 @@ pub(crate) struct Args {
     /// Why it is gone. Every reader of the registry can see this
     #[arg(long)]
     reason: Option<String>,
-    /// Only list the releases that share its blobs
+    /// Only list the releases that carry its bytes
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -27,14 +30,16 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
         let Self { release, reason, dry_run, flags } = self;
         let mut owner = flags.owner(shell)?;
-        let (digest, tombstone, sharers) =
+        let PurgePlan { digest, tombstone, carriers, is_complete } =
             owner.plan_purge(&release, reason.unwrap_or_default())?;
-        if !sharers.is_empty() {
-            let lines = sharers.iter().map(|other| format!("\n{}@{}", other.name, other.version));
+        if !carriers.is_empty() {
             shell.warn(format!(
-                "these share blobs with it, which stay; purge them too if the leak is there{}",
-                lines.collect::<String>()
+                "these carry some of its bytes, which stay; purge them too if the leak is there{}",
+                carriers.iter().map(describe).collect::<String>()
             ));
+        }
+        if !is_complete {
+            shell.note("its tables are gone, so only releases that share its frames can be found");
         }
         let mut deleted = 0;
         if dry_run {
@@ -43,15 +48,28 @@ impl Args {
             deleted = owner.purge(digest, tombstone)?;
             shell.status("Purged", format!("{release} ({})", text::count(deleted, "file")));
         }
-        let named = |other: &ReleaseSpec| json!({ "name": other.name, "version": other.version });
         let report = json!({
             "name": release.name,
             "version": release.version,
             "release": digest,
-            "shared_with": sharers.iter().map(named).collect::<Vec<_>>(),
+            "shared_with": carriers,
             "deleted_files": deleted,
             "dry_run": dry_run,
         });
         shell.report(&report, String::new)
     }
+}
+
+fn describe(carrier: &Carrier) -> String {
+    let mut parts = Vec::new();
+    for (label, modules) in [("holds, unlisted,", &carrier.superseded), ("lists", &carrier.modules)]
+    {
+        if !modules.is_empty() {
+            let names = text::abridge(modules, modules.len(), MAX_MODULES_SHOWN);
+            parts.push(format!("{label} {names}"));
+        }
+    }
+    parts.extend(carrier.readme.then(|| "has it as its README".into()));
+    parts.extend(carrier.incomplete.then(|| "has a table that cannot be read".into()));
+    format!("\n{}@{} {}", carrier.name, carrier.version, parts.join("; "))
 }

@@ -1,8 +1,5 @@
 //! What a registry's owners do. They work on its own storage, and each change is a new root.
 
-use std::collections::BTreeSet;
-
-use kpm_format::blob::Class;
 use kpm_format::{Digest, Namespace};
 use kpm_registry::{Client, Writer};
 use kpm_signing::{PrivateKey, Root, Roots, Succession, Tombstone, VerifiedHead};
@@ -15,7 +12,18 @@ use crate::ops::registry::NamedRegistry;
 use crate::ops::spec::ReleaseSpec;
 use crate::ops::store::StoreWriter;
 
+mod carriers;
 mod rotation;
+
+pub(crate) use carriers::Carrier;
+
+pub(crate) struct PurgePlan {
+    pub(crate) digest: Digest,
+    pub(crate) tombstone: Tombstone,
+    pub(crate) carriers: Vec<Carrier>,
+    /// False if the release's tables are gone, so that bytes in other frames cannot be recognised.
+    pub(crate) is_complete: bool,
+}
 
 pub(crate) struct Owner {
     registry: NamedRegistry,
@@ -91,39 +99,23 @@ impl Owner {
         Ok(block_on(self.client.entry(&self.head, &spec.name, &spec.version))?.release)
     }
 
-    /// A release's digest and tombstone, with the other releases that list any of its blobs.
-    pub(crate) fn plan_purge(
-        &self,
-        spec: &ReleaseSpec,
-        reason: String,
-    ) -> Result<(Digest, Tombstone, Vec<ReleaseSpec>)> {
+    pub(crate) fn plan_purge(&self, spec: &ReleaseSpec, reason: String) -> Result<PurgePlan> {
         kpm_format::limits::REASON_BYTES.check(reason.len() as u64)?;
-        let (roots, digest) = (self.head.roots(), self.digest_of(spec)?);
-        let tombstone = match roots.tombstone(digest) {
-            Some(tombstone) => tombstone.clone(),
+        let digest = self.digest_of(spec)?;
+        let read =
+            || Ok::<_, Error>(block_on(self.client.release(&spec.name, digest))?.peek_release()?);
+        let (release, tombstone) = match self.head.roots().tombstone(digest) {
+            Some(tombstone) => (read().ok(), tombstone.clone()),
             None => {
-                let release = block_on(self.client.release(&spec.name, digest))?.peek_release()?;
-                let blobs: BTreeSet<_> = release.blobs.iter().map(|blob| blob.digest).collect();
-                Tombstone { reason, blobs }
+                let release = read()?;
+                let blobs = release.blobs.iter().map(|blob| blob.digest).collect();
+                (Some(release), Tombstone { reason, blobs })
             }
         };
-        let mut sharers = Vec::new();
-        for package in block_on(self.client.all_packages(&self.head))? {
-            for entry in &package.versions {
-                if entry.release == digest || roots.tombstone(entry.release).is_some() {
-                    continue;
-                }
-                let other = block_on(self.client.listed_release(&package.name, entry))?;
-                // Tables and lists of modules hold no code, and most releases share some.
-                let contents = other.blobs.iter().filter(|blob| blob.class != Class::Meta);
-                let readme = other.readme.and_then(|index| other.blobs.get(index));
-                if contents.chain(readme).any(|blob| tombstone.blobs.contains(&blob.digest)) {
-                    let (name, version) = (package.name.clone(), entry.version.clone());
-                    sharers.push(ReleaseSpec { name, version });
-                }
-            }
-        }
-        Ok((digest, tombstone, sharers))
+        let search =
+            carriers::find(&self.client, &self.head, (digest, release.as_ref()), &tombstone);
+        let (carriers, is_complete) = block_on(search)?;
+        Ok(PurgePlan { digest, tombstone, carriers, is_complete })
     }
 
     /// Commits the tombstone, then deletes. Returns how many files went.
