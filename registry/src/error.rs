@@ -67,6 +67,16 @@ pub enum RegistryError {
     UnlistedIndexKey(kpm_signing::PublicKey),
     #[error("{location} refused it\n{reason}")]
     Refused { location: String, status: u16, reason: String, hint: Option<String> },
+    #[error("{location} has no record of its flags, and lacks {lacks} that its own head lists")]
+    UnknownScope { location: String, lacks: String, flags: String },
+    #[error("{location} holds files that it would now leave out: {count}, such as `{example}`")]
+    OutsideScope { location: String, count: usize, example: Key },
+    #[error("{location} lists a blob of a class that this kpm does not know\nblob: {digest}")]
+    UnknownBlob { location: String, digest: Digest },
+    #[error("`kpm registry gc` is removing an old file that this needs again")]
+    GcRunning,
+    #[error("it was paused for too long to know what is still unused")]
+    GcStalled,
     #[error("other writers won {0} commits in a row")]
     Contention(usize),
     #[error(transparent)]
@@ -192,7 +202,18 @@ impl Diagnostic for RegistryError {
             Self::NoGrant(_) => "ask its owner to run `kpm registry grant`".into(),
             Self::KeysetDisowned(_) => "ask the owner to endorse it, or for a new grant".into(),
             Self::UnlistedIndexKey(_) => "an owner can run `kpm registry key add --index`".into(),
-            Self::Contention(_) | Self::RootConflict => "run the command again".into(),
+            Self::Contention(_) | Self::RootConflict | Self::GcStalled => {
+                "run the command again".into()
+            }
+            Self::UnknownScope { flags, .. } => format!("give {flags}; it remembers from then on"),
+            Self::OutsideScope { .. } => {
+                "give `--prune` to delete them; to add a package or profile, name the old ones too"
+                    .into()
+            }
+            Self::UnknownBlob { .. } => kpm_format::document::UPGRADE.into(),
+            Self::GcRunning => {
+                "run the command again once it ends, or ten minutes after it was killed".into()
+            }
             Self::Trust(error) => return error.hint(),
             Self::Blob(error) => return error.hint(),
             Self::Archive(error) => return error.hint(),

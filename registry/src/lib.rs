@@ -11,6 +11,7 @@ mod api;
 mod client;
 pub mod durable;
 mod error;
+pub mod gc;
 mod layout;
 mod location;
 pub mod mirror;

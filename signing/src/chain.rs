@@ -247,6 +247,15 @@ impl<T: Linked> Chain<T> {
         &self.versions[self.versions.len() - 1]
     }
 
+    /// The chain as it was at `version`, or at the nearest one that it has.
+    pub fn up_to(&self, version: u64) -> Self
+    where
+        T: Clone,
+    {
+        let count = version.clamp(1, self.version()) as usize;
+        Self { versions: self.versions[..count].to_vec() }
+    }
+
     pub fn compare(&self, seen: &Self) -> Succession {
         let mut pairs = self.versions.iter().zip(&seen.versions);
         if pairs.any(|(ours, theirs)| ours.digest != theirs.digest) {

@@ -5,10 +5,9 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use crate::mirrors::repository_files;
 use crate::serving::events;
-use crate::support::{
-    Http, Response, S3, World, contents_under, cubin, files_under, fixture_digest,
-};
+use crate::support::{Http, Response, S3, World, cubin, files_under, fixture_digest};
 
 const INSTALL: &str = "install acme/gemm --profile sm_90@12.4";
 
@@ -46,8 +45,7 @@ fn a_registry_with_a_large_file_goes_through_a_bucket_unchanged() {
     user.kpm(&mirror).succeeds();
     user.kpm(&mirror).succeeds().says("up to date");
     user.kpm("mirror s3://kpm/large copy").succeeds();
-    let original = contents_under(&world.path(World::REGISTRY));
-    assert_eq!(contents_under(&world.path("copy")), original);
+    assert_eq!(repository_files(&world, "copy"), repository_files(&world, World::REGISTRY));
 }
 
 #[test]

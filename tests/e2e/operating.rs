@@ -1,10 +1,9 @@
 //! Servers, buckets and mirrors together, through the life of keys and releases.
 
 use crate::lifecycle::{assert_updates_to, gemm};
+use crate::mirrors::repository_files;
 use crate::serving::{events, holding, token};
-use crate::support::{
-    Kpkg, Process, Run, S3, Server, Terminal, World, contents_under, kpm_program,
-};
+use crate::support::{Kpkg, Process, Run, S3, Server, Terminal, World, kpm_program};
 
 const REGISTRY: &str = World::REGISTRY;
 const INSTALL: &str = "install acme/gemm@1 --profile sm_90@12.4";
@@ -77,7 +76,7 @@ fn a_purge_reaches_a_folder_its_mirror_and_their_servers() {
     let world = World::unconnected();
     let holds = |place: &str, file: &str| world.has(format!("{place}/{file}"));
     purge_under_servers(&world, &world.author, [REGISTRY, "../../copy"], holds);
-    let [origin, copy] = [REGISTRY, "../../copy"].map(|it| contents_under(&world.path(it)));
+    let [origin, copy] = [REGISTRY, "../../copy"].map(|it| repository_files(&world, it));
     assert!(copy.iter().all(|(file, digest)| origin.get(file) == Some(digest)));
 }
 
@@ -212,7 +211,7 @@ fn keys_are_rotated_and_revoked_through_a_server_and_its_mirror() {
 #[test]
 fn a_mirror_carries_a_revocation_even_of_a_package_that_it_no_longer_copies() {
     for revoke in ["yank --revoke", "registry revoke"] {
-        for flags in ["", "--package acme/other"] {
+        for flags in ["", "--package acme/other --prune"] {
             let world = World::unconnected();
             for name in ["acme/gemm", "acme/other"] {
                 world.package(name, "1.0.0").cubin("sm_90").publish();

@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
+
 use kpm_format::{Digest, text};
 use kpm_registry::Location;
-use kpm_registry::mirror::{Mirror, Scope};
+use kpm_registry::mirror::{Mirror, Names, ScopeChange};
 use serde_json::json;
 
 use crate::error::{Context, Result};
@@ -18,15 +20,27 @@ pub(crate) struct Args {
     from: Location,
     /// A folder, or s3://BUCKET/PREFIX
     to: Location,
-    /// Copy only this package or namespace, with what it depends on
+    /// Copy only this package or namespace, with what it depends on [default: as last time]
     #[arg(long = "package", value_name = "NS[/NAME]", value_delimiter = ',')]
     packages: Vec<String>,
-    /// Copy only the code that this device can load
+    /// Copy every package from now on
+    #[arg(long, conflicts_with = "packages")]
+    all_packages: bool,
+    /// Copy only the code that this device can load [default: as last time]
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
-    /// Leave out IR
+    /// Copy the code for every device from now on
+    #[arg(long, conflicts_with = "profiles")]
+    all_profiles: bool,
+    /// Leave out IR from now on
     #[arg(long)]
     no_ir: bool,
+    /// Copy IR from now on
+    #[arg(long, conflicts_with = "no_ir")]
+    with_ir: bool,
+    /// Delete what the copy holds and now leaves out
+    #[arg(long)]
+    prune: bool,
     /// The ID that its operator gave you [default: the copy's; at first, the one that FROM shows]
     #[arg(long)]
     id: Option<Digest>,
@@ -34,14 +48,14 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let (scope, Self { from, to, .. }) = (self.scope()?, &self);
+        let (change, Self { from, to, .. }) = (self.change()?, &self);
         let mirror = Mirror::new(logins::source(from)?, to.storage()?);
         let bar = shell.progress("Mirroring", 0);
         let progress = |done, total| {
             bar.set_length(total);
             bar.set_position(done);
         };
-        let done = block_on(mirror.sync(self.id, &scope, &progress))
+        let done = block_on(mirror.sync(self.id, &change, &progress))
             .context(|| format!("cannot mirror {from}"))?;
         drop(bar);
 
@@ -57,6 +71,36 @@ impl Args {
             let files = text::count(done.deleted_files, "file");
             shell.status("Deleted", format!("{files} of purged releases"));
         }
+        if done.pruned_files > 0 {
+            let files = text::count(done.pruned_files, "file");
+            shell.status("Pruned", format!("{files} that the copy leaves out"));
+        }
+        if !done.scope.is_whole() {
+            shell.note(format!("{to} is a partial mirror, and remembers `{}`", done.scope));
+        } else if done.was_unrecorded {
+            shell.note(format!("{to} had no record of its flags, and is now a whole mirror"));
+        }
+        if done.unavailable_files > 0 {
+            let blobs = text::count(done.unavailable_files, "blob");
+            shell.warn(format!(
+                "{from} lacks {blobs} of revoked releases\n\
+                 one that is signed again needs its archive published again"
+            ));
+        }
+        if !done.incomplete.is_empty() {
+            shell.warn(format!(
+                "{from} shows only some packages of {}, so the copy is no backup\n\
+                 the token covers single packages, or the source is a partial mirror",
+                text::join(&done.incomplete)
+            ));
+        }
+        if !done.exposed.is_empty() {
+            shell.warn(format!(
+                "the copy names every package in {}, since kpm 0.1.0 signed the source's head\n\
+                 to hide the others, run `kpm registry refresh` at the source, and sync again",
+                text::join(&done.exposed)
+            ));
+        }
         let report = json!({
             "id": done.id,
             "sequence": done.sequence,
@@ -64,22 +108,30 @@ impl Args {
             "copied_files": done.copied_files,
             "copied_bytes": done.copied_bytes,
             "deleted_files": done.deleted_files,
+            "pruned_files": done.pruned_files,
+            "partial": !done.scope.is_whole(),
         });
         shell.report(&report, || done.id.to_string())
     }
 
-    fn scope(&self) -> Result<Scope> {
-        let mut scope = Scope { no_ir: self.no_ir, ..Scope::default() };
+    fn change(&self) -> Result<ScopeChange> {
+        let mut names = Names::default();
         for typed in &self.packages {
             match typed.trim().trim_end_matches(['/', '*']) {
-                name if name.contains('/') => scope.packages.insert(name.parse()?),
-                namespace => scope.namespaces.insert(namespace.parse()?),
+                name if name.contains('/') => names.packages.insert(name.parse()?),
+                namespace => names.namespaces.insert(namespace.parse()?),
             };
         }
+        let mut profiles = self.all_profiles.then(BTreeSet::new);
         if !self.profiles.is_empty() {
             let requested = Requested::parse_all(&self.profiles, Project::try_find()?.as_ref())?;
-            scope.profiles = requested.iter().map(|it| kpm_resolver::newest(&it.spec)).collect();
+            profiles = Some(requested.iter().map(|it| kpm_resolver::newest(&it.spec)).collect());
         }
-        Ok(scope)
+        Ok(ScopeChange {
+            names: (self.all_packages || !self.packages.is_empty()).then_some(names),
+            profiles,
+            no_ir: (self.no_ir || self.with_ir).then_some(self.no_ir),
+            prune: self.prune,
+        })
     }
 }

@@ -1,9 +1,8 @@
 //! The last steps of a sync, which make it visible: the log, then the head.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::pin::pin;
 
-use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kpm_signing::{Envelope, Head, Succession, TrustError, VerifiedHead};
 
@@ -30,27 +29,19 @@ impl Mirror {
             let entry = self.from.envelope(&Key::Log(sequence)).await?;
             Ok::<_, RegistryError>(entry.map(|entry| (sequence, entry)))
         };
-        // In whole batches: a read left half done would keep its turn from the roots below.
-        let batches = stream::iter((shared.saturating_add(1)..newest).rev())
-            .chunks(PARALLEL_COPIES)
-            .then(|batch| try_join_all(batch.into_iter().map(read)));
-        let older = batches.map_ok(|batch| stream::iter(batch).map(Ok::<_, RegistryError>));
-        let mut older = pin!(older.try_flatten());
-        let mut chains = BTreeMap::new();
+        let older = stream::iter((shared.saturating_add(1)..newest).rev());
+        let mut older = pin!(older.map(read).buffered(PARALLEL_COPIES));
         // A source that lacks its older entries is still a registry.
         while let Some(Some((sequence, entry))) = older.try_next().await? {
             let key = Key::Log(sequence);
-            let (blob, claimed) = Head::peek(&entry).map_err(self.from.blame(&key))?;
-            if claimed != sequence {
-                let mismatch = TrustError::mismatch("sequence", sequence, claimed);
+            let claimed = Head::unchecked(&entry).map_err(self.from.blame(&key))?;
+            if claimed.sequence != sequence {
+                let mismatch = TrustError::mismatch("sequence", sequence, claimed.sequence);
                 return Err(self.from.blame(&key)(mismatch));
             }
-            let roots = match chains.remove(&blob.digest) {
-                Some(roots) => roots,
-                None => self.from.roots(&blob).await?.expect_id(head.roots().id())?,
-            };
-            VerifiedHead::verify(entry.clone(), roots.clone()).map_err(self.from.blame(&key))?;
-            chains.insert(blob.digest, roots);
+            // The source may be a mirror, which stores only the chains that it has served.
+            let roots = head.roots().up_to(claimed.root_version);
+            VerifiedHead::verify(entry.clone(), roots).map_err(self.from.blame(&key))?;
             entries.push((sequence, entry));
         }
         Ok(entries)

@@ -6,25 +6,30 @@
 
 use std::collections::BTreeSet;
 use std::future::ready;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use kpm_format::Digest;
 use kpm_format::blob::Blob;
+use kpm_format::{Digest, Namespace, limits};
 use kpm_signing::Envelope;
 use tokio::sync::Semaphore;
 
 use crate::storage::{Source, Storage};
-use crate::{Client, Key, RegistryError};
+use crate::{Client, Key, RegistryError, gc};
 
 mod log;
 mod plan;
+mod prune;
+mod scope;
 mod tombstones;
+mod unrecorded;
 
 use plan::Plan;
-pub use plan::Scope;
+use scope::Record;
+pub use scope::{Names, Scope, ScopeChange};
+pub(crate) use scope::{is_copy, leaves_out_packages};
 
 const PARALLEL_COPIES: usize = 16;
 /// Bounds the bytes held in memory at once. One larger blob is copied alone.
@@ -38,7 +43,19 @@ pub struct Mirrored {
     pub releases: usize,
     pub copied_files: u64,
     pub copied_bytes: u64,
+    /// Of purged releases.
     pub deleted_files: usize,
+    /// Outside the scope.
+    pub pruned_files: usize,
+    /// The blobs of revoked releases that the source lacks, or holds damaged.
+    pub unavailable_files: usize,
+    pub scope: Scope,
+    /// Whether there was a copy with no record of its scope.
+    pub was_unrecorded: bool,
+    /// The namespaces whose index in the copy names packages that are left out.
+    pub exposed: Vec<Namespace>,
+    /// The namespaces that were wanted whole, and of which the source shows only a part.
+    pub incomplete: Vec<Namespace>,
 }
 
 pub struct Mirror {
@@ -67,7 +84,7 @@ impl Mirror {
     pub async fn sync(
         self,
         id: Option<Digest>,
-        scope: &Scope,
+        change: &ScopeChange,
         progress: &Progress<'_>,
     ) -> Result<Mirrored, RegistryError> {
         let head = self.from.head(id).await?;
@@ -76,21 +93,58 @@ impl Mirror {
             held => Some(held?),
         };
         let entries = self.entries_to_copy(&head, held.as_ref()).await?;
-        let plan = Plan::make(&self.from, &head, scope).await?;
-        let mut present: BTreeSet<_> = self.storage.list("").await?.into_iter().collect();
+        let record = Record::read(&*self.storage).await?;
+        let mut present = self.present().await?;
+        let unrecorded = held.as_ref().filter(|_| record.is_none());
+        if let Some(held) = unrecorded {
+            self.refuse_silent_widening(held, change, &present).await?;
+        }
+        let scope = change.applied_to(record.clone().map(|it| it.scope).unwrap_or_default());
+        let plan = Plan::make(&self.from, &head, &scope).await?;
+
+        let may_prune =
+            change.prune || record.as_ref().is_some_and(|it| it.pruning && it.scope == scope);
+        let is_new_scope = may_prune || record.as_ref().is_none_or(|it| it.scope != scope);
+        let is_outside = |key: &&Key| is_new_scope && plan.excludes(&scope, key);
+        let mut outside: BTreeSet<_> = present.iter().filter(is_outside).cloned().collect();
+        if let Some(example) = outside.first().filter(|_| !may_prune) {
+            let (location, example) = (self.to.location(), example.clone());
+            return Err(RegistryError::OutsideScope { location, count: outside.len(), example });
+        }
+        outside.extend(present.iter().filter(|it| plan.hides(&scope, it, is_new_scope)).cloned());
+        // It comes first, so that the run after one that died has the same scope.
+        let pruning = is_new_scope && !outside.is_empty();
+        let next = Record { scope, sequence: head.head().sequence, pruning };
+        if record.as_ref() != Some(&next) {
+            next.write(&*self.storage).await?;
+        }
 
         // An envelope comes before its blobs, so that a purge can find those of a run that died.
         let envelopes = plan.releases.iter().map(|(key, envelope)| self.put_release(key, envelope));
         stream::iter(envelopes).buffer_unordered(PARALLEL_COPIES).try_collect::<()>().await?;
-        let lacking = |(key, _): &(&Key, &Blob)| !present.contains(key);
-        self.copy(plan.blobs.iter().filter(lacking).collect(), progress).await?;
-        self.copy(plan.indexes.iter().filter(lacking).collect(), &|_, _| ()).await?;
+        let unavailable_files = self.put_blobs(&plan, &present, progress).await?;
         let planned = plan.releases.keys().chain(plan.blobs.keys()).chain(plan.indexes.keys());
-        self.storage.settle(&Vec::from_iter(planned.chain(&present).cloned())).await?;
+        let planned = Vec::from_iter(planned.chain(plan.views.keys()).cloned());
+        self.storage.settle(&Vec::from_iter(planned.iter().chain(&present).cloned())).await?;
         self.put_log(&head, entries, &present).await?;
+        // `registry gc` may have taken an old file that this head uses again. It now sees the head.
+        if held.as_ref().is_some_and(|held| held.envelope() != head.envelope()) {
+            gc::wait_for(&*self.storage, &planned).await?;
+            let left = self.present().await?;
+            if planned.iter().any(|key| !left.contains(key) && present.contains(key)) {
+                for (key, envelope) in &plan.releases {
+                    self.put_release(key, envelope).await?;
+                }
+                self.put_blobs(&plan, &left, &|_, _| ()).await?;
+            }
+        }
 
         present.extend(plan.releases.keys().cloned());
         let deleted_files = self.apply_tombstones(head.roots(), &plan, &present).await?;
+        self.prune(&outside).await?;
+        if pruning {
+            Record { pruning: false, ..next.clone() }.write(&*self.storage).await?;
+        }
         Ok(Mirrored {
             id: head.roots().id(),
             sequence: head.head().sequence,
@@ -98,19 +152,54 @@ impl Mirror {
             copied_files: self.copied_files.into_inner(),
             copied_bytes: self.copied_bytes.into_inner(),
             deleted_files,
+            pruned_files: outside.len(),
+            unavailable_files,
+            scope: next.scope,
+            was_unrecorded: unrecorded.is_some(),
+            exposed: plan.exposed,
+            incomplete: plan.incomplete,
         })
+    }
+
+    async fn present(&self) -> Result<BTreeSet<Key>, RegistryError> {
+        Ok(self.storage.list("").await?.iter().filter_map(|file| Key::parse(&file.path)).collect())
+    }
+
+    /// Then the indexes. Returns how many optional blobs the source could not give.
+    async fn put_blobs(
+        &self,
+        plan: &Plan,
+        present: &BTreeSet<Key>,
+        progress: &Progress<'_>,
+    ) -> Result<usize, RegistryError> {
+        let lacking = |(key, _): &(&Key, &Blob)| !present.contains(key);
+        let blobs = plan.blobs.iter().filter(lacking).collect();
+        let unavailable = self.copy(blobs, &plan.optional, progress).await?;
+        self.copy(plan.indexes.iter().filter(lacking).collect(), &plan.optional, &|_, _| ())
+            .await?;
+        for (key, view) in &plan.views {
+            let stored = self.storage.read(key, limits::METADATA_BYTES.max).await?;
+            if stored.as_deref() != Some(view) {
+                self.put(key, view.clone().into()).await?;
+            }
+        }
+        Ok(unavailable)
     }
 
     async fn copy(
         &self,
         blobs: Vec<(&Key, &Blob)>,
+        optional: &BTreeSet<Key>,
         progress: &Progress<'_>,
-    ) -> Result<(), RegistryError> {
+    ) -> Result<usize, RegistryError> {
         let total = blobs.iter().fold(0, |total: u64, (_, blob)| total.saturating_add(blob.size));
         let (memory, done) = (&Semaphore::new(BYTES_IN_FLIGHT as usize), &AtomicU64::new(0));
         let fetches = stream::iter(blobs).map(|(key, blob)| async move {
             let held = memory.acquire_many(blob.size.min(BYTES_IN_FLIGHT.into()) as u32).await;
-            Ok((key, self.from.fetch(key, blob).await?, held))
+            match self.from.fetch(key, blob).await {
+                Err(error) if optional.contains(key) && error.is_about_a_file() => Ok(None),
+                stored => Ok(Some((key, stored?, held))),
+            }
         });
         // A failure drops the other downloads. Writes go on, or they would leave staged files.
         let failure = OnceLock::<RegistryError>::new();
@@ -118,7 +207,12 @@ impl Mirror {
         let fetched = fetches.buffer_unordered(PARALLEL_COPIES).scan((), |(), fetched| {
             ready(Result::map_err(fetched, note).ok().filter(|_| failure.get().is_none()))
         });
-        let write = |(key, stored, held): (_, Bytes, _)| async move {
+        let unavailable = &AtomicUsize::new(0);
+        let write = |fetched: Option<(_, Bytes, _)>| async move {
+            let Some((key, stored, held)) = fetched else {
+                unavailable.fetch_add(1, Ordering::Relaxed);
+                return;
+            };
             let size = stored.len() as u64;
             match self.put(key, stored).await {
                 Ok(()) => progress(done.fetch_add(size, Ordering::Relaxed) + size, total),
@@ -127,7 +221,7 @@ impl Mirror {
             drop(held);
         };
         fetched.for_each_concurrent(PARALLEL_COPIES, write).await;
-        failure.into_inner().map_or(Ok(()), Err)
+        failure.into_inner().map_or(Ok(unavailable.load(Ordering::Relaxed)), Err)
     }
 
     /// Signing again changes no index, so every envelope is compared. The signatures that the

@@ -3,53 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use kpm_format::blob::Blob;
+use kpm_format::blob::{Blob, Class};
+use kpm_format::document::Document;
 use kpm_format::index::{IndexedVersion, NamespaceIndex};
-use kpm_format::release::{Release, TableRef};
-use kpm_format::{Digest, Namespace, PackageName, Profile};
+use kpm_format::release::Release;
+use kpm_format::{Digest, Namespace, PackageName};
 use kpm_signing::{Authority, Envelope, Publisher, TrustError, VerifiedHead, VerifiedRelease};
 
-use super::PARALLEL_COPIES;
+use super::{Names, PARALLEL_COPIES, Scope};
 use crate::{Client, Key, RegistryError};
-
-/// The part of a registry to copy. The default is all of it.
-#[derive(Default)]
-pub struct Scope {
-    /// With `namespaces`, and what they all depend on. If both are empty, every package.
-    pub packages: BTreeSet<PackageName>,
-    pub namespaces: BTreeSet<Namespace>,
-    /// The code that any of these can load. If there are none, all code.
-    pub profiles: Vec<Profile>,
-    pub no_ir: bool,
-}
-
-impl Scope {
-    /// All that fits is kept, not only the best: a lockfile may pin any of it.
-    fn blobs_of<'a>(&self, release: &'a Release) -> impl Iterator<Item = &'a Blob> {
-        let fits = |table: &&TableRef| {
-            let loads = |profile| kpm_resolver::check(&table.requirement, profile).is_ok();
-            self.profiles.is_empty() || self.profiles.iter().any(loads)
-        };
-        let (wanted, others): (Vec<_>, _) = release.tables().map(|(_, it)| it).partition(fits);
-        let frames = |tables: Vec<&TableRef>| -> BTreeSet<usize> {
-            tables.iter().flat_map(|table| table.frames.iter().copied()).collect()
-        };
-        let (left_out, no_ir) = (&frames(others) - &frames(wanted), self.no_ir);
-        let blobs = release.blobs.iter().enumerate();
-        blobs
-            .filter(move |(index, _)| !left_out.contains(index))
-            .map(|(_, blob)| blob)
-            .filter(move |blob| !(no_ir && blob.class.is_restricted()))
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Plan {
     pub(super) packages: BTreeSet<PackageName>,
     pub(super) releases: BTreeMap<Key, Envelope>,
     pub(super) blobs: BTreeMap<Key, Blob>,
+    /// Those of `blobs` that only revoked releases list. The source may be a mirror without them.
+    pub(super) optional: BTreeSet<Key>,
+    /// The blobs that some release has outside the scope. Another may have them inside it.
+    pub(super) left_out: BTreeSet<Key>,
     /// Chains of keys too.
     pub(super) indexes: BTreeMap<Key, Blob>,
+    /// Each takes the place of a namespace's index, and names only the packages that are copied.
+    pub(super) views: BTreeMap<Key, Vec<u8>>,
+    /// The namespaces whose index names other packages, and for which the head allows no view.
+    pub(super) exposed: Vec<Namespace>,
+    pub(super) incomplete: Vec<Namespace>,
 }
 
 struct Planner<'a> {
@@ -79,16 +58,29 @@ impl Plan {
         }
         let mut plan = planner.plan;
         for blob in &head.head().blobs {
-            match Key::of_head_blob(blob) {
-                Key::NamespaceIndex(name, _) if !planner.namespaces.contains_key(&name) => None,
-                key => plan.indexes.insert(key, blob.clone()),
+            let key = Key::of_head_blob(blob);
+            let Key::NamespaceIndex(namespace, digest) = key.clone() else {
+                plan.indexes.insert(key, blob.clone());
+                continue;
             };
-        }
-        for (namespace, index) in &planner.namespaces {
-            for blob in &index.blobs {
-                if Key::package_of(namespace, blob).is_none_or(|name| seen.contains(&name)) {
-                    plan.indexes.insert(Key::of_namespace_blob(namespace, blob), blob.clone());
-                }
+            let Some(index) = planner.namespaces.get(&namespace) else { continue };
+            let (copied, others): (Vec<_>, Vec<_>) = index.blobs.iter().partition(|blob| {
+                Key::package_of(&namespace, blob).is_none_or(|name| seen.contains(&name))
+            });
+            for &blob in &copied {
+                plan.indexes.insert(Key::of_namespace_blob(&namespace, blob), blob.clone());
+            }
+            if index.is_view() && scope.names.covers(&namespace) {
+                plan.incomplete.push(namespace.clone());
+            }
+            if index.is_view() || (!others.is_empty() && blob.packages.is_some()) {
+                let shown: BTreeSet<_> =
+                    copied.iter().filter_map(|it| it.name.as_deref()).collect();
+                let view = index.view(|name| shown.contains(name)).to_json();
+                plan.views.insert(Key::NamespaceView(namespace, digest), view);
+            } else {
+                plan.indexes.insert(key, blob.clone());
+                plan.exposed.extend((!others.is_empty()).then_some(namespace));
             }
         }
         Ok(Self { packages: seen, ..plan })
@@ -97,7 +89,7 @@ impl Plan {
 
 impl Planner<'_> {
     async fn named_packages(&mut self) -> Result<Vec<PackageName>, RegistryError> {
-        let (Scope { packages, namespaces, .. }, from) = (self.scope, self.from);
+        let (Names { packages, namespaces }, from) = (&self.scope.names, self.from);
         let unknown =
             |name: String| RegistryError::NothingNamed { location: from.location(), name };
         let mut named = Vec::new();
@@ -148,9 +140,17 @@ impl Planner<'_> {
         let mut needed = Vec::new();
         for (entry, envelope) in versions.iter().zip(envelopes) {
             self.plan.releases.insert(Key::Release(name.clone(), entry.release), envelope.clone());
-            let Some(release) = self.verify(name, entry, envelope).await? else { continue };
-            for blob in self.scope.blobs_of(&release) {
-                self.plan.blobs.insert(Key::of_package_blob(name, blob), blob.clone());
+            let Some(release) = self.verify(name, entry, envelope.clone()).await? else {
+                // It brings in no dependency, since a thief may have chosen those.
+                if let Ok(release) = envelope.peek_release() {
+                    self.add_revoked(name, entry, &release);
+                }
+                continue;
+            };
+            for blob in self.in_scope(name, &release) {
+                let key = Key::of_package_blob(name, blob);
+                self.plan.optional.remove(&key);
+                self.plan.blobs.insert(key, blob.clone());
             }
             needed.extend(release.dependencies.keys().cloned());
             needed.extend(release.base.iter().map(|base| base.name.clone()));
@@ -158,7 +158,27 @@ impl Planner<'_> {
         Ok(needed)
     }
 
-    /// `None` if it is revoked. Its envelope alone lets the copy's readers say so.
+    fn in_scope<'r>(&mut self, name: &PackageName, release: &'r Release) -> Vec<&'r Blob> {
+        let (inside, outside) = self.scope.split(release);
+        self.plan.left_out.extend(outside.iter().map(|blob| Key::of_package_blob(name, blob)));
+        inside
+    }
+
+    /// A release whose key was revoked can be signed again, and a publisher's revocation ends if
+    /// the owners disown the keyset that made it. Only theirs is final, and even then a purge
+    /// reads the release's tables.
+    fn add_revoked(&mut self, name: &PackageName, entry: &IndexedVersion, release: &Release) {
+        let is_final = self.head.roots().revokes_release(entry.release);
+        for blob in self.in_scope(name, release) {
+            let key = Key::of_package_blob(name, blob);
+            if (!is_final || blob.class == Class::Meta) && !self.plan.blobs.contains_key(&key) {
+                self.plan.optional.insert(key.clone());
+                self.plan.blobs.insert(key, blob.clone());
+            }
+        }
+    }
+
+    /// `None` if it or its key is revoked.
     async fn verify(
         &mut self,
         name: &PackageName,

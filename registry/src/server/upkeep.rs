@@ -46,6 +46,10 @@ async fn keep_head_fresh(state: &AppState, now: Timestamp) -> Result<Duration, R
         || lifetime(&head) != head.head().lifetime
         || head.head().blobs.iter().any(lacks_digest)
     {
+        // A commit would fork a mirror from its source.
+        if crate::mirror::is_copy(&*state.storage, &head).await? {
+            return Ok(LONGEST_PAUSE);
+        }
         let _turn = state.commits.lock().await;
         if writer.renew_head(now, lifetime).await? {
             tracing::info!(target: "audit", action = "refresh-head");

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use jiff::Timestamp;
+use kpm_format::limits;
 
-use super::{Object, Source, Storage, blocking, pieces, within};
+use super::{FileInfo, Object, Source, Storage, blocking, is_in_layout, pieces, within};
 use crate::durable::{self, Staged, folder_of};
 use crate::{Key, RegistryError, page_cache};
 
@@ -60,24 +62,25 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn keys_under(root: &Path, prefix: &str) -> io::Result<Vec<Key>> {
-    let (mut keys, mut folders) = (Vec::new(), vec![prefix.trim_matches('/').to_owned()]);
+fn files_under(root: &Path, top: String) -> io::Result<Vec<FileInfo>> {
+    let (mut files, mut folders) = (Vec::new(), vec![top]);
     while let Some(folder) = folders.pop() {
         for entry in if_present(fs_err::read_dir(root.join(&folder)))?.into_iter().flatten() {
             let entry = entry?;
             let path = format!("{folder}/{}", entry.file_name().to_string_lossy());
-            let path = path.trim_start_matches('/');
-            // Other folders, such as `lost+found`, may be unreadable.
-            let is_ours = matches!(path.split('/').next(), Some("log" | "trust" | "packages"));
-            match Key::parse(path) {
-                Some(key) => keys.push(key),
-                None if is_ours && entry.file_type()?.is_dir() => folders.push(path.to_owned()),
-                None => {}
+            let path = path.trim_start_matches('/').to_owned();
+            if entry.file_type()?.is_dir() {
+                // Other folders, such as `lost+found`, may be unreadable.
+                if is_in_layout(&path) {
+                    folders.push(path);
+                }
+            } else if let Some(metadata) = if_present(entry.metadata())? {
+                let modified = Timestamp::try_from(metadata.modified()?).unwrap_or(Timestamp::MAX);
+                files.push(FileInfo { path, size: metadata.len(), modified });
             }
         }
     }
-    keys.sort();
-    Ok(keys)
+    Ok(files)
 }
 
 #[async_trait]
@@ -117,8 +120,7 @@ impl Storage for Folder {
     }
 
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError> {
-        let path = self.path(key);
-        Ok(blocking(move || durable::write(&path, &contents)).await?)
+        self.replace_path(&key.to_string(), contents).await
     }
 
     async fn replace_from_file(&self, key: &Key, file: &Path) -> Result<(), RegistryError> {
@@ -134,7 +136,7 @@ impl Storage for Folder {
     async fn delete(&self, key: &Key) -> Result<(), RegistryError> {
         let (path, is_release) = (self.path(key), matches!(key, Key::Release(..)));
         let delete = move || {
-            // Only a purge deletes a release, and no part of a copy of its blobs may stay.
+            // No part of a copy of a purged or pruned release's blobs may stay.
             if is_release {
                 remove_staged(folder_of(folder_of(&path)))?;
             }
@@ -144,9 +146,25 @@ impl Storage for Folder {
         Ok(())
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError> {
-        let (root, prefix) = (self.root.clone(), prefix.to_owned());
-        Ok(blocking(move || keys_under(&root, &prefix)).await?)
+    async fn list(&self, folder: &str) -> Result<Vec<FileInfo>, RegistryError> {
+        let (root, folder) = (self.root.clone(), folder.to_owned());
+        Ok(blocking(move || files_under(&root, folder)).await?)
+    }
+
+    async fn read_path(&self, path: &str) -> Result<Option<Bytes>, RegistryError> {
+        let read = page_cache::read(self.root.join(path), limits::METADATA_BYTES.max).await;
+        Ok(if_present(read)?.map(Bytes::from))
+    }
+
+    async fn replace_path(&self, path: &str, contents: Bytes) -> Result<(), RegistryError> {
+        let path = self.root.join(path);
+        Ok(blocking(move || durable::write(&path, &contents)).await?)
+    }
+
+    async fn delete_path(&self, path: &str) -> Result<(), RegistryError> {
+        let path = self.root.join(path);
+        if_present(blocking(move || fs_err::remove_file(path)).await)?;
+        Ok(())
     }
 
     fn local_path(&self, key: &Key) -> Option<PathBuf> {

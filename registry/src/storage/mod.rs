@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use jiff::Timestamp;
 
 use crate::{Key, RegistryError};
 
@@ -30,6 +31,14 @@ pub struct Object {
     /// Of the whole file, whatever range was asked for.
     pub(crate) size: u64,
     pub(crate) stream: BoxStream<'static, io::Result<Bytes>>,
+}
+
+/// A file in a listing.
+pub struct FileInfo {
+    /// From the top of the repository, with `/` between its parts.
+    pub(crate) path: String,
+    pub(crate) size: u64,
+    pub(crate) modified: Timestamp,
 }
 
 /// Where a file goes as it arrives.
@@ -121,8 +130,16 @@ pub trait Storage: Source {
     /// Succeeds if there is no such file.
     async fn delete(&self, key: &Key) -> Result<(), RegistryError>;
 
-    /// The files at any depth in a folder such as `packages/acme`, in order. `""` is the top.
-    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError>;
+    /// The files at any depth in a folder such as `packages/acme`. `""` is the top.
+    async fn list(&self, folder: &str) -> Result<Vec<FileInfo>, RegistryError>;
+
+    /// Reads a file that has no [`Key`], and that no server therefore gives out.
+    async fn read_path(&self, path: &str) -> Result<Option<Bytes>, RegistryError>;
+
+    async fn replace_path(&self, path: &str, contents: Bytes) -> Result<(), RegistryError>;
+
+    /// Succeeds if there is no such file. A power cut may bring it back.
+    async fn delete_path(&self, path: &str) -> Result<(), RegistryError>;
 
     /// Where the file would be, if this machine can open it directly.
     fn local_path(&self, _: &Key) -> Option<PathBuf> {
@@ -133,6 +150,11 @@ pub trait Storage: Source {
     async fn probe(&self) -> Result<(), RegistryError> {
         Ok(())
     }
+}
+
+/// Whether the path lies in one of a repository's own folders.
+pub(crate) fn is_in_layout(path: &str) -> bool {
+    matches!(path.split('/').next(), Some("log" | "trust" | "packages"))
 }
 
 fn within(range: Option<Range<u64>>, size: u64) -> Range<u64> {

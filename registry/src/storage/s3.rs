@@ -7,22 +7,24 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use kpm_format::limits;
 use object_store::aws::AmazonS3;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
 use object_store::path::Path;
 use object_store::{
-    ClientOptions, Error, GetOptions, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode,
-    RetryConfig,
+    ClientOptions, Error, GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMode, RetryConfig,
 };
 use reqwest::StatusCode;
 use reqwest::header::IF_NONE_MATCH;
 use tokio::sync::OnceCell;
 
 use super::s3_settings::Settings;
-use super::transport::{Transport, root_cause};
-use super::{Object, Source, Storage, pieces, within};
+use super::transport::{Pace, Transport, root_cause};
+use super::{FileInfo, Object, Source, Storage, pieces, within};
 use crate::{Key, Location, RegistryError};
 
 /// A larger file goes up in parts of this size, so that no request runs long.
@@ -82,11 +84,11 @@ impl Bucket {
 
     async fn put_in_parts(
         &self,
-        key: &Key,
+        path: &Path,
         parts: BoxStream<'static, io::Result<Bytes>>,
     ) -> Result<(), RegistryError> {
         let failed = |error| self.failed(error);
-        let mut upload = self.store.put_multipart(&self.path(key)).await.map_err(failed)?;
+        let mut upload = self.store.put_multipart(path).await.map_err(failed)?;
         let outcome = self.finish(&mut *upload, parts).await;
         if outcome.is_err() {
             // The first error is the one to report.
@@ -186,12 +188,7 @@ impl Storage for Bucket {
     }
 
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError> {
-        self.probe().await?;
-        if contents.len() > PART_BYTES {
-            return self.put_in_parts(key, pieces(io::Cursor::new(contents), PART_BYTES)).await;
-        }
-        let put = self.store.put(&self.path(key), contents.into()).await;
-        put.map(drop).map_err(|error| self.failed(error))
+        self.replace_path(&key.to_string(), contents).await
     }
 
     async fn replace_from_file(
@@ -204,24 +201,48 @@ impl Storage for Bucket {
         let size = file.metadata()?.len();
         let mut parts = pieces(file, size.clamp(1, PART_BYTES as u64) as usize);
         if size > PART_BYTES as u64 {
-            return self.put_in_parts(key, parts).await;
+            return self.put_in_parts(&self.path(key), parts).await;
         }
         self.replace(key, parts.try_next().await?.unwrap_or_default()).await
     }
 
     async fn delete(&self, key: &Key) -> Result<(), RegistryError> {
-        self.if_present(self.store.delete(&self.path(key)).await).map(drop)
+        self.delete_path(&key.to_string()).await
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError> {
-        let found = self.store.list(Some(&self.path(prefix))).try_collect::<Vec<_>>().await;
-        let key_of = |path: &Path| {
-            Key::parse(path.as_ref().strip_prefix(self.prefix.as_ref())?.trim_start_matches('/'))
+    async fn list(&self, folder: &str) -> Result<Vec<FileInfo>, RegistryError> {
+        let found = self.store.list(Some(&self.path(folder))).try_collect::<Vec<_>>().await;
+        let describe = |file: ObjectMeta| {
+            let path = file.location.as_ref().strip_prefix(self.prefix.as_ref())?;
+            let modified = Timestamp::from_second(file.last_modified.timestamp());
+            Some(FileInfo {
+                path: path.trim_start_matches('/').to_owned(),
+                size: file.size,
+                modified: modified.unwrap_or(Timestamp::MAX),
+            })
         };
-        let found = found.map_err(|error| self.failed(error))?;
-        let mut keys: Vec<_> = found.iter().filter_map(|file| key_of(&file.location)).collect();
-        keys.sort();
-        Ok(keys)
+        Ok(found.map_err(|error| self.failed(error))?.into_iter().filter_map(describe).collect())
+    }
+
+    async fn read_path(&self, path: &str) -> Result<Option<Bytes>, RegistryError> {
+        let Some(found) = self.if_present(self.store.get(&self.path(path)).await)? else {
+            return Ok(None);
+        };
+        limits::METADATA_BYTES.check(found.meta.size).map_err(kpm_signing::TrustError::from)?;
+        found.bytes().await.map(Some).map_err(|error| self.failed(error))
+    }
+
+    async fn replace_path(&self, path: &str, contents: Bytes) -> Result<(), RegistryError> {
+        self.probe().await?;
+        let path = self.path(path);
+        if contents.len() > PART_BYTES {
+            return self.put_in_parts(&path, pieces(io::Cursor::new(contents), PART_BYTES)).await;
+        }
+        self.store.put(&path, contents.into()).await.map(drop).map_err(|error| self.failed(error))
+    }
+
+    async fn delete_path(&self, path: &str) -> Result<(), RegistryError> {
+        self.if_present(self.store.delete(&self.path(path)).await).map(drop)
     }
 
     async fn probe(&self) -> Result<(), RegistryError> {
@@ -265,6 +286,6 @@ impl HttpService for Connector {
         if is_conditional && response.status() == StatusCode::CONFLICT {
             *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
         }
-        Ok(response)
+        Ok(response.map(|body| Pace::new(self.0.timeout * 4).watch(body)))
     }
 }

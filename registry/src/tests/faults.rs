@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::memory::Fault;
 use super::mirroring::{change_root, mirror_of};
 use super::*;
-use crate::mirror::{Mirror, Scope};
+use crate::mirror::{Mirror, ScopeChange};
 
 /// Runs `change` on a copy of `start` under every fault, and gives each outcome to `check`.
 fn under_every_fault(
@@ -164,7 +164,7 @@ fn a_failing_disk_is_never_taken_for_damage() {
 /// Brings `start` up to date with `source`, while the copy fails and then while the source does.
 fn mirror_under_every_fault(source: &Repository, start: &Repository) {
     let sync = async |from: Arc<Memory>, to: Arc<Memory>| {
-        Mirror::new(from, to).sync(None, &Scope::default(), &|_, _| ()).await.map(drop)
+        Mirror::new(from, to).sync(None, &ScopeChange::default(), &|_, _| ()).await.map(drop)
     };
     let sound = |repository: &Repository| Arc::new(repository.storage());
     let finished = start.copy();

@@ -1,6 +1,6 @@
 //! A repository in memory, whose operations can be made to fail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,8 +8,9 @@ use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use jiff::Timestamp;
 
-use crate::storage::{Source, Storage};
+use crate::storage::{FileInfo, Source, Storage};
 use crate::{Key, RegistryError};
 
 #[derive(Clone, Copy, Debug)]
@@ -22,14 +23,24 @@ pub(super) struct Fault {
     pub(super) takes_effect: bool,
 }
 
+/// What a repository has beside the contents of its keys.
+#[derive(Clone, Default)]
+pub(super) struct Extras {
+    pub(super) files: BTreeMap<String, Bytes>,
+    /// The paths that were last written long ago.
+    pub(super) old: BTreeSet<String>,
+}
+
 /// One party's connection to a set of files.
 #[derive(Default)]
 pub(super) struct Memory {
     pub(super) files: Arc<Mutex<BTreeMap<Key, Bytes>>>,
+    pub(super) extras: Arc<Mutex<Extras>>,
     pub(super) fault: Option<Fault>,
     /// As behind a static web server, where a reader sees `head` and does not follow the log.
     pub(super) is_static: bool,
     pub(super) operations: AtomicUsize,
+    pub(super) path_reads: AtomicUsize,
 }
 
 impl Memory {
@@ -81,7 +92,7 @@ impl Storage for Memory {
     }
 
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError> {
-        self.operate(|files| drop(files.insert(key.clone(), contents))).await
+        self.replace_path(&key.to_string(), contents).await
     }
 
     async fn replace_from_file(&self, key: &Key, file: &Path) -> Result<(), RegistryError> {
@@ -89,12 +100,49 @@ impl Storage for Memory {
     }
 
     async fn delete(&self, key: &Key) -> Result<(), RegistryError> {
-        self.operate(|files| drop(files.remove(key))).await
+        self.delete_path(&key.to_string()).await
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Key>, RegistryError> {
-        let is_under = |key: &&Key| Path::new(&key.to_string()).starts_with(prefix);
-        self.operate(|files| files.keys().filter(is_under).cloned().collect()).await
+    async fn list(&self, folder: &str) -> Result<Vec<FileInfo>, RegistryError> {
+        self.operate(|files| {
+            let extras = self.extras.lock().unwrap();
+            let keyed = files.iter().map(|(key, bytes)| (key.to_string(), bytes.clone()));
+            let describe = |(path, bytes): (String, Bytes)| {
+                let is_old = extras.old.contains(&path);
+                let modified = if is_old { Timestamp::UNIX_EPOCH } else { Timestamp::now() };
+                FileInfo { path, size: bytes.len() as u64, modified }
+            };
+            let all = keyed.chain(extras.files.clone());
+            all.filter(|(path, _)| Path::new(path).starts_with(folder)).map(describe).collect()
+        })
+        .await
+    }
+
+    async fn read_path(&self, path: &str) -> Result<Option<Bytes>, RegistryError> {
+        self.path_reads.fetch_add(1, Ordering::Relaxed);
+        self.operate(|_| self.extras.lock().unwrap().files.get(path).cloned()).await
+    }
+
+    async fn replace_path(&self, path: &str, contents: Bytes) -> Result<(), RegistryError> {
+        self.operate(|files| {
+            let mut extras = self.extras.lock().unwrap();
+            extras.old.remove(path);
+            match Key::parse(path) {
+                Some(key) => files.insert(key, contents),
+                None => extras.files.insert(path.into(), contents),
+            };
+        })
+        .await
+    }
+
+    async fn delete_path(&self, path: &str) -> Result<(), RegistryError> {
+        self.operate(|files| {
+            match Key::parse(path) {
+                Some(key) => files.remove(&key),
+                None => self.extras.lock().unwrap().files.remove(path),
+            };
+        })
+        .await
     }
 }
 

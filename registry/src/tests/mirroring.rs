@@ -5,14 +5,14 @@ use std::sync::Arc;
 use kpm_format::blob::{Blob, Class};
 use kpm_signing::{Envelope, Root, Tombstone};
 
-use super::memory::Memory;
+use super::memory::{Fault, Memory};
 use super::{AUTHOR, OWNER, Offer, Repository, key, run};
-use crate::mirror::{Mirror, Mirrored, Scope};
+use crate::mirror::{Mirror, Mirrored, ScopeChange};
 use crate::{Key, RegistryError};
 
-fn sync(from: &Repository, to: Memory) -> Result<Mirrored, RegistryError> {
+pub(super) fn sync(from: &Repository, to: Memory) -> Result<Mirrored, RegistryError> {
     let mirror = Mirror::new(Arc::new(from.storage()), Arc::new(to));
-    run(mirror.sync(None, &Scope::default(), &|_, _| ()))
+    run(mirror.sync(None, &ScopeChange::default(), &|_, _| ()))
 }
 
 pub(super) fn mirror_of(source: &Repository) -> Repository {
@@ -76,4 +76,53 @@ fn a_restored_registry_is_followed_only_under_a_new_root() {
     change_root(&restored, |_| ());
     sync(&restored, copy.storage()).unwrap();
     assert_eq!(copy.releases().unwrap(), ["acme/a 1.0.0"]);
+}
+
+#[test]
+fn a_mirror_of_a_mirror_needs_no_earlier_chain_of_roots() {
+    let source = Repository::with(&[Offer::new("acme/a", "1.0.0")]);
+    change_root(&source, |_| ());
+    let second = mirror_of(&mirror_of(&source));
+    assert_eq!(second.releases().unwrap(), ["acme/a 1.0.0"]);
+    assert_eq!(second.files()[&Key::Log(1)], source.files()[&Key::Log(1)]);
+}
+
+#[test]
+fn a_run_that_dies_leaves_its_scope_to_the_next() {
+    let source = Repository::with(&[Offer::new("acme/a", "1.0.0")]);
+    let has_ir = |it: &Repository| it.files().keys().any(|key| matches!(key, Key::Ir(..)));
+    let narrow = ScopeChange { no_ir: Some(true), prune: true, ..ScopeChange::default() };
+    for start in [Repository::uninitialised(), mirror_of(&source)] {
+        for at in 0.. {
+            let copy = start.copy();
+            let fault = Some(Fault { at, persists: true, takes_effect: true });
+            let to = Arc::new(Memory { fault, ..copy.storage() });
+            let done =
+                run(Mirror::new(Arc::new(source.storage()), to).sync(None, &narrow, &|_, _| ()));
+            let records = |it: &Repository| it.extras.lock().unwrap().files.clone();
+            if copy.files() != start.files() || records(&copy) != records(&start) {
+                sync(&source, copy.storage()).unwrap();
+                assert!(!has_ir(&copy), "{at}");
+            }
+            if done.is_ok() {
+                assert!(!has_ir(&copy));
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_mirror_is_a_copy_until_something_is_committed_to_it() {
+    let is_copy = |it: &Repository| {
+        let head = run(it.client().head(None)).unwrap();
+        run(crate::mirror::is_copy(&it.storage(), &head)).unwrap()
+    };
+    let source = Repository::with(&[]);
+    let copy = mirror_of(&source);
+    source.publish(&Offer::new("acme/a", "1.0.0")).unwrap();
+    sync(&source, copy.storage()).unwrap();
+    assert!(is_copy(&copy) && !is_copy(&source));
+    change_root(&copy, |_| ());
+    assert!(!is_copy(&copy));
 }

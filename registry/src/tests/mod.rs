@@ -11,8 +11,9 @@ use kpm_format::{Digest, PackageName};
 use kpm_signing::{Authority, Envelope, PrivateKey, Publisher, Quorum, Root, Roots};
 
 use crate::{Client, Key, Published, RegistryError, Writer};
-use memory::Memory;
+use memory::{Extras, Memory};
 
+mod collecting;
 mod faults;
 mod memory;
 mod mirroring;
@@ -30,7 +31,7 @@ fn key(seed: u8) -> PrivateKey {
 }
 
 pub(crate) fn run<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
 }
 
 /// What an archive holds.
@@ -88,6 +89,7 @@ impl Offer {
 /// A repository that grants `acme` and `labs` to the author.
 struct Repository {
     files: Arc<Mutex<BTreeMap<Key, Bytes>>>,
+    extras: Arc<Mutex<Extras>>,
     roots: Roots,
 }
 
@@ -96,7 +98,11 @@ impl Repository {
         let author = Publisher::of_key(&key(AUTHOR)).unwrap().id();
         let grants = ["acme", "labs"].map(|name| (name.parse().unwrap(), [author].into())).into();
         let root = Root::first(key(OWNER).public(), key(INDEX).public(), grants);
-        Self { files: Arc::default(), roots: Roots::start(&root, &key(OWNER)).unwrap() }
+        Self {
+            files: Arc::default(),
+            extras: Arc::default(),
+            roots: Roots::start(&root, &key(OWNER)).unwrap(),
+        }
     }
 
     fn with(offers: &[Offer]) -> Self {
@@ -109,7 +115,8 @@ impl Repository {
     }
 
     fn copy(&self) -> Self {
-        Self { files: Arc::new(self.files().into()), roots: self.roots.clone() }
+        let extras = Arc::new(self.extras.lock().unwrap().clone().into());
+        Self { files: Arc::new(self.files().into()), extras, roots: self.roots.clone() }
     }
 
     fn files(&self) -> BTreeMap<Key, Bytes> {
@@ -121,7 +128,11 @@ impl Repository {
     }
 
     fn storage(&self) -> Memory {
-        Memory { files: Arc::clone(&self.files), ..Memory::default() }
+        Memory {
+            files: Arc::clone(&self.files),
+            extras: Arc::clone(&self.extras),
+            ..Memory::default()
+        }
     }
 
     fn writer(&self) -> Writer {

@@ -1,14 +1,13 @@
 //! Finishing purges, and checking a repository that was restored from a backup.
 
 use kpm_format::index::{IndexedVersion, PackageIndex};
-use kpm_signing::{Authority, Roots, VerifiedHead};
+use kpm_signing::{Authority, Roots, TrustError, VerifiedHead};
 
 use super::Writer;
 use crate::{Key, RegistryError};
 
 impl Writer {
     /// Deletes what the committed tombstones condemn, and returns how many files that was.
-    /// Nothing else deletes from a repository.
     pub async fn apply_tombstones(&self) -> Result<usize, RegistryError> {
         let (head, mut deleted) = (self.head().await?, 0);
         for package in self.client.all_packages(&head).await? {
@@ -52,14 +51,17 @@ impl Writer {
         let publisher = publisher.ok_or(RegistryError::UnknownPublisher(entry.publisher))?;
         let envelope = self.client.release(&package.name, entry.release).await?;
         let authority = Authority { publisher: &publisher, roots: Some(head.roots()) };
-        let release = match authority.verify(envelope) {
-            Err(error) if error.is_revocation() => return Ok(()),
-            release => {
-                let key = Key::Release(package.name.clone(), entry.release);
-                release.map_err(self.client.blame(&key))?
+        let key = Key::Release(package.name.clone(), entry.release);
+        let blame = || self.client.blame(&key);
+        let blobs = match authority.verify(envelope.clone()) {
+            // Its publisher can still sign it again.
+            Err(TrustError::RevokedKey { .. }) if authority.revoker(entry.release).is_none() => {
+                envelope.peek_release().map_err(blame())?.blobs
             }
+            Err(error) if error.is_revocation() => return Ok(()),
+            release => release.map_err(blame())?.blobs.clone(),
         };
-        for blob in &release.blobs {
+        for blob in &blobs {
             self.client.blob(&package.name, blob).await?;
         }
         Ok(())

@@ -7,7 +7,10 @@ use kpm_format::index::{IndexedVersion, NamespaceIndex, PackageIndex};
 use kpm_signing::{Authority, Envelope, Publisher, Succession, VerifiedHead, VerifiedRelease};
 
 use super::{Draft, MOST_ATTEMPTS, Writer};
-use crate::{Key, RegistryError};
+use crate::{Key, RegistryError, gc};
+
+/// How often a publish starts over because a purge or `registry gc` took a blob that it had found.
+const MAX_RESTARTS: usize = 2;
 
 /// Gives the stored bytes of those of a release's blobs that the registry lacks.
 pub type BlobSupplier<'a> = dyn FnMut(&Blob) -> Result<Vec<u8>, RegistryError> + Send + 'a;
@@ -51,20 +54,25 @@ impl Writer {
         publisher: &Publisher,
         supply: &mut BlobSupplier<'_>,
     ) -> Result<Published, RegistryError> {
-        let admitted = self.admit(release, publisher).await?;
-        let mut written_bytes = 0;
-        for blob in &admitted.release.blobs {
-            let key = Key::of_package_blob(&admitted.release.name, blob);
-            if self.holds(&key, blob).await? {
-                continue;
+        let (mut written_bytes, mut restarts) = (0, 0);
+        loop {
+            let admitted = self.admit(release, publisher).await?;
+            for blob in &admitted.release.blobs {
+                let key = Key::of_package_blob(&admitted.release.name, blob);
+                if self.holds(&key, blob).await? {
+                    continue;
+                }
+                let stored = supply(blob)?;
+                blob.verify(&stored)?;
+                if self.ensure(&key, stored.into()).await? {
+                    written_bytes += blob.size;
+                }
             }
-            let stored = supply(blob)?;
-            blob.verify(&stored)?;
-            if self.ensure(&key, stored.into()).await? {
-                written_bytes += blob.size;
+            match self.commit(admitted).await {
+                Err(RegistryError::Missing { .. }) if restarts < MAX_RESTARTS => restarts += 1,
+                committed => return Ok(Published { is_new: committed?, written_bytes }),
             }
         }
-        Ok(Published { is_new: self.commit(admitted).await?, written_bytes })
     }
 
     /// What [`Self::publish`] would do, with the same checks and no write.
@@ -153,12 +161,16 @@ impl Writer {
                 package.versions.sort_by(|a, b| a.version.cmp(&b.version));
                 self.put_indexes(&mut draft, namespace, &package).await?;
             }
-            if self.commit_after(&head, draft).await? {
+            let is_whole = !is_new || gc::confirm(&*self.storage, &draft.files).await?;
+            if is_whole && self.commit_after(&head, draft).await? {
                 return Ok(is_new);
             }
             admitted = self.admit(release.envelope(), &publisher).await?;
+            if !is_whole {
+                self.put_envelope(&admitted).await?;
+            }
             // A purge may have deleted a blob that this release shares with the purged one.
-            if admitted.head.roots().version() != head.roots().version()
+            if (!is_whole || admitted.head.roots().version() != head.roots().version())
                 && let Some(blob) = self.missing_blobs(&release).await?.first()
             {
                 let key = Key::of_package_blob(&release.name, blob);
@@ -199,6 +211,10 @@ impl Writer {
             Err(error) if !error.is_about_a_file() => return Err(error),
             _ => offered,
         };
+        // An earlier attempt may have left it. Its new time keeps `registry gc` off its blobs.
+        if admitted.is_new() {
+            return self.storage.replace(&key, envelope.to_json().into()).await;
+        }
         self.ensure(&key, envelope.to_json().into()).await.map(drop)
     }
 }

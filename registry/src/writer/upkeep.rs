@@ -7,7 +7,7 @@ use kpm_signing::{Authority, Publisher, Roots, Succession};
 use semver::Version;
 
 use super::{Draft, MOST_ATTEMPTS, Writer};
-use crate::RegistryError;
+use crate::{RegistryError, gc};
 
 impl Writer {
     /// Yanks a version for a reason, which may be empty, or with `None` takes that back.
@@ -30,6 +30,9 @@ impl Writer {
             if changes {
                 entry.yanked = reason.map(String::from);
                 self.put_indexes(&mut draft, namespace, &package).await?;
+                if !gc::confirm(&*self.storage, &draft.files).await? {
+                    continue;
+                }
             }
             if self.commit_after(&head, draft).await? {
                 return Ok(changes);

@@ -35,7 +35,9 @@ impl Change {
             Self::CriticalField => "format = 1\ncritical = ['novelty']",
             Self::IgnorableField => "format = 1",
         };
-        user.edit(file, "format = 1", &format!("{header}\nnovelty = true"));
+        // People edit saved profiles, so only `[optional]` may hold an unknown key there.
+        let key = if file.starts_with("profiles/") { "optional.novelty" } else { "novelty" };
+        user.edit(file, "format = 1", &format!("{header}\n{key} = true"));
     }
 }
 
@@ -344,4 +346,27 @@ fn a_key_of_an_unknown_algorithm_counts_for_nothing_and_stops_nothing() {
         archive.foreign_signer = Some(KEY);
     });
     golden.top.kpm(&format!("verify {FORGED}")).exits(4).says("ml-dsa-65").says(UPGRADE);
+}
+
+#[test]
+fn gc_refuses_a_repository_that_may_refer_to_files_in_a_newer_way() {
+    let field = |document: &mut Value| Change::IgnorableField.apply(document);
+    let class = |document: &mut Value| {
+        let mut blob = document["blobs"][0].clone();
+        blob["class"] = "attestation".into();
+        document["blobs"].as_array_mut().unwrap().push(blob);
+    };
+    let forges: [&dyn Fn(&Golden); 5] = [
+        &|golden| golden.forge_head(field),
+        &|golden| golden.forge_head(class),
+        &|golden| golden.forge_namespace_index(field),
+        &|golden| golden.forge_namespace_index(class),
+        &|golden| golden.forge_package_index(field),
+    ];
+    for forge in forges {
+        let golden = Golden::newest();
+        golden.top.kpm("registry gc --registry repository").succeeds();
+        forge(&golden);
+        golden.top.kpm("registry gc --registry repository").exits(1).says(UPGRADE);
+    }
 }

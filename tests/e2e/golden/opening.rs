@@ -246,3 +246,46 @@ fn the_repository_is_served_to_old_tokens_and_logins() {
         assert_exports_the_pins(&golden, &golden);
     }
 }
+
+#[test]
+fn a_purge_names_the_releases_whose_frames_hold_its_superseded_bytes() {
+    for golden in Golden::each() {
+        let govern = |line: &str, key: &str| {
+            golden
+                .author
+                .kpm(&format!("{line} --registry repository --key throwaway-{key}"))
+                .succeeds()
+        };
+        // The old PTX of saxpy, under another name and in another frame.
+        let ptx = fs_err::read(repository().join("examples/blas/prebuilt/saxpy.compute_75.ptx"));
+        golden.top.write("copy/k.ptx", ptx.unwrap());
+        let manifest =
+            "[package]\nname = 'golden/copy'\nversion = '1.0.0'\n[modules.k]\nfiles = ['k.ptx']";
+        golden.top.write("copy/kpm.toml", manifest);
+        let publish = "publish --registry ../repository --key throwaway-current";
+        golden.author.cd("copy").kpm(publish).succeeds();
+
+        let carrier = |run: &Run| {
+            let carriers = run.json()["shared_with"].as_array().unwrap().clone();
+            carriers.into_iter().find(|it| it["version"] == "1.1.0").unwrap()
+        };
+        let run = govern("purge golden/copy@1.0.0 --json --dry-run", "encrypted");
+        assert_eq!(carrier(&run)["superseded"], serde_json::json!(["saxpy"]));
+        assert_eq!(carrier(&run)["modules"], serde_json::json!([]));
+        // The second time, only the tombstone is left.
+        for _ in 0..2 {
+            let run = govern("purge golden/blas@1.0.0", "encrypted");
+            run.says("golden/blas@1.1.0 holds, unlisted, saxpy;");
+        }
+    }
+}
+
+#[test]
+fn an_old_head_allows_no_view_and_a_partial_mirror_says_so() {
+    let golden = Golden::copy(1);
+    let mirror = || golden.top.kpm("mirror repository mirror --package golden/core").succeeds();
+    mirror().says("names every package in golden");
+    golden.author.kpm("registry refresh --registry repository").succeeds();
+    mirror().never_mentions("names every package");
+    assert!(!golden.top.has("mirror/packages/golden/_index"));
+}

@@ -8,6 +8,7 @@ use crate::ops::project::Project;
 use crate::ops::{keys, registry};
 use crate::shell::Shell;
 
+mod gc;
 mod owner;
 
 /// Add a registry to the project, or make and govern one
@@ -21,6 +22,7 @@ pub(crate) struct Args {
 enum Action {
     Add(Add),
     Init(Init),
+    Gc(gc::Args),
     #[command(flatten)]
     Owner(owner::Action),
 }
@@ -63,6 +65,7 @@ impl Args {
                 registry::add(shell, Project::find_or_start()?, &name, &location, id, namespaces)?
             }
             Action::Init(init) => init.run(shell)?,
+            Action::Gc(gc) => return gc.run(shell),
             Action::Owner(action) => return action.run(shell),
         };
         shell.report(&json!({ "id": id }), || id.to_string())
