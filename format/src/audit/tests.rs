@@ -123,7 +123,7 @@ fn ir_is_found_alone_and_inside_any_file() {
     }
     let quoted = br#"char *ptx = ".version 7.0\n.target sm_75\n.entry k() { ret; }";"#;
     assert_eq!(concerns(quoted), [Concern::EmbeddedIr]);
-    assert_eq!(concerns(b".version\0.target\0.entry\0"), []);
+    assert_eq!(concerns(b"parser\0.version\0.target\0.entry\0"), []);
     assert_eq!(concerns(&[b"!<arch>\n", &library.repeat(300)[..]].concat()), []);
 }
 
