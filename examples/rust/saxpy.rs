@@ -1,6 +1,7 @@
 //! Loads `example/blas` for this machine's best device, runs `saxpy` and checks its numbers.
 //!
-//! Run it in a project that has installed the package. `examples/demo` makes one.
+//! Run it in a project that has installed the package. `examples/demo` makes one. An argument,
+//! such as `cpu`, names another device.
 
 #![allow(unsafe_code, reason = "a kernel is foreign code")]
 #![allow(clippy::print_stdout, reason = "this is an application")]
@@ -12,7 +13,12 @@ use kpm_runtime::{Launch, Project};
 const COUNT: u32 = 100_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let module = Project::discover()?.package("example/blas")?.module("saxpy")?;
+    let project = Project::discover()?;
+    let blas = project.package("example/blas")?;
+    let module = match std::env::args().nth(1) {
+        Some(device) => blas.module_for("saxpy", &project.device(&device)?)?,
+        None => blas.module("saxpy")?,
+    };
     println!("loaded {} verified bytes: {}", module.bytes().len(), module.reason());
 
     let x: Vec<f32> = (0..COUNT).map(|i| i as f32).collect();

@@ -4,7 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Target;
 use crate::api::Api;
 use crate::api::bitcode::Bitcode;
 use crate::api::cpu::SharedObject;
@@ -14,6 +13,7 @@ use crate::api::hip::{AmdgcnSpirv, Hsaco};
 use crate::api::metal::Metallib;
 use crate::api::opencl::{DeviceBuild, OpenClSpirv, OpenClTarget, Zebin};
 use crate::api::vulkan::VulkanSpirv;
+use crate::{Target, text};
 
 /// The kind of a variant, with the facts read from its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -119,7 +119,7 @@ impl Code {
     pub fn target_name(&self) -> String {
         match self {
             Self::LtoIr(ir) => ir.target.to_string().replace("sm_", "lto_"),
-            Self::Opaque(opaque) => opaque.label.clone(),
+            Self::Opaque(opaque) => text::escape_controls(&opaque.label).into_owned(),
             Self::File(_) => "any".into(),
             _ => self.target().map_or("unknown".into(), |target| target.to_string()),
         }
@@ -173,7 +173,7 @@ impl Code {
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let target = self.target_name();
-        f.pad(&match self {
+        f.pad(&text::escape_controls(&match self {
             Self::Cubin(cubin) => format!("cubin {target} (CUDA {})", cubin.toolkit),
             Self::Ptx(ptx) => format!("PTX {target} (ISA {})", ptx.isa),
             Self::LtoIr(_) => format!("LTO IR {target}"),
@@ -194,6 +194,6 @@ impl fmt::Display for Code {
             Self::Opaque(_) => format!("opaque {target}"),
             Self::File(_) => "data file".into(),
             Self::Unknown(unknown) => format!("{} (from a newer kpm)", unknown.kind),
-        })
+        }))
     }
 }

@@ -1,8 +1,9 @@
 //! What one device offers under one API.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::api::Api;
@@ -15,7 +16,7 @@ use crate::api::opencl::{IntelGpu, OpenClProfile};
 use crate::api::vulkan::VulkanProfile;
 use crate::document::Header;
 use crate::lenient_toml::{self, TomlError};
-use crate::{Diagnostic, DriverVersion, MajorMinor, ProfileSpec};
+use crate::{Diagnostic, DriverVersion, MajorMinor, ProfileSpec, text};
 
 /// Of a saved profile.
 const FORMAT: u32 = 1;
@@ -63,16 +64,73 @@ impl Profile {
         read::<Header>(&text)?
             .check("saved profile", FORMAT)
             .map_err(|error| TomlError::new(&error, error.hint()))?;
-        // Read as a tagged enum, a mistake would lose its line.
-        match read::<Tag>(&text)?.api {
-            Api::Cuda => read(&text).map(Self::Cuda),
-            Api::Hip => read(&text).map(Self::Hip),
-            Api::OpenCl => read(&text).map(Self::OpenCl),
-            Api::Vulkan => read(&text).map(Self::Vulkan),
-            Api::D3d12 => read(&text).map(Self::D3d12),
-            Api::Metal => read(&text).map(Self::Metal),
-            Api::Cpu => read(&text).map(Self::Cpu),
+        // People edit these files, so a key that the API's profile lacks is a mistake. Read as a
+        // tagged enum, it would lose its line.
+        macro_rules! with_keys {
+            ($($key:ident),*) => {{
+                #[derive(Deserialize)]
+                #[serde(deny_unknown_fields)]
+                #[expect(dead_code, reason = "only the names count")]
+                struct Keys {
+                    format: IgnoredAny,
+                    api: IgnoredAny,
+                    runtime: Option<IgnoredAny>,
+                    $($key: Option<IgnoredAny>,)*
+                    critical: Option<IgnoredAny>,
+                    /// A table for what a newer kpm adds, and this one may ignore.
+                    optional: Option<BTreeMap<String, IgnoredAny>>,
+                }
+                read(&lenient_toml::parse::<Keys>(&text)?.1)?
+            }};
         }
+        let profile = match read::<Tag>(&text)?.api {
+            Api::Cuda => Self::Cuda(with_keys!(arch, driver, shared_bytes)),
+            Api::Hip => Self::Hip(with_keys!(arch, driver, shared_bytes)),
+            #[rustfmt::skip]
+            Api::OpenCl => Self::OpenCl(with_keys!(
+                arch, driver, shared_bytes, address_bits, spirv, features, subgroup_sizes,
+                device, device_version, driver_version, platform_version
+            )),
+            Api::Vulkan => Self::Vulkan(with_keys!(driver, shared_bytes, features, subgroup_sizes)),
+            Api::D3d12 => Self::D3d12(with_keys!(features)),
+            Api::Metal => Self::Metal(with_keys!(arch)),
+            Api::Cpu => Self::Cpu(with_keys!(arch, os)),
+        };
+        // A build with a part missing would be dropped without a word.
+        if matches!(&profile, Self::OpenCl(opencl) if opencl.build.is_none()) {
+            let keys = read::<BTreeMap<String, IgnoredAny>>(&text)?;
+            let build = ["device", "device_version", "driver_version", "platform_version"];
+            let (given, missing): (Vec<_>, Vec<_>) =
+                build.into_iter().partition(|key| keys.contains_key(*key));
+            if let Some(key) = given.first() {
+                let problem = match missing.first() {
+                    Some(missing) => format!("`{key}` is given without `{missing}`"),
+                    None => format!("each of {} must be text in quotes", text::join(build)),
+                };
+                let hint = "`kpm device --api opencl --save FILE` writes the whole profile";
+                return Err(TomlError::new(problem, Some(hint.into())));
+            }
+        }
+        profile.check_runtime().map_err(|meaning| {
+            let typed = profile.runtime().map(|it| it.to_string()).unwrap_or_default();
+            let hint = "a driver's own number goes under `driver`, where the API has that key";
+            TomlError::new(format!("`runtime` is {meaning}, not {typed}"), Some(hint.into()))
+        })?;
+        Ok(profile)
+    }
+
+    /// Refuses a runtime that must be some other number, such as a driver's. Says what is meant.
+    pub(crate) fn check_runtime(&self) -> Result<(), &'static str> {
+        let (majors, meaning) = match self.api() {
+            Api::Cuda => (1..30, "the driver's CUDA version, such as 12.4"),
+            Api::Hip => (1..20, "the ROCm version, such as 6.2"),
+            Api::OpenCl => (1..5, "the device's OpenCL version, such as 3.0"),
+            Api::Vulkan => (1..2, "the device's Vulkan version, such as 1.3"),
+            Api::D3d12 => (6..10, "the shader model, such as 6.6"),
+            Api::Metal => (8..100, "the system's version, such as 14.0"),
+            Api::Cpu => (2..3, "the glibc version, such as 2.28"),
+        };
+        self.runtime().is_none_or(|it| majors.contains(&it.major)).then_some(()).ok_or(meaning)
     }
 
     pub fn to_saved(&self) -> String {
@@ -196,5 +254,53 @@ impl fmt::Display for Profile {
             }
             Self::Cpu(cpu) => format!("{}@{}", cpu.arch, cpu.runtime),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DEVICES: [&str; 7] = [
+        "sm_90@12.4",
+        "gfx90a@6.2",
+        "dg2@3.0",
+        "vulkan@1.3",
+        "d3d12@6.6",
+        "macos@14.0",
+        "x86-64@2.28",
+    ];
+
+    fn saved(spelling: &str) -> String {
+        let Ok(ProfileSpec::Complete(profile)) = spelling.parse() else { unreachable!() };
+        profile.to_saved()
+    }
+
+    fn refusal(text: &str) -> String {
+        Profile::from_saved(text.as_bytes()).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn an_unknown_key_is_an_error_except_under_optional() {
+        for device in DEVICES {
+            let text = saved(device);
+            let problem = refusal(&format!("{text}shared_byte = 2048"));
+            assert!(problem.contains("unknown key `shared_byte`"), "{problem}");
+            let grown = format!("{text}[optional]\nnovelty = 1");
+            assert_eq!(Profile::from_saved(grown.as_bytes()).unwrap().to_string(), device);
+        }
+        assert!(refusal(&(saved("dg2@3.0") + "driver_version = '24.1'")).contains("`device`"));
+        let loose = Profile::from_saved((saved("sm_90@12.4") + "sharedBytes = 9").as_bytes());
+        assert!(loose.unwrap().to_saved().contains("shared_bytes = 9"));
+    }
+
+    #[test]
+    fn a_drivers_number_is_no_runtime() {
+        for device in DEVICES {
+            let (target, runtime) = device.split_once('@').unwrap();
+            let problem = refusal(&saved(device).replace(runtime, "470.57.02"));
+            assert!(problem.contains("`runtime`") && problem.contains("470.57"), "{problem}");
+            assert!(format!("{target}@470.57.02").parse::<ProfileSpec>().is_err(), "{target}");
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::api::hip::AmdTarget;
 use crate::api::metal::{MetalProfile, Platform};
 use crate::api::opencl::{IntelGpu, OpenClTarget};
 use crate::api::vulkan::VulkanProfile;
-use crate::{MajorMinor, ParseError, Profile, Target};
+use crate::{ParseError, Profile, Target};
 
 /// A spelled profile, which may leave its runtime for the resolver to fill in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,16 +70,10 @@ impl FromStr for ProfileSpec {
             Ok(api @ (Target::Vulkan | Target::D3d12)) => (api, &parts[1..]),
             _ => (target.parse()?, &[][..]),
         };
-        Ok(match (target, runtime) {
+        let spec = match (target, runtime) {
             (Target::Cubin(cuda), None) => Self::Cuda(cuda.sm),
             (Target::Cubin(cuda), Some(runtime)) => {
-                let runtime: MajorMinor = runtime.parse()?;
-                if runtime.major >= 100 {
-                    let why = "after `@` comes the driver's CUDA version, such as 12.4, not its \
-                               build number";
-                    return Err(ParseError::new(text, "a profile", why));
-                }
-                Self::Complete(Profile::cuda(cuda.sm, runtime))
+                Self::Complete(Profile::cuda(cuda.sm, runtime.parse()?))
             }
             (Target::Hsaco(arch), _) if arch.is_generic() => return Err(not_a_device()),
             (Target::Bitcode(_), _) => return Err(not_a_device()),
@@ -119,7 +113,14 @@ impl FromStr for ProfileSpec {
                 Self::Complete(Profile::cpu(arch, runtime.parse()?))
             }
             (Target::Ptx(_) | Target::AmdgcnSpirv, _) => return Err(not_a_device()),
-        })
+        };
+        if let Self::Complete(profile) = &spec {
+            profile.check_runtime().map_err(|meaning| {
+                let why = format!("after `@` comes {meaning}, not a driver's build number");
+                ParseError::new(text, "a profile", why)
+            })?;
+        }
+        Ok(spec)
     }
 }
 

@@ -32,6 +32,9 @@ pub struct Release {
     /// [`Code::target_name`](crate::Code::target_name) spells them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub supports: Vec<String>,
+    /// In a draft, the APIs that its manifest asks for and this machine built nothing for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unbuilt: Vec<String>,
     /// The [`Directory`](crate::table::Directory) of module names.
     pub directory: BlobIndex,
     /// The [`KnownAnswers`](crate::known_answer::KnownAnswers).
@@ -108,6 +111,7 @@ impl Release {
             dependencies: BTreeMap::new(),
             base: None,
             supports: Vec::new(),
+            unbuilt: Vec::new(),
             directory: 0,
             tests: None,
             readme: None,

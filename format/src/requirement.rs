@@ -6,8 +6,11 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use crate::api::Api;
+use crate::api::cuda::Suffix;
 use crate::code::Unknown;
 use crate::document::is_default;
+use crate::kernel::Kernel;
 use crate::{Code, DriverRange, text};
 
 /// What a variant's bytes are, and what the author adds that the bytes cannot say.
@@ -17,13 +20,16 @@ pub struct Requirement {
     pub declared: Declared,
 }
 
-/// Limits and preferences from the manifest.
+/// Limits and preferences from the manifest, and the kernels' need for shared memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Declared {
     /// Shared memory that a block needs, static and dynamic together.
     #[serde(skip_serializing_if = "is_default")]
     pub shared_bytes: Option<u32>,
+    /// The static part of that, where it is more than CUDA allows the target.
+    #[serde(skip_serializing_if = "is_default")]
+    pub static_shared_bytes: Option<u32>,
     /// Drivers known to run this code wrongly.
     #[serde(skip_serializing_if = "is_default")]
     pub avoid_drivers: Vec<DriverRange>,
@@ -36,7 +42,40 @@ pub struct Declared {
 }
 
 impl Declared {
-    const KEYS: &[&str] = &["shared_bytes", "avoid_drivers", "priority", "subgroup_size"];
+    const KEYS: &[&str] =
+        &["shared_bytes", "static_shared_bytes", "avoid_drivers", "priority", "subgroup_size"];
+}
+
+impl Requirement {
+    /// Adds the shared memory that the variant's kernels need, where some device may lack it.
+    ///
+    /// Each distinct figure makes a group of modules, so a static size is rounded up to whole KiB,
+    /// as devices' limits are. The author's own figure stays, unless the static size exceeds it.
+    pub fn add_shared_memory(&mut self, kernels: &[Kernel]) {
+        let Some(everywhere) = self.code.api().and_then(Api::guaranteed_shared_bytes) else {
+            return;
+        };
+        let fixed = |kernel: &Kernel| {
+            kernel.shared_bytes.unwrap_or(0).saturating_sub(kernel.reserved_shared_bytes)
+        };
+        let most_static = kernels.iter().map(fixed).max().filter(|bytes| *bytes > everywhere);
+        let rounded =
+            most_static.map(|bytes| bytes.checked_next_multiple_of(1024).unwrap_or(bytes));
+        // Past 48 KiB a declared launch always counts, since it also ranks variants of one target.
+        let most_launched = (kernels.iter())
+            .filter(|kernel| kernel.launch.dynamic_shared_bytes > 0)
+            .map(|kernel| fixed(kernel).saturating_add(kernel.launch.dynamic_shared_bytes))
+            .max()
+            .filter(|bytes| *bytes > everywhere.min(48 << 10));
+        let declared = &mut self.declared;
+        if declared.shared_bytes.is_none() || declared.shared_bytes < most_static {
+            declared.shared_bytes = rounded.max(most_launched);
+        }
+        // A cubin exists only if ptxas accepted its static size.
+        if matches!(&self.code, Code::Ptx(ptx) if ptx.target.suffix != Suffix::Exact) {
+            declared.static_shared_bytes = rounded;
+        }
+    }
 }
 
 impl From<Code> for Requirement {
@@ -103,6 +142,38 @@ mod tests {
             round_trip(r#"{"kind":"cubin","target":"sm_90a","toolkit":"12.9","shared_bytes":9}"#);
         assert_eq!(cubin.to_string(), "cubin sm_90a (CUDA 12.9), 9 B shared");
         assert!(round_trip(r#"{"kind":"file"}"#).code.is_file());
+    }
+
+    #[test]
+    fn shared_memory_is_recorded_only_past_what_every_device_of_the_api_has() {
+        let vulkan = r#""kind":"vulkan-spirv","version":"1.0","capabilities":[1]"#;
+        let declared = &format!(r#"{vulkan},"shared_bytes":20000"#);
+        let opencl = r#""kind":"opencl-spirv","version":"1.0","address_bits":64,"capabilities":[]"#;
+        let hsaco = r#""kind":"hsaco","target":"gfx950","version":5"#;
+        let ptx = r#""kind":"ptx","target":"sm_90","isa":"8.0""#;
+        let exact = r#""kind":"ptx","target":"sm_90a","isa":"8.0""#;
+        for (facts, fixed, dynamic, expected) in [
+            (vulkan, 16384, 0, [None, None]),
+            (vulkan, 16388, 0, [Some(17408), None]),
+            (vulkan, u32::MAX, 0, [Some(u32::MAX), None]),
+            (declared, 20000, 0, [Some(20000), None]),
+            (declared, 65536, 0, [Some(65536), None]),
+            (opencl, 32768, 0, [None, None]),
+            (opencl, 32768, 8, [Some(32776), None]),
+            (hsaco, 65536, 0, [None, None]),
+            (hsaco, 65537, 0, [Some(66560), None]),
+            (ptx, 49152, 0, [None, None]),
+            (ptx, 49152, 49152, [Some(98304), None]),
+            (ptx, 65536, 0, [Some(65536), Some(65536)]),
+            (exact, 65536, 0, [Some(65536), None]),
+        ] {
+            let mut kernel = Kernel { shared_bytes: Some(fixed), ..Kernel::default() };
+            kernel.launch.dynamic_shared_bytes = dynamic;
+            let mut requirement = round_trip(&format!("{{{facts}}}"));
+            requirement.add_shared_memory(&[Kernel::default(), kernel]);
+            let stored = round_trip(&serde_json::to_string(&requirement).unwrap()).declared;
+            assert_eq!([stored.shared_bytes, stored.static_shared_bytes], expected, "{facts}");
+        }
     }
 
     #[test]

@@ -33,6 +33,8 @@ pub enum Rejection {
     Cpu(#[from] CpuRejection),
     #[error("needs {needed} bytes of shared memory per block, and the device offers {available}")]
     SharedMemory { needed: u32, available: u32 },
+    #[error("has {needed} bytes of static shared memory, and past {available} it must be dynamic")]
+    StaticSharedMemory { needed: u32, available: u32 },
     #[error("needs subgroups of {needed}, and {}", subgroups_on_offer(.offered))]
     SubgroupSize { needed: u32, offered: Vec<u32> },
     #[error("the publisher rules out drivers {range}, and this one is {driver}")]
@@ -109,7 +111,9 @@ impl Rejection {
             Self::D3d12(reason) => reason.class(),
             Self::Metal(reason) => reason.class(),
             Self::Cpu(reason) => reason.class(),
-            Self::SharedMemory { .. } => ("shared-memory", Gap::Resources),
+            Self::SharedMemory { .. } | Self::StaticSharedMemory { .. } => {
+                ("shared-memory", Gap::Resources)
+            }
             Self::SubgroupSize { .. } => ("subgroup-size", Gap::Resources),
             Self::AvoidedDriver { .. } => ("avoided-driver", Gap::Runtime),
             Self::IrDenied => ("ir-denied", Gap::Choice),

@@ -29,7 +29,7 @@ impl Device {
     /// This opens each installed driver, in this process, the first time.
     pub fn local() -> Vec<Self> {
         let of_api = |api| under(api).unwrap_or_default();
-        let mut devices: Vec<_> = Api::ALL.into_iter().flat_map(of_api).cloned().collect();
+        let mut devices: Vec<_> = Api::ALL.into_iter().flat_map(of_api).collect();
         devices.sort_by_key(|device| device.local.as_ref().map(|local| local.class));
         devices
     }
@@ -62,34 +62,40 @@ impl fmt::Display for Device {
     }
 }
 
-static PROBED: [OnceLock<Result<Vec<Device>, NoDevice>>; Api::ALL.len()] =
+static PROBED: [OnceLock<Vec<Device>>; Api::ALL.len()] =
     [const { OnceLock::new() }; Api::ALL.len()];
 
 /// Whether this process has started the API's driver, and found a device.
 pub fn is_started(api: Api) -> bool {
-    PROBED[api as usize].get().is_some_and(Result::is_ok)
+    PROBED[api as usize].get().is_some()
 }
 
-/// The devices under one API, probed once.
-pub(crate) fn under(api: Api) -> Result<&'static [Device], &'static NoDevice> {
+/// The devices under one API. Only a driver's own answer is kept: one that is missing now may be
+/// loaded later, as PyTorch loads HIP.
+pub(crate) fn under(api: Api) -> Result<Vec<Device>, NoDevice> {
+    let kept = &PROBED[api as usize];
+    if let Some(devices) = kept.get() {
+        return Ok(devices.clone());
+    }
     let device = |local: LocalDevice| Device {
         spec: ProfileSpec::Complete(local.profile.clone()),
         named: None,
         local: Some(Arc::new(local)),
     };
-    PROBED[api as usize]
-        .get_or_init(|| Ok(driver::probe(api)?.into_iter().map(device).collect()))
-        .as_deref()
+    let found = driver::probe(api)?;
+    let is_predicted = found.iter().any(LocalDevice::is_predicted);
+    let devices = found.into_iter().map(device).collect();
+    Ok(if is_predicted { devices } else { kept.get_or_init(|| devices).clone() })
 }
 
 /// The device in this machine that `selector`, which was typed as `text`, picks out.
 fn selected(selector: &Selector, text: &str) -> Result<Device, Fault> {
-    let is_selected = |(position, device): &(usize, &Device)| {
+    let is_selected = |(position, device): &(usize, Device)| {
         device.local.as_ref().is_some_and(|local| selector.matches(local, *position))
     };
-    let numbered = |api| under(api).unwrap_or_default().iter().enumerate();
+    let numbered = |api| under(api).unwrap_or_default().into_iter().enumerate();
     if let Some((_, device)) = selector.apis().into_iter().flat_map(numbered).find(is_selected) {
-        return Ok(device.clone());
+        return Ok(device);
     }
     let mut message = format!("this machine has no device `{text}`");
     if let Selector::Position(api, _) = selector

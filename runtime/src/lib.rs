@@ -68,6 +68,7 @@
 #![warn(missing_docs)]
 
 mod contents;
+mod default_device;
 mod device;
 mod error;
 mod files;
@@ -113,6 +114,7 @@ pub mod internal {
     pub use crate::device::{api_of, device_with_profile, is_started, read_profile};
     pub use crate::driver::{
         DeviceClass, Driver, LocalDevice, NoDevice, Value, driver, probe, rocm_folder,
+        set_python_path,
     };
     pub use crate::error::Fault;
     pub use crate::files::{find_upwards, is_file, read_document, read_lockfile};

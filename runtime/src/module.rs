@@ -147,15 +147,15 @@ impl Module {
     }
 
     /// The device that it was chosen for or, for a profile, the first that matches the profile.
-    fn local(&self) -> Option<&LocalDevice> {
+    fn local(&self) -> Option<Arc<LocalDevice>> {
         let Choice { device, profile, .. } = self.0.choice.as_ref()?;
-        let matches = |local: &&LocalDevice| {
+        let matches = |local: &Arc<LocalDevice>| {
             local.profile.architecture() == profile.architecture()
                 && kpm_resolver::check(&self.0.requirement, &local.profile).is_ok()
         };
-        device.local.as_deref().or_else(|| {
+        device.local.clone().or_else(|| {
             let here = crate::device::under(profile.api()).ok()?;
-            here.iter().filter_map(|device| device.local.as_deref()).find(matches)
+            here.into_iter().filter_map(|device| device.local).find(matches)
         })
     }
 
@@ -166,8 +166,8 @@ impl Module {
 
     fn give_to_driver(&self) -> Result<Box<dyn Loaded>, Fault> {
         let name = self.name();
-        let with_driver = self.local().and_then(|it| Some((it, driver::driver(it.profile.api())?)));
-        let Some((local, driver)) = with_driver else {
+        let with_driver = self.local().and_then(|it| Some((driver::driver(it.profile.api())?, it)));
+        let Some((driver, local)) = with_driver else {
             let message = format!(
                 "module `{name}` was chosen for a profile that no device in this machine matches"
             );
@@ -178,7 +178,7 @@ impl Module {
             Some(binary) => (&binary.key.code, binary.bytes.as_slice()),
             None => (&self.0.requirement.code, self.bytes()),
         };
-        driver.load(local, code, bytes).map_err(|DriverError(error)| {
+        driver.load(&local, code, bytes).map_err(|DriverError(error)| {
             let message = format!("{} refused module `{name}`, {code}\n{error}", local.name);
             let fault = Fault::new(ErrorKind::Driver, message);
             if code.is_fallback() {

@@ -12,11 +12,11 @@ use kpm_format::{Digest, ModuleName, PackageName, Profile, text};
 use kpm_resolver::{AssignError, Assignment, Misfit};
 
 use crate::contents::Contents;
-use crate::driver::DeviceClass;
+use crate::default_device::first_fitting;
 use crate::error::{Error, ErrorKind, Fault};
 use crate::module::Choice;
 use crate::sync::lock;
-use crate::{Device, Kernel, Module, Project, device};
+use crate::{Device, Kernel, Module, Project};
 
 /// A locked package whose signature has been verified. Cloning it is cheap.
 #[derive(Clone)]
@@ -51,8 +51,8 @@ impl Package {
         &self.0.version
     }
 
-    /// Loads a module, or a data file by its path, for this machine: for the first local device
-    /// that it fits, GPUs before the CPU.
+    /// Loads a module, or a data file by its path, for this machine: for the first GPU that it
+    /// fits, or else as [`Self::default_device`] says.
     pub fn module(&self, name: &str) -> Result<Module, Error> {
         self.local_module(name).map_err(Error)
     }
@@ -95,7 +95,8 @@ impl Package {
         self.module_for(module.as_str(), device)?.kernel(name)
     }
 
-    /// The first local device that this package covers, GPUs before the CPU.
+    /// The first GPU that this package covers. The CPU or a software device stands in only if this
+    /// machine has no GPU under the package's APIs, and the project has a profile for its API.
     pub fn default_device(&self) -> Result<Device, Error> {
         let if_covered = |device: &Device| self.assign(device).map(|_| device.clone());
         self.first_local(self.release().apis(), if_covered).map_err(Error)
@@ -146,7 +147,9 @@ impl Package {
     }
 
     fn kept_module(&self, name: &str, device: &Device) -> Result<Module, Fault> {
-        let Some(local) = &device.local else { return self.fresh_module(name, device) };
+        let Some(local) = device.local.as_ref().filter(|local| !local.is_predicted()) else {
+            return self.fresh_module(name, device);
+        };
         let key = (name.to_owned(), local.profile.api(), local.ordinal);
         if let Some(module) = lock(&self.0.on_devices).get(&key) {
             return Ok(module.clone());
@@ -172,7 +175,7 @@ impl Package {
             pinned_by: assignment.pinned_by.clone(),
             frozen_from: replaced.map(|ir| release.table(ir).requirement.code.clone()),
         };
-        self.load(name, id, Some(choice)).map_err(|fault| {
+        let module = self.load(name, id, Some(choice)).map_err(|fault| {
             if fault.kind != ErrorKind::NotInstalled {
                 return fault;
             }
@@ -182,6 +185,31 @@ impl Package {
             };
             let headline = format!("{} is not installed for `{device}`", release.title());
             fault.context(headline).with_hint(project.remedy(&flag))
+        })?;
+        // A spelled profile's limit is only the least that its device may have.
+        if device.local.is_some() || !profile.is_spelled() {
+            self.check_shared_memory(&module, id, profile)?;
+        }
+        Ok(module)
+    }
+
+    /// A release may not state its static shared memory, and not every driver checks it.
+    fn check_shared_memory(
+        &self,
+        module: &Module,
+        id: TableId,
+        profile: &Profile,
+    ) -> Result<(), Fault> {
+        let mut requirement = self.release().table(id).requirement.clone();
+        requirement.add_shared_memory(module.kernel_facts());
+        kpm_resolver::check(&requirement, profile).map_err(|reason| {
+            let (name, title, code) = (module.name(), self.release().title(), &requirement.code);
+            let message =
+                format!("module `{name}` of {title} does not fit {profile}\n{code} {reason}");
+            Fault::new(ErrorKind::NothingFits, message).with_hint(
+                "ask the publisher to pack it again with this kpm, so that a variant that fits is \
+                 chosen",
+            )
         })
     }
 
@@ -222,41 +250,14 @@ impl Package {
         })
     }
 
-    /// Tries the local devices in order of preference. One that nothing fits never blocks another.
     fn first_local<T>(
         &self,
-        mut apis: BTreeSet<Api>,
+        apis: BTreeSet<Api>,
         attempt: impl Fn(&Device) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        // Every machine has a CPU. Data files suit it, and code of no known API gets its reasons.
-        if apis.is_empty() {
-            apis.insert(Api::Cpu);
-        }
-        let of_class = |class| {
-            let devices = apis.iter().flat_map(|api| device::under(*api).unwrap_or_default());
-            devices.filter(move |device| {
-                device.local.as_ref().is_some_and(|local| local.class == class)
-            })
-        };
-        let mut first_misfit = None;
-        // Lazily, so that an API's driver is opened only if no earlier one has a GPU that fits.
-        for device in DeviceClass::ALL.into_iter().flat_map(of_class) {
-            match attempt(device) {
-                Err(fault) if fault.kind == ErrorKind::NothingFits => {
-                    first_misfit.get_or_insert(fault);
-                }
-                outcome => return outcome,
-            }
-        }
-        Err(first_misfit.unwrap_or_else(|| self.no_device(&apis)))
-    }
-
-    fn no_device(&self, apis: &BTreeSet<Api>) -> Fault {
-        let why_not = |api: &Api| Some(format!("\n{api}: {}", device::under(*api).err()?));
-        let reasons: String = apis.iter().filter_map(why_not).collect();
-        let message = format!("this machine has no device for `{}`{reasons}", self.name());
-        Fault::new(ErrorKind::NothingFits, message)
-            .with_hint("name a profile, such as `sm_90@12.4`, to load for another machine")
+        let Shared { project, locked, .. } = &*self.0;
+        let profiles = locked.pins.keys().filter_map(|name| project.0.lock.profiles.get(name));
+        first_fitting(self.release(), apis, &profiles.map(Profile::api).collect(), attempt)
     }
 
     fn assign(&self, device: &Device) -> Result<Arc<Assigned>, Fault> {

@@ -15,7 +15,7 @@ pub(crate) struct OnceOk<T> {
 }
 
 impl<T> OnceOk<T> {
-    pub(crate) fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self { value: OnceLock::new(), turn: Mutex::new(()) }
     }
 

@@ -1,11 +1,18 @@
 //! AMD GPUs. The runtime and the kernel's topology are stand-ins, and no GPU code runs.
 
-use crate::support::{Terminal, World};
+use kpm_runtime::Project;
+
+use crate::support::{Run, Terminal, World};
 
 const MI250: &str = "gfx90a:sramecc+:xnack-";
 
 fn profiles(terminal: &Terminal) -> String {
     terminal.listed("hip", "profile").join(" ")
+}
+
+/// Only its version file, and no runtime.
+fn install_rocm_6_4(terminal: &Terminal) {
+    terminal.write("../root/opt/rocm/.info/version", "6.4.1-83\n");
 }
 
 #[test]
@@ -20,10 +27,11 @@ fn the_topology_is_decoded_with_no_runtime() {
         "gfx_target_version 90402",
         "gfx_target_version 110501",
     ]);
-    assert_eq!(profiles(&user), "gfx90a:sramecc+@6.4 gfx942:sramecc-@6.4 gfx1151@6.4");
+    user.write("../root/opt/rocm/.info/version", "6.1.0-82\n");
+    assert_eq!(profiles(&user), "gfx90a:sramecc+@6.1 gfx942:sramecc-@6.1 gfx1151@6.1");
     assert_eq!(user.listed("hip", "pci")[2], "0000:c2:00.0");
     assert_eq!(user.listed("hip", "class"), ["discrete", "discrete", "integrated"]);
-    assert!(user.listed("hip", "warnings")[0].contains("assumes ROCm 6.4"));
+    assert!(user.listed("hip", "warnings")[0].contains("cannot run code"));
 
     user.write("rocm/.info/version", "6.2.4-139\n");
     let set = user.env("ROCM_PATH", "rocm").env("HSA_XNACK", "1").env("HSA_ENABLE_SRAMECC", "0");
@@ -38,6 +46,7 @@ fn visibility_variables_filter_and_reorder() {
         "gfx_target_version 110000\nunique_id 12379813738877118345",
         "gfx_target_version 120001",
     ]);
+    install_rocm_6_4(&user);
     for (settings, expected) in [
         ("ROCR_VISIBLE_DEVICES=2,0", "gfx1201 gfx1030"),
         ("ROCR_VISIBLE_DEVICES=GPU-abcd,0", "gfx1100 gfx1030"),
@@ -59,6 +68,7 @@ fn visibility_variables_filter_and_reorder() {
 #[test]
 fn a_container_sees_only_the_gpus_that_it_was_given() {
     let user = World::empty().with_kfd(&["gfx_target_version 100300", "gfx_target_version 110000"]);
+    install_rocm_6_4(&user);
     fs_err::remove_file(user.path("../root/dev/dri/renderD128")).unwrap();
     assert_eq!(profiles(&user), "gfx1100@6.4");
     fs_err::remove_file(user.path("../root/dev/kfd")).unwrap();
@@ -69,6 +79,7 @@ fn a_container_sees_only_the_gpus_that_it_was_given() {
 fn an_override_shows_the_physical_and_the_effective_target() {
     let with_runtime = World::empty().with_amd("gfx1200 gfx1032", "6.4");
     let without = with_runtime.without_env("LD_LIBRARY_PATH");
+    install_rocm_6_4(&without);
     for user in [&with_runtime, &without] {
         let set = |value| user.env("HSA_OVERRIDE_GFX_VERSION", value);
         assert_eq!(profiles(&set("10.3.0")), "gfx1030@6.4 gfx1030@6.4");
@@ -153,4 +164,66 @@ fn a_runtime_that_fails_is_not_taken_for_no_gpu() {
         let why = terminal.why_no_device("hip");
         assert!(why.starts_with("failed") && why.contains(evidence), "{why}");
     }
+}
+
+#[test]
+fn an_unknown_rocm_version_is_never_recorded() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").hsaco("gfx1100").publish();
+    let user = world.with_kfd(&["gfx_target_version 110000"]);
+    let why = user.why_no_device("hip");
+    assert!(why.contains("ROCm version for the gfx1100") && why.contains("unknown"), "{why}");
+    user.changing_nothing(|| user.kpm("profile add gpu hip:0").fails());
+    user.kpm("install acme/gemm").exits(3).says("--profile gfx1100@VERSION");
+    assert!(!user.has("kpm.lock") && !user.read("kpm.toml").contains("gfx1100"));
+}
+
+#[test]
+fn the_environments_pytorch_brings_its_rocm() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").hsaco("gfx1100").publish_tested("");
+    let user = world.with_amd("gfx1100", "6.2").without_env("LD_LIBRARY_PATH");
+    install_rocm_6_4(&user);
+    let torch = user.cd("../venv/lib/python3.12/site-packages/torch");
+    torch.write("version.py", "cuda = None\nhip: Optional[str] = '6.1.40091-a8dbc0c19'\n");
+    let user = user.env("VIRTUAL_ENV", user.path("../venv"));
+    assert_eq!(profiles(&user), "gfx1100@6.1");
+
+    torch.write("lib/libamdhip64.so", user.bytes("../root/lib/libamdhip64.so"));
+    user.kpm("install acme/gemm").succeeds();
+    assert!(user.read("kpm.toml").contains("gfx1100@6.2"));
+    user.kpm("test acme/gemm").succeeds();
+    assert_eq!(user.driver_did("launch"), ["saxpy on GPU 0"]);
+}
+
+#[test]
+fn a_runtime_that_arrives_later_is_found() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").hsaco("gfx1100").publish();
+    let user = world.with_amd("gfx1100", "6.2");
+    user.kpm("install acme/gemm").succeeds();
+    let user = user.without_env("LD_LIBRARY_PATH").env("ROCM_PATH", user.path("../late"));
+    let mut application = user.env(LATE_RUNTIME, "1").command(std::env::current_exe().unwrap());
+    application.args(["--ignored", "--exact", "amd::application_with_a_late_runtime"]);
+    Run::of(&mut application).succeeds().prints("1 passed");
+}
+
+const LATE_RUNTIME: &str = "KPM_TEST_LATE_RUNTIME";
+
+#[test]
+#[ignore = "not a test: the one above runs it as its application"]
+fn application_with_a_late_runtime() {
+    if std::env::var_os(LATE_RUNTIME).is_none() {
+        return;
+    }
+    let package = Project::discover().unwrap().package("acme/gemm").unwrap();
+    let device = || package.module("kernels").map(|it| it.device().unwrap().to_string());
+    assert!(device().unwrap_err().to_string().contains("unknown"));
+
+    fs_err::create_dir_all("../late/.info").unwrap();
+    fs_err::write("../late/.info/version", "6.3.0").unwrap();
+    assert_eq!(device().unwrap(), "gfx1100@6.3");
+
+    fs_err::rename("../root/lib", "../late/lib").unwrap();
+    assert_eq!(device().unwrap(), "gfx1100@6.2");
 }

@@ -1,6 +1,6 @@
 //! Which variant a device gets, and what is said when none fits.
 
-use crate::support::{World, cubin, fixture, fixture_digest, hsaco, ptx};
+use crate::support::{Terminal, World, cubin, fixture, fixture_digest, hsaco, ptx};
 
 #[test]
 fn each_device_downloads_only_its_own_code() {
@@ -117,4 +117,72 @@ fn explain_still_reports_when_nothing_fits() {
     assert_eq!(module(0)["chosen"]["target"], "sm_90a");
     assert!(module(1)["chosen"].is_null());
     assert_eq!(module(1)["rejected"][0]["target"], "sm_90a");
+}
+
+/// A package with a cubin and CPU code, on a machine with no GPU.
+fn with_mixed_package() -> World {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").any_cpu().publish();
+    world
+}
+
+#[test]
+fn a_gpu_package_is_pinned_for_the_cpu_only_on_request() {
+    let world = with_mixed_package();
+    let old_gpu = world.with_nvidia("sm_75", "12.9", "575.51.03");
+    for (user, cause) in [(&*world, "is for GPUs"), (&old_gpu, "sm_75")] {
+        let run = user.kpm("install acme/gemm").exits(3).says(cause);
+        run.says("`--profile sm_90`").says("`--profile cpu`");
+        assert!(!user.has("kpm.lock"));
+    }
+    world.kpm("install acme/gemm --profile cpu").succeeds();
+    world.kpm("install").succeeds();
+    world.kpm("check").succeeds().says("pinned only for the CPU");
+    assert_eq!(world.load("acme/gemm", "kernels", None).unwrap().kind, "cpu");
+}
+
+#[test]
+fn a_cpu_packages_profile_does_not_choose_for_a_gpu_package() {
+    let world = with_mixed_package();
+    world.package("acme/host", "1.0.0").any_cpu().publish();
+    world.kpm("install acme/host").succeeds();
+    world.kpm("install acme/gemm").exits(3).says("kpm profile add gpu sm_90").says("--profile cpu");
+    world.kpm("install acme/gemm --profile cpu").succeeds();
+
+    let beside_gpu = world.with_nvidia("sm_90", "12.9", "575.51.03");
+    assert_eq!(beside_gpu.load("acme/host", "kernels", None).unwrap().kind, "cpu");
+}
+
+#[test]
+fn a_gpus_trouble_is_the_error_unless_the_caller_names_the_cpu() {
+    let world = with_mixed_package();
+    world.kpm("install acme/gemm --profile cpu").succeeds();
+    let h100 = world.with_nvidia("sm_90", "12.9", "575.51.03");
+    let refuses = |user: &Terminal, cause: &str| {
+        user.load("acme/gemm", "kernels", None).unwrap_err().says(cause).says("device `cpu`");
+        assert_eq!(user.load("acme/gemm", "kernels", Some("cpu")).unwrap().kind, "cpu");
+    };
+    refuses(&h100, "not installed for `sm_90@12.9`");
+    refuses(&h100.env("STAND_IN_CUDA_GPUS", "sm_75"), "no code that runs on sm_75");
+    refuses(&h100.with_fault("cuInit:803"), "cuInit failed");
+    world.write("../root/dev/nvidiactl", "");
+    let libcuda_is_missing = world.why_no_device("cuda").contains("not installed");
+    if libcuda_is_missing {
+        refuses(&world, "there is a /dev/nvidiactl");
+    }
+    world.append("kpm.toml", "[policy]\nunpinned = 'deny'");
+    refuses(&h100, "not pinned for sm_90");
+
+    let hidden = h100.env("CUDA_VISIBLE_DEVICES", "");
+    assert_eq!(hidden.load("acme/gemm", "kernels", None).unwrap().kind, "cpu");
+}
+
+#[test]
+fn a_project_for_gpus_does_not_run_on_the_cpu_where_the_gpu_is_missing() {
+    let world = with_mixed_package();
+    world.kpm("install acme/gemm --profile sm_90@12.4").succeeds();
+    world.kpm("install").succeeds();
+    let refusal = world.load("acme/gemm", "kernels", None).unwrap_err();
+    refusal.says("CUDA: ").says("CPU: the project has no profile");
+    assert_eq!(world.load("acme/gemm", "kernels", Some("cpu")).unwrap().kind, "cpu");
 }

@@ -53,7 +53,7 @@ fn each_x86_64_cpu_gets_the_level_that_runs_on_it() {
         let emulate = |program: &Path, arguments: &[&str]| {
             Run::of(project.command(&qemu).args(["-cpu", cpu]).arg(program).args(arguments))
         };
-        emulate(&kpm_program(), &["install", "../blas.kpkg"])
+        emulate(&kpm_program(), &["install", "../blas.kpkg", "--profile", "cpu"])
             .succeeds()
             .prints(&format!("CPU {level} for 3 modules"));
         emulate(&saxpy, &[])

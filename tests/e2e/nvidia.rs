@@ -226,7 +226,9 @@ fn a_driver_that_crashes_leaves_the_other_devices_usable() {
     let world = World::new();
     world.package("acme/gemm", "1.0.0").cubin("sm_90").any_cpu().publish();
     let user = h100(&world).with_fault("cuInit:crash");
-    user.kpm("install acme/gemm").succeeds().says("warning:").says("crashed");
+    user.kpm("install acme/gemm").exits(3).says("crashed").says("--profile cpu");
+    user.kpm("install acme/gemm --profile cpu").succeeds();
+    user.kpm("install").succeeds().says("warning:").says("crashed");
 }
 
 #[test]

@@ -300,3 +300,41 @@ fn spirv_is_frozen_by_the_profiles_own_driver_and_by_no_other() {
     fresh.kpm("install --locked").succeeds().never_mentions("IR fallback");
     assert_eq!(kind_that_passes(&fresh), "opencl-binary");
 }
+
+#[test]
+fn local_memory_counts_in_choosing_and_at_launch() {
+    let (Some(pocl), Some(clang)) = (Pocl::find(), tool("CLANG")) else { return };
+    let author = pocl.on(&World::empty(), "avx2");
+    author.write(
+        "k.cl",
+        "kernel void k(global int *y, local int *more) {
+            volatile local int tile[INTS];
+            tile[y[0]] = 7;
+            y[0] = tile[0];
+        }",
+    );
+    for (name, ints) in [("big", 10240), ("k", 16)] {
+        let build =
+            format!("--target=spirv64 -cl-std=CL3.0 -O2 -DINTS={ints} -c k.cl -o {name}.spv");
+        Run::of(author.command(&clang).args(build.split(' '))).succeeds();
+    }
+    author.kpm("explain big.spv --profile opencl@3.1").exits(3).prints("needs 40960 bytes");
+    author.kpm("explain big.spv --profile opencl:0").succeeds();
+
+    author.write(
+        "kpm.toml",
+        "package = { name = 'acme/k', version = '1.0.0' }
+        [modules.k]
+        files = ['k.spv']
+        shared_bytes = 68
+        kernels.k = { arguments = ['y: *i32'], block = [1], dynamic_shared_bytes = 4 }
+        [[tests]]
+        module = 'k'
+        grid = [1]
+        arguments = { y = [0] }
+        expect = { y = [7] }",
+    );
+    author.kpm("test").succeeds().prints("1 passed");
+    author.edit("kpm.toml", "dynamic_shared_bytes = 4", "dynamic_shared_bytes = 2000000000");
+    author.kpm("test").exits(1).prints("bytes of local memory");
+}

@@ -291,6 +291,7 @@ fn the_topology_is_read_by_what_nodes_are_and_not_by_their_numbers_or_names() {
     nodes.write("4/properties", mi300x);
     nodes.write("4/gpu_id", "28851\n");
     user.write("../root/dev/dri/renderD128", "");
+    user.write("../root/opt/rocm/.info/version", "6.4.1-83\n");
 
     assert_eq!(user.listed("hip", "id"), ["hip:0", "hip:1"]);
     assert_eq!(user.listed("hip", "profile"), ["gfx1151@6.4", "gfx942:sramecc-@6.4"]);

@@ -185,6 +185,8 @@ fn a_typed_profile_loses_no_key_and_a_mistake_in_it_gets_its_line() {
     explain("format = 1\napi = 'hip'\narch = 'GFX942'\nruntime = 7.10").prints("gfx942@7.10");
     let mistaken = explain("format = 1\napi = 'cuda'\nruntime = '12.4'\narch = 8");
     mistaken.fails().says("gpu.toml").says("line 4").says("`8.0`");
+    let misspelled = explain(&small.replace("Shared-Bytes", "shared_byte"));
+    misspelled.fails().says("line 5").says("did you mean `shared_bytes`?");
 }
 
 #[test]

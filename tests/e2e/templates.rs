@@ -56,6 +56,21 @@ fn the_cuda_template_builds() {
 }
 
 #[test]
+fn the_cuda_template_never_quietly_runs_on_the_cpu() {
+    let user = World::empty();
+    user.kpm("new acme/blas --template cuda").succeeds();
+    // With no nvcc, the draft has only CPU code. With one, its GPU code does not fit an sm_60.
+    let builder = user.cd("blas");
+    builder.kpm("install").exits(3).says("is for GPUs").says("`--profile cpu`");
+    builder.kpm("install --profile cpu").succeeds();
+    assert_eq!(builder.load("acme/blas", "saxpy", None).unwrap().kind, "cpu");
+
+    let beside_gpu = builder.with_nvidia("sm_60", "12.9", "575.51.03");
+    beside_gpu.load("acme/blas", "saxpy", None).unwrap_err().says("sm_60").says("device `cpu`");
+    assert_eq!(beside_gpu.load("acme/blas", "saxpy", Some("cpu")).unwrap().kind, "cpu");
+}
+
+#[test]
 fn the_hip_template_builds() {
     let Some(user) = with_tool("CLANG") else { return };
     passes(&packed(&user, "hip", &["cpu", "hsaco"]), "cpu");

@@ -197,3 +197,32 @@ fn vulkan_spirv_is_ir_but_no_fallback() {
     let report = world.kpm("explain acme/saxpy --profile vulkan@1.3 --json").succeeds().json();
     assert_eq!(report["profiles"][0]["modules"][0]["chosen"]["ir"], true);
 }
+
+#[test]
+fn static_shared_memory_decides_between_shaders() {
+    let world = World::new();
+    let Some(author) = author_of(&world) else { return };
+    for (name, version, floats) in [("big", "1.1", 16384), ("small", "1.0", 1024)] {
+        let source = format!(
+            "layout(local_size_x = 1) in; layout(binding = 0) buffer Y {{ float y[]; }};
+             shared float tile[{floats}];
+             void main() {{ tile[uint(y[0])] = {floats}; barrier(); y[0] = tile[0]; }}"
+        );
+        let Some(()) = compile(&author, name, version, &source) else { return };
+    }
+    writes_one_number(&author, "'*.spv'", 1024);
+    author.kpm("test").succeeds().prints("1 passed");
+
+    author.kpm("explain big.spv --profile vulkan:0").exits(3).prints("offers 32768");
+    author.kpm("explain big.spv --profile vulkan@1.3").exits(3).prints("offers 16384");
+    author.write("roomy.toml", "format = 1\napi = 'vulkan'\nruntime = 1.3\nshared_bytes = 65536");
+    author.kpm("explain big.spv --profile roomy.toml").succeeds();
+}
+
+#[test]
+fn a_release_that_states_no_shared_memory_is_refused_where_it_does_not_fit() {
+    let Some(user) = author_of(&World::unconnected()) else { return };
+    user.kpm_with("install", &[&fixture("shared-memory-0.1.0.kpkg")]).succeeds();
+    let refusal = user.load("acme/shaders", "k", None).unwrap_err();
+    refusal.says("needs 65536 bytes of shared memory").says("pack it again");
+}

@@ -66,6 +66,14 @@ pub(crate) fn check(sources: &Sources, project: &Project, typed: &[String]) -> R
     }
     let (lock, releases) = locked_releases(sources, project)?;
     budgets::check_names(sources, &project.manifest, &releases)?;
+    for release in releases.values().filter(|it| devices::is_pinned_for_cpus_only(&lock, it)) {
+        sources.shell.warn(format!(
+            "{} is for GPUs, and is pinned only for the CPU\n\
+             to pin it for one, run `kpm profile add gpu {}`",
+            release.title(),
+            devices::example_gpu(release)
+        ));
+    }
     let groups = groups_of(&releases);
     let device = |Requested { spec, named }: Requested| {
         let locked = named.as_ref().and_then(|name| as_locked(&lock, name, &spec));

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use kpm_format::api::Api;
+use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
 use kpm_format::{ErrorKind, Profile, ProfileSpec, Requirement, text};
-use kpm_runtime::internal::{DeviceClass, LocalDevice, read_profile};
+use kpm_runtime::internal::{DeviceClass, LocalDevice, Selector, read_profile};
 
 use crate::error::{Error, Result};
 use crate::ops::probe;
@@ -118,6 +119,39 @@ pub(crate) fn sift<T>(
         }
     }
     Ok((covered, refusals))
+}
+
+/// The GPU APIs that a release has code for, or that a draft would have with their compilers.
+pub(crate) fn gpu_apis(release: &Release) -> BTreeSet<Api> {
+    let is_unbuilt = |api: &Api| release.unbuilt.iter().any(|name| name == api.as_str());
+    let apis = release.apis().into_iter().chain(Api::ALL.into_iter().filter(is_unbuilt));
+    apis.filter(|api| *api != Api::Cpu).collect()
+}
+
+/// Whether it is for GPUs, and the lockfile pins it for CPUs alone.
+pub(crate) fn is_pinned_for_cpus_only(lock: &Lockfile, release: &Release) -> bool {
+    let pins = lock.packages.get(&release.name).into_iter().flat_map(|locked| locked.pins.keys());
+    let pinned: BTreeSet<_> =
+        pins.filter_map(|name| Some(lock.profiles.get(name)?.api())).collect();
+    pinned == [Api::Cpu].into() && !gpu_apis(release).is_empty()
+}
+
+/// A GPU to show in a hint: one that the release has a binary for, if there is any.
+pub(crate) fn example_gpu(release: &Release) -> String {
+    let api = gpu_apis(release).first().copied();
+    let targets = release.tables().filter_map(|(_, table)| table.requirement.code.target());
+    let targets: BTreeSet<_> = targets.filter(|target| Some(target.api()) == api).collect();
+    let mut spellings = targets.iter().rev().map(ToString::to_string);
+    // As a profile, plain `vulkan` would select a device in this machine.
+    let is_gpu = |it: &String| it.parse::<ProfileSpec>().is_ok() && Selector::parse(it).is_none();
+    spellings.find(is_gpu).unwrap_or_else(|| {
+        String::from(match api {
+            Some(Api::Hip) => "gfx942@6.4",
+            Some(Api::OpenCl) => "opencl@3.1",
+            Some(Api::Vulkan) => "vulkan@1.3",
+            _ => "sm_90@12.4",
+        })
+    })
 }
 
 /// The error for code that no device in this machine could load, whatever its target.

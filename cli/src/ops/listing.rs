@@ -176,10 +176,12 @@ impl Listing {
                         path.display()
                     ));
                 }
+                let mut requirement = Requirement::from(inspected.code);
+                requirement.add_shared_memory(&inspected.kernels);
                 let details =
                     VariantDetails { compiler: inspected.compiler, kernels: inspected.kernels };
                 variants.push(ListedVariant {
-                    requirement: inspected.code.into(),
+                    requirement,
                     digest: Digest::of(&bytes),
                     size: bytes.len() as u64,
                     details,

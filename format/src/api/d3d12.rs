@@ -74,9 +74,6 @@ impl D3d12Profile {
     /// From the parts of `d3d12+WaveOps@6.6`.
     pub(crate) fn spelled(extras: &[&str], runtime: &str) -> Result<Self, ParseError> {
         let model: MajorMinor = runtime.parse()?;
-        if !(6..10).contains(&model.major) {
-            return Err(ParseError::new(runtime, "a shader model", "write it like `6.6`"));
-        }
         let feature = |extra: &&str| match extra.strip_prefix("bit").map(str::parse::<u8>) {
             Some(Ok(bit)) => Ok(format!("bit{bit}")),
             _ => super::feature(extra, "a Direct3D feature", FEATURES.iter().map(|row| row.1)),

@@ -32,6 +32,17 @@ impl Api {
     pub const ALL: [Self; 7] =
         [Self::Cuda, Self::Hip, Self::OpenCl, Self::Vulkan, Self::D3d12, Self::Metal, Self::Cpu];
 
+    /// The shared memory that a block can have on every device. A CPU has no such limit.
+    pub const fn guaranteed_shared_bytes(self) -> Option<u32> {
+        match self {
+            Self::Vulkan => Some(16 << 10),
+            Self::OpenCl | Self::D3d12 | Self::Metal => Some(32 << 10),
+            Self::Cuda => Some(48 << 10),
+            Self::Hip => Some(64 << 10),
+            Self::Cpu => None,
+        }
+    }
+
     /// The name in JSON and TOML.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -96,6 +96,7 @@ impl Module {
         avoid_drivers.sort();
         Declared {
             shared_bytes: file.shared_bytes.or(self.shared_bytes),
+            static_shared_bytes: None,
             avoid_drivers,
             priority: file.priority,
             subgroup_size: file.subgroup_size.or(self.subgroup_size).map(|size| size.0),

@@ -144,6 +144,9 @@ fn ask_publisher(reasons: &[&Rejection], profile: &Profile) -> String {
         Rejection::SharedMemory { available, .. } => {
             Some(format!(", using at most {available} bytes of shared memory"))
         }
+        Rejection::StaticSharedMemory { available, .. } => {
+            Some(format!(", using at most {available} bytes of static shared memory"))
+        }
         Rejection::SubgroupSize { offered, .. } => {
             offered.last().map(|size| format!(", for subgroups of {size}"))
         }

@@ -95,6 +95,7 @@ const DRIVERS: &[(MajorMinor, MajorMinor, Option<&str>)] = &[
 ];
 
 pub(crate) const NEWEST_KNOWN: MajorMinor = DRIVERS[DRIVERS.len() - 1].0;
+const NEWEST_KNOWN_PTX: MajorMinor = DRIVERS[DRIVERS.len() - 1].1;
 /// From here on, a driver loads cubins from any toolkit of its own major version.
 const MINOR_COMPATIBILITY: MajorMinor = v(11, 0);
 const FIRST_FAMILY_TARGETS: MajorMinor = v(12, 9);
@@ -126,6 +127,8 @@ pub enum CudaRejection {
     ToolkitTooNew { needs: MajorMinor, runtime: MajorMinor },
     #[error("PTX {isa} needs a CUDA {needs} driver, and this one is {runtime}")]
     PtxTooNew { isa: MajorMinor, needs: MajorMinor, runtime: MajorMinor },
+    #[error("PTX {isa} needs a driver newer than CUDA {NEWEST_KNOWN}, and this one is {runtime}")]
+    PtxPastTable { isa: MajorMinor, runtime: MajorMinor },
 }
 
 impl CudaRejection {
@@ -137,7 +140,7 @@ impl CudaRejection {
             Self::TegraCode { .. } => ("tegra-code", Gap::Architecture),
             Self::TegraDevice { .. } => ("tegra-device", Gap::Architecture),
             Self::ToolkitTooNew { .. } => ("toolkit-too-new", Gap::Runtime),
-            Self::PtxTooNew { .. } => ("ptx-too-new", Gap::Runtime),
+            Self::PtxTooNew { .. } | Self::PtxPastTable { .. } => ("ptx-too-new", Gap::Runtime),
         }
     }
 }
@@ -215,14 +218,15 @@ fn check_ptx(ptx: &Ptx, device: &CudaProfile) -> Result<(), Rejection> {
     } else if ptx.target.sm > device.arch {
         return Err(CudaRejection::LaterArchitecture { device: device.arch }.into());
     }
-    let &(needs, ..) =
-        DRIVERS.iter().find(|(_, reads, _)| *reads >= ptx.isa).ok_or(Rejection::Unknown)?;
-    if device.runtime < needs {
-        return Err(
-            CudaRejection::PtxTooNew { isa: ptx.isa, needs, runtime: device.runtime }.into()
-        );
+    let (isa, runtime) = (ptx.isa, device.runtime);
+    match DRIVERS.iter().find(|(_, reads, _)| *reads >= isa) {
+        Some(&(needs, ..)) if runtime < needs => {
+            Err(CudaRejection::PtxTooNew { isa, needs, runtime }.into())
+        }
+        None if runtime <= NEWEST_KNOWN => Err(CudaRejection::PtxPastTable { isa, runtime }.into()),
+        // Where both are newer than the table, only the driver can tell.
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 fn under_runtime(device: &CudaProfile, runtime: MajorMinor) -> Runtime {
@@ -262,6 +266,10 @@ impl Rules for CudaProfile {
                 // The newest toolkit that the driver has caught up with, or else the least ahead.
                 let sign = if *toolkit <= self.runtime { 1 } else { -1 };
                 (target, form, [1, toolkit.major, toolkit.minor].map(|n| sign * i32::from(n)))
+            }
+            // The oldest is the likeliest to load.
+            Code::Ptx(Ptx { target, isa }) if *isa > NEWEST_KNOWN_PTX => {
+                (target, Form::UnconfirmedIr, [0, isa.major, isa.minor].map(|n| -i32::from(n)))
             }
             Code::Ptx(Ptx { target, isa }) => {
                 (target, Form::Ir, [0, isa.major, isa.minor].map(i32::from))

@@ -1,5 +1,6 @@
 //! Direct3D 12: shader models and optional features.
 
+use kpm_format::api::Api;
 use kpm_format::api::d3d12::D3d12Profile;
 use kpm_format::{Code, MajorMinor, Profile, text};
 
@@ -9,8 +10,6 @@ use crate::rejection::Gap;
 
 const FIRST_MODEL: MajorMinor = v(6, 0);
 pub(crate) const NEWEST_KNOWN: MajorMinor = v(6, 9);
-/// Direct3D's limit on `groupshared` memory.
-const SHARED_BYTES: u32 = 32768;
 
 /// Why DXIL does not load on a Direct3D 12 device.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,7 +64,7 @@ impl Rules for D3d12Profile {
     }
 
     fn shared_bytes(&self) -> Option<u32> {
-        Some(SHARED_BYTES)
+        Api::D3d12.guaranteed_shared_bytes()
     }
 
     fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime> {

@@ -1,5 +1,6 @@
 //! Metal: the platform, and the version of its operating system.
 
+use kpm_format::api::Api;
 use kpm_format::api::metal::{MetalProfile, Platform};
 use kpm_format::{Code, MajorMinor, Profile};
 
@@ -68,7 +69,7 @@ impl Rules for MetalProfile {
     }
 
     fn shared_bytes(&self) -> Option<u32> {
-        None
+        Api::Metal.guaranteed_shared_bytes()
     }
 
     fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime> {

@@ -74,7 +74,8 @@ impl Fit {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
-    /// A binary that only second-hand evidence says will load, so IR is the safer choice.
+    /// Code that kpm cannot be sure will load, so any other is the safer choice.
+    UnconfirmedIr,
     UnconfirmedBinary,
     Ir,
     #[default]
@@ -152,6 +153,12 @@ pub fn check(requirement: &Requirement, profile: &Profile) -> Result<(), Rejecti
 }
 
 fn check_declared(declared: &Declared, profile: &Profile) -> Result<(), Rejection> {
+    if let Some(needed) = declared.static_shared_bytes
+        && let Some(available) = profile.api().guaranteed_shared_bytes()
+        && needed > available
+    {
+        return Err(Rejection::StaticSharedMemory { needed, available });
+    }
     if let Some(needed) = declared.shared_bytes
         && let Some(available) = of(profile).shared_bytes()
         && needed > available

@@ -1,5 +1,6 @@
 //! OpenCL: SPIR-V, program binaries and Intel's zebin.
 
+use kpm_format::api::Api;
 use kpm_format::api::opencl::{DeviceBuild, Feature, IntelGpu, OpenClProfile, OpenClSpirv, Zebin};
 use kpm_format::text::one_line;
 use kpm_format::{Code, MajorMinor, Profile};
@@ -168,7 +169,10 @@ impl Rules for OpenClProfile {
     }
 
     fn shared_bytes(&self) -> Option<u32> {
-        self.shared_bytes
+        let by_gpu = self.arch.map(|gpu| gpu.shared_bytes());
+        let promised = by_gpu.or(Api::OpenCl.guaranteed_shared_bytes());
+        // A probed CPU records no figure, since it is the size of a cache. Launching checks it.
+        self.shared_bytes.or(promised.filter(|_| self.build.is_none()))
     }
 
     /// What another driver would offer a probed device cannot be known.

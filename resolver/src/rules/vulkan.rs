@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kpm_format::api::Api;
 use kpm_format::api::vulkan::{SPIRV_1_4, VulkanProfile, VulkanSpirv};
 use kpm_format::{Code, MajorMinor, Profile, text};
 
@@ -10,8 +11,6 @@ use crate::Rejection;
 use crate::rejection::Gap;
 
 pub(crate) const NEWEST_KNOWN: MajorMinor = v(1, 4);
-/// The least `maxComputeSharedMemorySize` that Vulkan allows.
-const GUARANTEED_SHARED_BYTES: u32 = 16384;
 
 /// Each Vulkan version, and the newest SPIR-V that it takes.
 const SPIRV_VERSIONS: [(MajorMinor, MajorMinor); 5] = [
@@ -97,7 +96,7 @@ impl Rules for VulkanProfile {
     }
 
     fn shared_bytes(&self) -> Option<u32> {
-        Some(self.shared_bytes.unwrap_or(GUARANTEED_SHARED_BYTES))
+        self.shared_bytes.or(Api::Vulkan.guaranteed_shared_bytes())
     }
 
     fn subgroup_sizes(&self) -> Option<&BTreeSet<u32>> {

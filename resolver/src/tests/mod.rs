@@ -25,7 +25,7 @@ pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
-/// `KIND:TARGET@VERSION`, then any of `,shared=N`, `,avoid=RANGE` and `,priority=N`.
+/// `KIND:TARGET@VERSION`, then any of `,shared=N`, `,static=N`, `,avoid=RANGE` and `,priority=N`.
 pub(crate) fn variant(text: &str) -> Requirement {
     let mut parts = text.split(',');
     let code = parts.next().unwrap();
@@ -62,6 +62,7 @@ pub(crate) fn variant(text: &str) -> Requirement {
     for part in parts {
         match part.split_once('=').unwrap() {
             ("shared", bytes) => variant.declared.shared_bytes = Some(parse(bytes)),
+            ("static", bytes) => variant.declared.static_shared_bytes = Some(parse(bytes)),
             ("avoid", range) => variant.declared.avoid_drivers.push(parse(range)),
             ("priority", priority) => variant.declared.priority = parse(priority),
             _ => panic!("unknown declaration {part}"),
@@ -122,6 +123,7 @@ pub(crate) fn release(groups: &[&str]) -> Release {
         license: None,
         dependencies: Default::default(),
         supports: Vec::new(),
+        unbuilt: Vec::new(),
         directory,
         tests: None,
         readme: None,

@@ -212,7 +212,7 @@ void kpm_package_free(struct kpm_package *package);
 // Loads a module, or a data file by its path.
 //
 // `device` is one in this machine (`cuda:1`, `cpu`, a UUID or a PCI address), or a profile (a name
-// from the project, `sm_90@12.4` or a saved file). NULL is the first local device that fits.
+// from the project, `sm_90@12.4` or a saved file). NULL is the first GPU, or with none the CPU.
 kpm_status kpm_package_module(const struct kpm_package *package,
                               const char *name,
                               const char *device,

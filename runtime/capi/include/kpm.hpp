@@ -125,7 +125,7 @@ inline Module Kernel::module() const {
   return Module(detail::create<kpm_module>(kpm_kernel_module, get()));
 }
 
-// An empty `device` is the first local one that fits.
+// An empty `device` is the first GPU that fits, or with no GPU here the CPU.
 class Package : public detail::Handle<kpm_package, kpm_package_free> {
  public:
   using Handle::Handle;

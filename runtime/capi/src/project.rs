@@ -97,7 +97,7 @@ pub extern "C" fn kpm_package_free(package: Option<Box<kpm_package>>) {
 /// Loads a module, or a data file by its path.
 ///
 /// `device` is one in this machine (`cuda:1`, `cpu`, a UUID or a PCI address), or a profile (a name
-/// from the project, `sm_90@12.4` or a saved file). NULL is the first local device that fits.
+/// from the project, `sm_90@12.4` or a saved file). NULL is the first GPU, or with none the CPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kpm_package_module(
     package: Option<&kpm_package>,

@@ -23,6 +23,7 @@ def load(name: str, *, project: str | os.PathLike[str] | None = None) -> Package
     one from the current folder upwards.
     """
     with gate:
+        _native.set_python_path([folder or "." for folder in sys.path if isinstance(folder, str)])
         native = _native.Package(name, None if project is None else os.fspath(project))
     return Package(native)
 
@@ -38,7 +39,7 @@ class Package:
         """Loads a module, or a data file by its path.
 
         `device` is one in this machine, such as `cuda:1` or `cpu`, or a profile, such as
-        `sm_90@12.4`. It defaults to the first local device that fits, GPUs before the CPU.
+        `sm_90@12.4`. It defaults to the first GPU that fits, or with no GPU here to the CPU.
         """
         with gate:
             native = self._native.module(name, device)

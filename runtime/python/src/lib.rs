@@ -150,12 +150,18 @@ fn started_apis() -> Vec<&'static str> {
     started.map(|api| api.as_str()).collect()
 }
 
+#[pyfunction]
+fn set_python_path(folders: Vec<PathBuf>) {
+    internal::set_python_path(folders);
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Package>()?;
     module.add_class::<Module>()?;
     module.add_class::<launch::Kernel>()?;
+    module.add_function(wrap_pyfunction!(set_python_path, module)?)?;
     module.add_function(wrap_pyfunction!(started_apis, module)?)?;
     module.add_function(wrap_pyfunction!(launch::encode, module)?)
 }

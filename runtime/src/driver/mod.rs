@@ -4,12 +4,15 @@
 //! closed. All of that runs the vendor's code, so the CLI does it in a child process.
 
 use std::ffi::c_void;
+use std::path::PathBuf;
 
 use kpm_format::api::Api;
 use kpm_format::kernel::Kernel;
 use kpm_format::launch::Scalar;
 use kpm_format::{Code, Profile};
 use serde::{Deserialize, Serialize};
+
+use crate::files::path_from_env;
 
 mod cpu;
 mod cuda;
@@ -19,7 +22,7 @@ mod opencl;
 mod stream_api;
 mod vulkan;
 
-pub use hip::rocm_folder;
+pub use hip::{rocm_folder, set_python_path};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalDevice {
@@ -35,6 +38,13 @@ pub struct LocalDevice {
     pub warnings: Vec<String>,
 }
 
+impl LocalDevice {
+    /// Whether it is an AMD GPU that files describe, since no HIP runtime could be asked yet.
+    pub(crate) fn is_predicted(&self) -> bool {
+        matches!(&self.profile, Profile::Hip(gpu) if gpu.driver.is_none())
+    }
+}
+
 /// In order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,8 +57,6 @@ pub enum DeviceClass {
 }
 
 impl DeviceClass {
-    pub(crate) const ALL: [Self; 4] = [Self::Discrete, Self::Integrated, Self::Cpu, Self::Software];
-
     pub fn is_gpu(self) -> bool {
         self < Self::Cpu
     }
@@ -157,6 +165,11 @@ pub fn probe(api: Api) -> Result<Vec<LocalDevice>, NoDevice> {
     driver(api)
         .ok_or_else(|| NoDevice::Absent(format!("kpm does not detect {api} devices")))?
         .probe()
+}
+
+/// `$KPM_SYSROOT` moves `/sys`, `/dev` and `/opt`.
+fn system_path(path: &str) -> PathBuf {
+    path_from_env("KPM_SYSROOT").unwrap_or_else(|| "/".into()).join(path)
 }
 
 /// The usual groups of 8, 4, 4, 4 and 12 digits.

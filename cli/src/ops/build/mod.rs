@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kpm_format::api::Api;
 use kpm_format::manifest::{FileEntry, Module};
 use kpm_format::{ModuleName, Target, TargetList, text};
 use serde::Serialize;
@@ -58,6 +59,8 @@ pub(crate) struct Built {
     pub(crate) left_out: BTreeSet<ModuleName>,
     /// Whether a draft lacks any target.
     pub(crate) is_partial: bool,
+    /// The APIs that a draft's targets ask for, and that got no output.
+    pub(crate) unbuilt: BTreeSet<Api>,
 }
 
 /// Brings every output up to date. For a package with no sources it writes and runs nothing.
@@ -98,6 +101,9 @@ pub(crate) fn build(shell: &Shell, project: &Project, options: &Options) -> Resu
     for (recipe, compiled) in recipes.into_iter().zip(compiled) {
         built.add(recipe, compiled);
     }
+    let is_unbuilt = |api: &Api| built.outputs.iter().all(|output| output.target.api() != *api);
+    built.unbuilt =
+        plan.apis.iter().copied().filter(|api| options.is_draft && is_unbuilt(api)).collect();
     for unit in units.iter().filter(|_| built.is_partial) {
         if built.modules.get(&unit.name).is_some_and(|module| module.files.is_empty()) {
             built.modules.remove(&unit.name);

@@ -29,6 +29,8 @@ pub(super) struct Plan<'a> {
     pub(super) steps: Vec<Step<'a>>,
     /// Words that a draft could not give a meaning on this machine.
     pub(super) skipped: BTreeSet<String>,
+    /// The APIs that the targets ask for, built here or not.
+    pub(super) apis: BTreeSet<Api>,
     prebuilt: BTreeMap<&'a ModuleName, Vec<Target>>,
 }
 
@@ -57,6 +59,12 @@ pub(super) fn make<'a>(
         let has_files = unit.declared.is_some_and(|module| !module.files.is_empty());
         let (mut folders, mut is_served) = (BTreeSet::new(), has_files);
         for wanted in own.unwrap_or(shared) {
+            plan.apis.extend(unit.apis().into_iter().filter(|api| match wanted {
+                Wanted::Target(target) => target.api() == *api,
+                Wanted::Native => true,
+                Wanted::OpenClBinary => *api == Api::OpenCl,
+                Wanted::All | Wanted::AllMajor => *api == Api::Cuda,
+            }));
             let goals = match goals(shell, wanted, unit, programs) {
                 Err(_) if options.is_draft && !is_for_a_device_here(shell, wanted) => {
                     plan.skipped.insert(wanted.to_string());

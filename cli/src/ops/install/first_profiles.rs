@@ -1,14 +1,17 @@
 //! A project's first install records what it was for, so that the choice is pinned from then on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use kpm_format::lockfile::Lockfile;
+use kpm_format::release::Release;
 use kpm_format::{ErrorKind, Profile, ProfileSpec};
 use kpm_runtime::internal::{DeviceClass, LocalDevice};
 use kpm_signing::VerifiedRelease;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ops::devices::{self, Requested};
-use crate::ops::lock::{Locker, Releases, groups_of};
+use crate::ops::lock::{Locker, Releases, Resolution, groups_of};
+use crate::ops::probe;
 use crate::ops::project::Project;
 use crate::shell::Shell;
 
@@ -92,6 +95,20 @@ fn covered_here(
             Err(error) => return Err(error),
         }
     }
+    if let Some(error) = first_failure.take_if(|_| covered.is_empty()) {
+        return Err(error);
+    }
+    // With code for several APIs and no GPU here, the machine does not say which one is meant.
+    for release in newest.values() {
+        let gpu_apis = devices::gpu_apis(release);
+        let stands_for_a_gpu = |device: &&LocalDevice| {
+            (device.class.is_gpu() || software) && gpu_apis.contains(&device.profile.api())
+        };
+        let has_choice = gpu_apis.union(&release.apis()).count() > 1;
+        if has_choice && !covered.iter().any(stands_for_a_gpu) {
+            return Err(no_gpu(release, &covered, first_failure));
+        }
+    }
     // A software device stays where some package has code for nothing else in this machine.
     let is_used = |device: &LocalDevice| {
         let gpu_for = |release: &VerifiedRelease| {
@@ -104,12 +121,50 @@ fn covered_here(
             .any(|release| release.apis().contains(&device.profile.api()) && !gpu_for(release));
         software || needed || device.class != DeviceClass::Software
     };
-    match first_failure {
-        Some(error) if covered.is_empty() => Err(error),
-        _ => Ok(covered
-            .iter()
-            .filter(|device| is_used(device))
-            .map(|device| device.profile.for_lockfile())
-            .collect()),
+    let used = covered.iter().filter(|device| is_used(device));
+    Ok(used.map(|device| device.profile.for_lockfile()).collect())
+}
+
+/// Asks for a profile. `misfit` is why a GPU in this machine gets nothing.
+fn no_gpu(release: &Release, covered: &[&LocalDevice], misfit: Option<Error>) -> Error {
+    let (built, example) = (release.apis(), devices::example_gpu(release));
+    let evidence = probe::under(&devices::gpu_apis(release)).into_iter().map(|(api, probed)| {
+        let why = probed.as_ref().map_or_else(ToString::to_string, |_| "no GPU fits".into());
+        let unbuilt = if built.contains(&api) { "" } else { "; its code was not built here" };
+        format!("\n{api}: {why}{unbuilt}")
+    });
+    let error = misfit.unwrap_or_else(|| {
+        let (title, evidence) = (release.title(), evidence.collect::<String>());
+        Error::new(format!("{title} is for GPUs, and this machine has none for it{evidence}"))
+            .with_kind(ErrorKind::NothingFits)
+    });
+    let mut hints: Vec<_> = error.hint.iter().cloned().collect();
+    hints.push(format!("name the device that will run it, as in `--profile {example}`"));
+    let others: BTreeSet<_> = covered.iter().map(|device| device.profile.api()).collect();
+    hints.extend(others.intersection(&built).map(|api| {
+        format!("or, if this machine's {api} device is meant, use `--profile {}`", api.as_str())
+    }));
+    error.with_hint(hints.join("\n"))
+}
+
+/// Profiles that were recorded for CPU packages say nothing of a project's first GPU package.
+pub(super) fn check_additions(
+    old: &Lockfile,
+    Resolution { lock, releases }: &Resolution,
+    requested: &[Requested],
+) -> Result<()> {
+    let is_old = |name| old.packages.contains_key(name) || old.folders.contains_key(name);
+    if !requested.is_empty() || !releases.keys().any(is_old) {
+        return Ok(());
     }
+    let on_cpus = releases.values().filter(|it| devices::is_pinned_for_cpus_only(lock, it));
+    let (known, added): (Vec<_>, Vec<_>) = on_cpus.partition(|release| is_old(&release.name));
+    let Some(release) = added.first().filter(|_| known.is_empty()) else { return Ok(()) };
+    let (title, example) = (release.title(), devices::example_gpu(release));
+    Err(Error::new(format!("{title} is for GPUs, and the project would pin it only for the CPU"))
+        .with_kind(ErrorKind::NothingFits)
+        .with_hint(format!(
+            "add the device that will run it, as in `kpm profile add gpu {example}`\n\
+             or, if the CPU is meant, use `--profile cpu`"
+        )))
 }

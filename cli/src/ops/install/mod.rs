@@ -83,6 +83,7 @@ pub(crate) fn install(shell: &Shell, mut project: Project, options: &Options) ->
     }
     budgets::enforce(&sources, &project.manifest, &old, &resolution)?;
 
+    first_profiles::check_additions(&old, &resolution, &requested)?;
     let wants = wants::decide(shell, project.manifest.policy, &resolution, &requested, options)?;
     let _claim = sources.claim(&resolution.lock)?;
     let fetched = crate::ops::data_files::fetch_unless_withheld(&sources, &resolution, &wants)

@@ -288,8 +288,7 @@ fn read_module(
                 let size = requirement.declared.subgroup_size;
                 kernels.iter_mut().for_each(|kernel| kernel.subgroup_size = size);
             }
-            let shared_bytes = &mut requirement.declared.shared_bytes;
-            *shared_bytes = shared_bytes.or(super::declared::shared_bytes(kernels));
+            requirement.add_shared_memory(kernels);
             match variants.get(&requirement) {
                 Some(first) if first.digest != variant.digest => {
                     let (first, second) = (first.path.display(), path.display());

@@ -11,9 +11,6 @@ use super::collect::Collected;
 use crate::error::{Error, Result};
 use crate::ops::build::Built;
 
-/// Every GPU gives a block this much, so needing no more is not a requirement.
-const SHARED_BYTES_EVERYWHERE: u32 = 48 << 10;
-
 /// Adds launch facts to a variant's kernels. Every declared kernel must be there.
 pub(super) fn apply(
     declared: &BTreeMap<String, KernelEntry>,
@@ -80,16 +77,6 @@ fn check(kernel: &Kernel) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// The shared memory that the declared launches need, where some GPU may lack it.
-pub(super) fn shared_bytes(kernels: &[Kernel]) -> Option<u32> {
-    let needed = |kernel: &Kernel| {
-        let fixed = kernel.shared_bytes.unwrap_or(0).saturating_sub(kernel.reserved_shared_bytes);
-        fixed.saturating_add(kernel.launch.dynamic_shared_bytes)
-    };
-    let dynamic = kernels.iter().filter(|kernel| kernel.launch.dynamic_shared_bytes > 0);
-    dynamic.map(needed).max().filter(|bytes| *bytes > SHARED_BYTES_EVERYWHERE)
 }
 
 /// The manifest's tests, each checked against every variant that it may run on.

@@ -203,6 +203,7 @@ fn assemble(
         dependencies,
         base: None,
         supports: package.supports.iter().map(ToString::to_string).collect(),
+        unbuilt: built.unbuilt.iter().map(|api| api.as_str().into()).collect(),
         directory: layers.directory,
         tests: layers.tests,
         readme,

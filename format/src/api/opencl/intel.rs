@@ -47,6 +47,12 @@ const GPUS: &[Row] = &[
 const PREFIX: &str = "intel-";
 
 impl IntelGpu {
+    /// The shared local memory that a work-group can have.
+    pub fn shared_bytes(self) -> u32 {
+        let is_large = self.architecture >= 20 || (self.architecture, self.release) == (12, 60);
+        if is_large { 128 << 10 } else { 64 << 10 }
+    }
+
     /// From the word that a zebin holds and the driver reports.
     pub fn from_ip_version(word: u32) -> Self {
         ip((word >> 22) as u16, (word >> 14) as u8, (word & 0x3f) as u8)

@@ -87,9 +87,6 @@ impl VulkanProfile {
     /// From the parts of `vulkan+shaderFloat16+subgroup32@1.2`.
     pub(crate) fn spelled(extras: &[&str], runtime: &str) -> Result<Self, ParseError> {
         let mut profile = Self::new(runtime.parse()?);
-        if profile.runtime.major != 1 {
-            return Err(ParseError::new(runtime, "a Vulkan version", "write it like `1.3`"));
-        }
         for extra in extras {
             let lower = extra.to_ascii_lowercase();
             match lower.strip_prefix("subgroup").and_then(|size| size.parse::<u32>().ok()) {

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use self::globals::Globals;
+use self::usage::Usage;
 use super::error::{BinaryError, Result};
 use super::inspected::{Inspected, Layout, thread_count};
 use super::region::{Region, c_string};
@@ -25,6 +27,8 @@ const MODE_SUBGROUP_SIZE: u32 = 35;
 const MODE_MAX_WORKGROUP_SIZE: u32 = 5893;
 const STORAGE_CROSS_WORKGROUP: u32 = 5;
 const STORAGE_GENERIC: u32 = 8;
+/// Each kernel may reach every instruction, so this bounds their product.
+const MAX_USAGE_STEPS: usize = 1 << 26;
 
 mod op {
     pub(super) const MEMORY_MODEL: u16 = 14;
@@ -140,9 +144,25 @@ impl<'a> Module<'a> {
                 _ => {}
             }
         }
+        self.add_shared_bytes(&mut kernels);
         let mut kernels: Vec<_> = kernels.into_iter().collect();
         kernels.sort_by_key(|(function, _)| *function);
         Ok(kernels.into_iter().map(|(_, kernel)| kernel).collect())
+    }
+
+    /// The workgroup variables that each kernel reaches. A size that cannot be told stays unknown.
+    fn add_shared_bytes(&self, kernels: &mut HashMap<u32, Kernel>) -> Option<()> {
+        if kernels.len().saturating_mul(self.instructions.len()) > MAX_USAGE_STEPS {
+            return None;
+        }
+        let globals = Globals::read(self).ok()?;
+        let usage = Usage::read(self, &globals).ok()?;
+        for (function, kernel) in kernels {
+            // AMD's compiler gives a dynamic array the greatest length.
+            let bytes = usage.of(*function).and_then(|uses| uses.shared_bytes(&globals, false));
+            kernel.shared_bytes = bytes.filter(|bytes| *bytes < u32::MAX);
+        }
+        Some(())
     }
 
     /// Each function's parameters, where all are numbers or pointers to device memory. How a

@@ -18,6 +18,7 @@ const VECTOR_SHUFFLE: u16 = 79;
 const COMPOSITE_INSERT: u16 = 82;
 const LOOP_MERGE: u16 = 246;
 const SWITCH: u16 = 251;
+const STORAGE_WORKGROUP: u32 = 4;
 
 /// Variables, each with the member that is accessed, or `None` for any.
 #[derive(Default)]
@@ -26,6 +27,15 @@ pub(super) struct Uses(BTreeSet<(u32, Option<u32>)>);
 impl Uses {
     pub(super) fn variable(&self, id: u32) -> bool {
         self.0.range((id, None)..=(id, Some(u32::MAX))).next().is_some()
+    }
+
+    /// With an explicit layout, all workgroup variables are `overlaid`.
+    pub(super) fn shared_bytes(&self, globals: &Globals, overlaid: bool) -> Option<u32> {
+        let mut used = globals.in_storage(STORAGE_WORKGROUP).filter(|(id, _)| self.variable(*id));
+        used.try_fold(0, |total: u32, (_, pointee)| {
+            let bytes = globals.size(pointee)?;
+            if overlaid { Some(total.max(bytes)) } else { total.checked_add(bytes) }
+        })
     }
 
     pub(super) fn member(&self, id: u32, member: u32) -> bool {

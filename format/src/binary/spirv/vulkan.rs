@@ -26,7 +26,6 @@ const PUSH_CONSTANTS: Limit = Limit::new("push constants of an entry point", 409
 mod storage {
     pub(super) const UNIFORM_CONSTANT: u32 = 0;
     pub(super) const UNIFORM: u32 = 2;
-    pub(super) const WORKGROUP: u32 = 4;
     pub(super) const PUSH_CONSTANT: u32 = 9;
     pub(super) const STORAGE_BUFFER: u32 = 12;
 }
@@ -132,7 +131,7 @@ fn interfaces(module: &Module<'_>) -> Result<Vec<ShaderInterface>> {
         interfaces.push(ShaderInterface {
             name: entry.string(2)?,
             block: block.ok_or_else(|| damaged("an entry point has no workgroup size"))?,
-            shared_bytes: shared_bytes(&globals, &uses, overlaid),
+            shared_bytes: uses.shared_bytes(&globals, overlaid),
             bindings: bindings(&globals, &uses),
             constants,
         });
@@ -153,15 +152,6 @@ fn blocks(module: &Module<'_>, globals: &Globals) -> Result<HashMap<u32, [Extent
         blocks.extend(Some(mode.word(0)?).zip(block));
     }
     Ok(blocks)
-}
-
-/// With an explicit layout, all workgroup variables lie over one another.
-fn shared_bytes(globals: &Globals, uses: &Uses, overlaid: bool) -> Option<u32> {
-    let mut used = globals.in_storage(storage::WORKGROUP).filter(|(id, _)| uses.variable(*id));
-    used.try_fold(0, |total: u32, (_, pointee)| {
-        let bytes = globals.size(pointee)?;
-        if overlaid { Some(total.max(bytes)) } else { total.checked_add(bytes) }
-    })
 }
 
 fn bindings(globals: &Globals, uses: &Uses) -> Vec<Binding> {

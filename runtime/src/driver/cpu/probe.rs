@@ -15,7 +15,7 @@ pub(super) fn probe() -> Option<LocalDevice> {
         _ => return None,
     };
     let name = model_name().unwrap_or_else(|| arch.machine.family().to_owned());
-    let profile = Profile::Cpu(CpuProfile { arch, runtime: libc(), os });
+    let profile = Profile::Cpu(CpuProfile { arch, runtime: libc()?, os });
     Some(LocalDevice {
         name,
         profile,
@@ -86,17 +86,17 @@ fn instruction_set() -> Option<CpuTarget> {
 
 /// The C library of this process, which is the one that will load the kernels.
 #[cfg(target_env = "gnu")]
-fn libc() -> Libc {
+fn libc() -> Option<Libc> {
     // SAFETY: glibc returns a static, NUL-terminated string.
     let version =
         unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();
     let major_minor: Vec<_> = version.split(['.', '-']).take(2).collect();
-    major_minor.join(".").parse().unwrap_or(Libc::Glibc(kpm_format::MajorMinor::new(2, 17)))
+    major_minor.join(".").parse().ok()
 }
 
 #[cfg(not(target_env = "gnu"))]
-fn libc() -> Libc {
-    Libc::Musl
+fn libc() -> Option<Libc> {
+    Some(Libc::Musl)
 }
 
 /// Only the first processor's lines are read: the whole file is slow on a large machine.

@@ -1,11 +1,11 @@
 //! The part of the CUDA driver API that kpm uses, from `cuda.h`.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::OnceLock;
 
 use crate::driver::library::{self, functions};
 use crate::driver::stream_api::{Stream, StreamApi};
-use crate::driver::{DriverError, NoDevice};
+use crate::driver::{DriverError, NoDevice, system_path};
+use crate::sync::OnceOk;
 
 pub(super) type Status = c_int;
 pub(super) type Handle = *mut c_void;
@@ -63,12 +63,18 @@ const NO_COMPAT: Status = 804; // CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE
 
 /// The driver, opened and initialised once.
 pub(super) fn api() -> Result<&'static Api, NoDevice> {
-    static API: OnceLock<Result<Api, NoDevice>> = OnceLock::new();
-    API.get_or_init(initialise).as_ref().map_err(Clone::clone)
+    static API: OnceOk<Api> = OnceOk::new();
+    API.get_or_try(initialise)
 }
 
 fn initialise() -> Result<Api, NoDevice> {
-    let library = library::open(&[if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" }])?;
+    let library = match library::open(&[if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" }])
+    {
+        Err(NoDevice::Absent(why)) if system_path("dev/nvidiactl").exists() => {
+            return Err(NoDevice::Failed(format!("there is a /dev/nvidiactl, but {why}")));
+        }
+        library => library?,
+    };
     let mut api = Api::load(library)?;
     if let Ok(newer) = InstanceUuid::load(library) {
         api.cuDeviceGetUuid = newer.cuDeviceGetUuid_v2;

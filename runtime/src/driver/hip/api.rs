@@ -3,15 +3,16 @@
 #![expect(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::OnceLock;
+use std::path::PathBuf;
 
 use kpm_format::api::hip::AmdTarget;
 use kpm_format::{DriverVersion, MajorMinor};
 
-use super::rocm_folder;
+use super::rocm;
 use crate::driver::library::{self, functions};
 use crate::driver::stream_api::{Stream, StreamApi};
 use crate::driver::{DriverError, NoDevice};
+use crate::sync::OnceOk;
 
 type Status = c_int;
 pub(super) type Handle = *mut c_void;
@@ -83,20 +84,31 @@ pub(super) struct Reported {
 
 impl Runtime {
     pub(super) fn get() -> Result<&'static Self, NoDevice> {
-        static RUNTIME: OnceLock<Result<Runtime, NoDevice>> = OnceLock::new();
-        RUNTIME.get_or_init(Self::open).as_ref().map_err(Clone::clone)
+        static RUNTIME: OnceOk<Runtime> = OnceOk::new();
+        RUNTIME.get_or_try(Self::open)
     }
 
     /// A runtime that the application has loaded comes first, since its pointers and streams
-    /// mean nothing to another.
+    /// mean nothing to another. Next is the one that it would load with PyTorch.
     fn open() -> Result<Self, NoDevice> {
-        let in_rocm = LIBRARIES.iter().map(|name| rocm_folder().join("lib").join(name));
-        let in_rocm: Vec<_> = in_rocm.filter(|path| path.exists()).collect();
-        let names: Vec<_> = (LIBRARIES.iter().copied().filter(|name| is_loaded(name)))
-            .chain(LIBRARIES.iter().copied())
-            .chain(in_rocm.iter().filter_map(|path| path.to_str()))
-            .collect();
-        let library = library::open(&names)?;
+        let files_in = |folders: &[PathBuf]| -> Vec<String> {
+            let paths = folders.iter().flat_map(|it| LIBRARIES.iter().map(|name| it.join(name)));
+            paths.filter(|path| path.exists()).filter_map(|it| Some(it.to_str()?.into())).collect()
+        };
+        let library = match LIBRARIES.iter().find(|name| is_loaded(name)) {
+            Some(loaded) => library::open(&[loaded])?,
+            None => match files_in(&rocm::bundled_folders()).first() {
+                // It may open only after PyTorch has loaded what it depends on.
+                Some(bundled) => library::open(&[bundled]).map_err(|error| match error {
+                    NoDevice::Absent(why) | NoDevice::Failed(why) => NoDevice::Absent(why),
+                })?,
+                None => {
+                    let in_rocm = files_in(&[rocm::rocm_folder().join("lib")]);
+                    let names = LIBRARIES.iter().copied().chain(in_rocm.iter().map(String::as_str));
+                    library::open(&names.collect::<Vec<_>>())?
+                }
+            },
+        };
         let properties =
             SinceRocm6::load(library).map(|table| table.hipGetDevicePropertiesR0600).or_else(
                 |_| BeforeRocm6::load(library).map(|table| table.hipGetDeviceProperties),

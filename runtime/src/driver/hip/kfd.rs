@@ -2,10 +2,8 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
 
-use super::environment::variable;
-use crate::driver::NoDevice;
+use crate::driver::{NoDevice, system_path};
 use crate::files::read_at_most;
 
 const NODES: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
@@ -29,11 +27,6 @@ pub(super) struct Node {
     pub(super) uuid: Option<String>,
     pub(super) pci: String,
     render_device: String,
-}
-
-/// `$KPM_SYSROOT` moves `/sys` and `/dev`.
-pub(super) fn system_path(path: &str) -> PathBuf {
-    Path::new(variable("KPM_SYSROOT").as_deref().unwrap_or("/")).join(path)
 }
 
 /// The stepping is the one part written in hexadecimal: 9.0.10 is `gfx90a`.

@@ -3,7 +3,6 @@
 #![expect(unsafe_code)]
 
 use std::ffi::CString;
-use std::path::PathBuf;
 use std::ptr;
 
 use kpm_format::Code;
@@ -16,11 +15,9 @@ mod api;
 mod environment;
 mod kfd;
 mod probe;
+mod rocm;
 
-/// Where ROCm is, if it is installed.
-pub fn rocm_folder() -> PathBuf {
-    environment::variable("ROCM_PATH").map_or_else(|| kfd::system_path("opt/rocm"), PathBuf::from)
-}
+pub use rocm::{rocm_folder, set_python_path};
 
 pub(super) struct Hip;
 

@@ -6,23 +6,19 @@ use kpm_format::{DriverVersion, MajorMinor, Profile};
 
 use super::api::Runtime;
 use super::kfd::{self, Node};
-use super::{environment, rocm_folder};
-use crate::driver::{DeviceClass, DriverError, LocalDevice, NoDevice};
-use crate::files::read_at_most;
-
-/// The first ROCm that loads every kind of AMD code that kpm knows.
-const ASSUMED_ROCM: MajorMinor = MajorMinor::new(6, 4);
+use super::{environment, rocm};
+use crate::driver::{DeviceClass, DriverError, LocalDevice, NoDevice, system_path};
 
 pub(super) fn probe() -> Result<Vec<LocalDevice>, NoDevice> {
     // Windows and WSL reach the GPU without KFD.
-    let has_topology = !cfg!(windows) && !kfd::system_path("dev/dxg").exists();
+    let has_topology = !cfg!(windows) && !system_path("dev/dxg").exists();
     let nodes = if has_topology { environment::visible(kfd::gpus()?)? } else { Vec::new() };
     // ROCm fails on a bad override too, but does not say why.
     let targets = nodes.iter().map(environment::expected_target).collect::<Result<Vec<_>, _>>()?;
     let gpus: Vec<_> = nodes.into_iter().zip(targets).collect();
     match Runtime::get() {
         Ok(runtime) => ask(runtime, &gpus),
-        Err(NoDevice::Absent(_)) if has_topology => predict(&gpus),
+        Err(NoDevice::Absent(why)) if has_topology => predict(&gpus, &why),
         Err(other) => Err(other),
     }
 }
@@ -59,26 +55,23 @@ fn ask(runtime: &Runtime, gpus: &[Gpu]) -> Result<Vec<LocalDevice>, NoDevice> {
     (0..count).map(describe).collect()
 }
 
-/// An application may bring its own runtime, as PyTorch does, so a GPU without one still counts.
-fn predict(gpus: &[Gpu]) -> Result<Vec<LocalDevice>, NoDevice> {
-    let version = installed_rocm().unwrap_or(ASSUMED_ROCM);
+/// An application may bring its own runtime, so a GPU without one counts if its ROCm is known.
+fn predict(gpus: &[Gpu], why: &str) -> Result<Vec<LocalDevice>, NoDevice> {
+    let version = rocm::stated_version();
     let describe = |(ordinal, (node, target)): (usize, &Gpu)| {
         let arch = target.clone().ok_or_else(|| unnamed(&node.pci))?;
-        let warning = format!(
-            "no HIP runtime was found, so kpm assumes ROCm {version} and cannot run code here; \
-             set ROCM_PATH, or name another version with `--profile {arch}@VERSION`"
-        );
+        let version = version.ok_or_else(|| {
+            NoDevice::Failed(format!(
+                "the ROCm version for the {arch} at {} is unknown, since {why}; set ROCM_PATH, \
+                 activate the environment that has PyTorch, or use `--profile {arch}@VERSION`",
+                node.pci
+            ))
+        })?;
         let mut device = device(ordinal, Some(node), arch, version, None)?;
-        device.warnings.push(warning);
+        device.warnings.push(format!("kpm cannot run code on it yet, since {why}"));
         Ok(device)
     };
     gpus.iter().enumerate().map(describe).collect()
-}
-
-/// The file holds a line such as `6.2.4-139`.
-fn installed_rocm() -> Option<MajorMinor> {
-    let text = read_at_most(&rocm_folder().join(".info/version"), 64).ok()?;
-    str::from_utf8(&text).ok()?.split('-').next()?.parse().ok()
 }
 
 fn unnamed(pci: &str) -> NoDevice {

@@ -53,6 +53,7 @@ functions! {
         fn clReleaseProgram(Handle) -> Status;
         fn clCreateKernel(Handle, *const c_char, *mut Status) -> Handle;
         fn clGetKernelInfo(Handle, u32, usize, Out, *mut usize) -> Status;
+        fn clGetKernelWorkGroupInfo(Handle, Handle, u32, usize, Out, *mut usize) -> Status;
         fn clSetKernelArg(Handle, u32, usize, Void) -> Status;
         fn clReleaseKernel(Handle) -> Status;
         fn clCreateBuffer(Handle, u64, usize, Void, *mut Status) -> Handle;

@@ -3,7 +3,7 @@
 #![expect(unsafe_code)]
 
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
 use kpm_format::api::opencl::OpenClProfile;
 use kpm_format::{Code, MajorMinor, Profile};
@@ -12,7 +12,7 @@ use self::ffi::{Cl, CreateProgramWithIl, Handle, create};
 use self::probe::Found;
 use self::program::Program;
 use super::{Driver, DriverError, Loaded, LocalDevice, NoDevice, library};
-use crate::sync::lock;
+use crate::sync::{OnceOk, lock};
 
 mod ffi;
 mod pocl;
@@ -92,8 +92,8 @@ struct Device {
 
 impl Loader {
     fn get() -> Result<&'static Self, NoDevice> {
-        static LOADER: OnceLock<Result<Loader, NoDevice>> = OnceLock::new();
-        LOADER.get_or_init(Self::open).as_ref().map_err(Clone::clone)
+        static LOADER: OnceOk<Loader> = OnceOk::new();
+        LOADER.get_or_try(Self::open)
     }
 
     fn open() -> Result<Self, NoDevice> {

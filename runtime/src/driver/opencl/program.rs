@@ -9,10 +9,12 @@ use super::Session;
 use super::ffi::{Handle, Info, Owned, check, create};
 use crate::driver::{Call, DriverError, Loaded, Value};
 
+const DEVICE_LOCAL_MEM_SIZE: u32 = 0x1023; // CL_DEVICE_LOCAL_MEM_SIZE
 const PROGRAM_BINARY_SIZES: u32 = 0x1165; // CL_PROGRAM_BINARY_SIZES
 const PROGRAM_BINARIES: u32 = 0x1166; // CL_PROGRAM_BINARIES
 const PROGRAM_BUILD_LOG: u32 = 0x1183; // CL_PROGRAM_BUILD_LOG
 const KERNEL_NUM_ARGS: u32 = 0x1191; // CL_KERNEL_NUM_ARGS
+const KERNEL_LOCAL_MEM_SIZE: u32 = 0x11b2; // CL_KERNEL_LOCAL_MEM_SIZE
 const MEM_READ_WRITE: u64 = 1; // CL_MEM_READ_WRITE
 const MEM_COPY_HOST_PTR: u64 = 1 << 5; // CL_MEM_COPY_HOST_PTR
 const BLOCKING: u32 = 1; // CL_BLOCKING
@@ -186,6 +188,28 @@ impl Program {
         }
         Ok(buffers)
     }
+
+    /// Not every driver refuses a kernel that overruns local memory. The arguments must be set.
+    fn check_local_memory(&self, kernel: Handle, call: &Call<'_, '_>) -> Result<(), DriverError> {
+        let Session { cl, device, .. } = self.session;
+        // SAFETY: `query` passes a buffer of the size that it states.
+        let reported = Info::query("clGetKernelWorkGroupInfo", |size, out, needed| unsafe {
+            (cl.clGetKernelWorkGroupInfo)(kernel, device, KERNEL_LOCAL_MEM_SIZE, size, out, needed)
+        })?;
+        // SAFETY: as above.
+        let offered = Info::query("clGetDeviceInfo", |size, out, needed| unsafe {
+            (cl.clGetDeviceInfo)(device, DEVICE_LOCAL_MEM_SIZE, size, out, needed)
+        })?;
+        let known =
+            u64::from(call.kernel.shared_bytes.unwrap_or(0)) + u64::from(call.dynamic_shared_bytes);
+        let (needed, offered) = (reported.number().max(known), offered.number());
+        if needed > offered {
+            return Err(DriverError(format!(
+                "it needs {needed} bytes of local memory, and the device offers {offered}"
+            )));
+        }
+        Ok(())
+    }
 }
 
 impl Loaded for Program {
@@ -193,6 +217,7 @@ impl Loaded for Program {
         let (cl, queue) = (self.session.cl, self.queue.handle);
         let kernel = self.kernel(call.kernel.symbol())?;
         let buffers = self.bind(kernel.handle, &call)?;
+        self.check_local_memory(kernel.handle, &call)?;
         let local = call.block.map(|threads| threads as usize);
         let global = [0, 1, 2].map(|axis| local[axis].saturating_mul(call.grid[axis] as usize));
 

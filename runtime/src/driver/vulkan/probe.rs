@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, FromBytesUntilNulError};
-use std::sync::OnceLock;
 
 use ash::{Entry, Instance, vk};
 use kpm_format::api::vulkan::{VulkanProfile, guaranteed, is_known};
@@ -12,6 +11,7 @@ use super::failed;
 use super::features::{self, Features};
 use crate::driver::library::{self, cause};
 use crate::driver::{DeviceClass, LocalDevice, NoDevice, format_uuid};
+use crate::sync::OnceOk;
 
 const LOADERS: &[&str] = if cfg!(windows) {
     &["vulkan-1.dll"]
@@ -57,12 +57,13 @@ pub(super) struct Subgroups {
 
 /// Never an empty list.
 pub(super) fn adapters() -> Result<&'static [Adapter], NoDevice> {
-    static ADAPTERS: OnceLock<Result<Vec<Adapter>, NoDevice>> = OnceLock::new();
-    ADAPTERS.get_or_init(find_adapters).as_deref().map_err(Clone::clone)
+    static ADAPTERS: OnceOk<Vec<Adapter>> = OnceOk::new();
+    ADAPTERS.get_or_try(find_adapters).map(Vec::as_slice)
 }
 
 fn find_adapters() -> Result<Vec<Adapter>, NoDevice> {
-    let (instance, newest) = create_instance()?;
+    static INSTANCE: OnceOk<(Instance, MajorMinor)> = OnceOk::new();
+    let (instance, newest) = INSTANCE.get_or_try(create_instance)?;
     // SAFETY: the instance is never destroyed.
     let physicals = match unsafe { instance.enumerate_physical_devices() } {
         // The loader's answer when drivers are installed for hardware that is not there.
@@ -71,7 +72,7 @@ fn find_adapters() -> Result<Vec<Adapter>, NoDevice> {
     };
     let mut adapters = Vec::new();
     for physical in physicals {
-        adapters.extend(describe(&instance, physical, newest, adapters.len())?);
+        adapters.extend(describe(instance, physical, *newest, adapters.len())?);
     }
     if adapters.is_empty() {
         return Err(absent("no Vulkan driver sees a device"));

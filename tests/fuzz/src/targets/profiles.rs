@@ -1,6 +1,7 @@
 //! Saved profiles, and what the resolver makes of them.
 
 use kpm_format::Profile;
+use kpm_format::api::Api;
 use kpm_format::lockfile::Lockfile;
 
 use crate::checks::{accepted, as_utf16};
@@ -9,11 +10,10 @@ use crate::seeds::{DEVICES, files};
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
     let probed = |device: &Profile| {
-        let build = "build = { device = 'cpu', device_version = '3', platform_version = '3', \
-                     driver_version = '3.1' }";
         let saved = device.to_saved();
-        let more = ["driver = '550.54.14'", "shared_bytes = 65536", build].into_iter();
-        let more = more.filter(|line| !saved.contains(&line[..6]));
+        let has_driver = !matches!(device.api(), Api::D3d12 | Api::Metal | Api::Cpu);
+        let more = ["driver = '550.54.14'", "shared_bytes = 65536"].into_iter();
+        let more = more.filter(|line| has_driver && !saved.contains(&line[..6]));
         more.fold(saved.clone(), |text, line| format!("{line}\n{text}"))
     };
     let saved = DEVICES.iter().flat_map(|device| [device.to_saved(), probed(device)]);
