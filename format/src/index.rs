@@ -28,6 +28,11 @@ impl NamespaceIndex {
         self.hidden.is_some()
     }
 
+    /// Whether it is a view that leaves out any package.
+    pub fn hides_any(&self) -> bool {
+        self.hidden.as_ref().is_some_and(|hidden| !hidden.is_empty())
+    }
+
     /// The index for a reader who may know only some of the packages, chosen by short name.
     pub fn view(&self, is_visible: impl Fn(&str) -> bool) -> Self {
         let (shown, others): (Vec<_>, _) =

@@ -197,7 +197,7 @@ fn keys_are_rotated_and_revoked_through_a_server_and_its_mirror() {
     hosted.publish("1.2.0", "--key second").succeeds();
     assert_updates_to(user, "1.2.0");
 
-    let revoke = "key revoke default --key second --bad acme/gemm@1.1.0";
+    let revoke = "key revoke default --key second --bad acme/gemm@1.1.0 --yes";
     world.cd(REGISTRY).changing_nothing(|| hosted.kpm(&format!("{revoke} --dry-run")).succeeds());
     hosted.kpm(revoke).succeeds().says("1.0.0 again");
     user.kpm("install acme/gemm@1.1.0").fails().says("revoked");

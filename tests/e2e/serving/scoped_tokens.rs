@@ -87,6 +87,17 @@ fn it_publishes_yanks_and_sees_new_rights_at_once() {
 }
 
 #[test]
+fn it_cannot_revoke_a_key_that_may_have_signed_what_it_does_not_see() {
+    let (world, server, token) = served();
+    let author = holding(&world.author, &server.url, &token);
+    let kpm = |line: &str| author.kpm(&format!("{line} --registry {}", server.url));
+    author.kpm("key new second").succeeds();
+    kpm("key add second").succeeds();
+    let revoke = || kpm("key revoke default --key second --yes").exits(5).says("whole namespace");
+    world.cd(REGISTRY).changing_nothing(revoke).never_mentions("unannounced");
+}
+
+#[test]
 fn a_view_that_the_head_does_not_vouch_for_is_refused() {
     let (world, server, token) = served();
     let index = files_under(&world.path(REGISTRY).join("packages/acme/_index")).remove(0);

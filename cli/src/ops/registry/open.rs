@@ -75,6 +75,16 @@ impl OpenRegistry {
         let (authority, mut releases) = (self.authority(next), Vec::new());
         let namespaces = self.head.roots().latest().grants.keys();
         for namespace in namespaces.filter(|ns| self.head.roots().ever_granted(ns, next.id())) {
+            // Good releases of the packages that it cannot see would silently become invalid.
+            if block_on(self.client.namespace(&self.head, namespace))?.hides_any() {
+                let problem = format!(
+                    "cannot find every release that the key signed\n\
+                     the registry shows only some packages of `{namespace}`"
+                );
+                return Err(Error::new(problem)
+                    .with_kind(ErrorKind::Denied)
+                    .with_hint("use a token for the whole namespace"));
+            }
             for package in block_on(self.client.packages_in(&self.head, namespace))? {
                 for entry in package.versions.iter().filter(|e| e.publisher == next.id()) {
                     if authority.revoker(entry.release).is_some() {
