@@ -7,7 +7,7 @@ use toml_parser::parser::{Event, EventKind, RecursionGuard, parse_document};
 use crate::limits::{Limit, LimitError};
 
 const TOKENS: Limit = Limit::new("tokens in a TOML file", 4_000_000);
-const TABLES: Limit = Limit::new("tables in a TOML file", 300_000);
+const TABLES: Limit = Limit::new("tables in a TOML file", 250_000);
 /// The parser refuses anything deeper.
 const MAX_DEPTH: u32 = 80;
 

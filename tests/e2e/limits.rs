@@ -19,7 +19,7 @@ const PACKAGE_BYTES: &str = "68719476736 plain bytes in a package";
 const VARIANT_BYTES: &str = "2147483648 bytes in a variant";
 const DOCUMENT_BYTES: &str = "16777216 bytes in a manifest or signed document";
 const README_BYTES: &str = "1048576 bytes in a README";
-const TABLES: &str = "300000 tables in a TOML file";
+const TABLES: &str = "250000 tables in a TOML file";
 const TARGETS: &str = "1000 targets in a list";
 
 /// Runs kpm in 512 MB, and with far more CPU time than a build without optimisation needs.
@@ -178,7 +178,7 @@ fn in_a_manifest() {
     };
     let numbered = |count, item: &dyn Fn(u32) -> String| (0..count).map(item).collect::<String>();
     refuses(&format!("[modules]\n{}", numbered(100_001, &|n| format!("{n}={{}}\n"))), MODULES);
-    refuses(&numbered(300_001, &|n| format!("[modules.m{n}]\n")), TABLES);
+    refuses(&numbered(250_001, &|n| format!("[modules.m{n}]\n")), TABLES);
     let dotted = numbered(20_000, &|n| format!("k{n}{}=1\n", ".a".repeat(60)));
     refuses(&dotted, TABLES);
     refuses(&format!("include = [{}]", "1,".repeat(8_000_000)), "4000000 tokens in a TOML file");
