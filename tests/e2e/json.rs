@@ -193,6 +193,7 @@ fn govern(reports: &mut Reports, world: &World) {
         ("registry grant", &grant),
         ("registry expiry", "--root 2999-01-01 --max-head-age 7d"),
         ("registry refresh", ""),
+        ("registry gc", ""),
         ("purge", "acme/gemm@1.0.0"),
         ("registry revoke", "acme/gemm@1.1.0"),
         ("registry recover", ""),
