@@ -126,6 +126,14 @@ fn a_missing_compiler_stops_a_release_and_not_a_test() {
 }
 
 #[test]
+fn native_never_turns_a_gpu_module_into_a_cpu_one() {
+    let files = [("k.c", "void k(void) {}\n"), ("k.cu", "__global__ void k() {}\n")];
+    let Some(author) = author("[build]\nsources = 'k.*'\n", &files) else { return };
+    author.kpm("pack").exits(1).says("would have CPU code only").says("no device for k.cu");
+    author.kpm("build --target native").succeeds();
+}
+
+#[test]
 fn no_target_or_source_is_dropped() {
     let files = [("a/k.c", "void k(void) {}\n"), ("b/k.c", ""), ("k.zig", "")];
     let Some(author) = author("[build]\nsources = 'a/*'\n", &files) else { return };

@@ -24,7 +24,8 @@ fn shown_by(user: &Terminal, lines: &[&str]) -> usize {
         assert_stays_text(&run);
         run.stdout.contains("FORGED") || run.stderr.contains("FORGED")
     };
-    let count = |line: &&str| usize::from(shows(format!("{line} --json")) | shows(line.to_string()));
+    let count =
+        |line: &&str| usize::from(shows(format!("{line} --json")) | shows(line.to_string()));
     lines.iter().map(count).sum()
 }
 

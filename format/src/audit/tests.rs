@@ -73,7 +73,7 @@ fn zstd(contents: &[u8]) -> Vec<u8> {
 fn archives_hide_nothing_however_they_are_nested() {
     let key = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END", "A".repeat(64));
     let spirv = fixture("vulkan/saxpy.spv");
-    let wrappers: [fn(&[u8]) -> Vec<u8>; 4] = [zip, tar, gzip, zstd];
+    let wrappers = [zip, tar, gzip, zstd];
     for (outer, inner) in wrappers.iter().flat_map(|outer| wrappers.map(|inner| (outer, inner))) {
         let found = |contents| concerns(&outer(&inner(contents)));
         assert_eq!(found(b"{}"), []);

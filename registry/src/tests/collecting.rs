@@ -108,7 +108,7 @@ fn a_publish_that_finds_its_abandoned_blobs_keeps_them_or_writes_them_again() {
     start.abandon(&offer);
     start.age();
     assert_eq!(start.copy().collect().unwrap(), 4);
-    let publish = async |storage| drop(offer.publish(&start.writer_over(storage)).await.unwrap());
+    let publish = async |storage| _ = offer.publish(&start.writer_over(storage)).await.unwrap();
     in_every_order(&start, publish, &["acme/a 1.0.0"]);
 }
 

@@ -99,10 +99,29 @@ pub(super) fn make<'a>(
             plan.skipped.insert(format!("module `{}`", unit.name));
         } else if !is_served && options.targets.is_none() {
             return Err(cannot_make(unit, list));
+        } else if list.contains(&Wanted::Native) && !options.is_draft && options.targets.is_none() {
+            check_gpu_source_is_built(unit, &plan)?;
         }
     }
     report(shell, &made, unmade, options)?;
     Ok(plan)
+}
+
+/// On a builder with no GPU, `native` would otherwise turn a GPU module into a CPU one.
+fn check_gpu_source_is_built(unit: &Unit, plan: &Plan) -> Result<()> {
+    let is_for_gpus = |source: &&Source| source.language.is_some_and(|it| it.is_for_gpus());
+    let mut steps = plan.steps.iter().filter(|step| step.unit.name == unit.name);
+    match unit.sources.iter().find(is_for_gpus) {
+        Some(source) if steps.all(|step| step.goal.target.api() == Api::Cpu) => {
+            let (name, path) = (&unit.name, &source.path);
+            Err(Error::new(format!(
+                "module `{name}` would have CPU code only\n\
+                 its target is `native`, and this machine has no device for {path}"
+            ))
+            .with_hint("list the GPUs in `targets`, such as `targets = \"native 8.0 9.0\"`"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Refuses a shared target that no module makes, and names the modules that go without one.

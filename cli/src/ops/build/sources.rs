@@ -77,6 +77,10 @@ impl Language {
         }
     }
 
+    pub(super) fn is_for_gpus(self) -> bool {
+        !self.apis().contains(&Api::Cpu)
+    }
+
     fn maker(self, target: &Target) -> Option<Maker<'static>> {
         if !self.apis().contains(&target.api()) {
             return None;
