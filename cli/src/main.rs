@@ -1,7 +1,6 @@
 //! The `kpm` command: thin [`commands`] over a library of [`ops`].
 
 mod commands;
-mod error;
 mod interrupt;
 mod ops;
 mod shell;
@@ -9,6 +8,7 @@ mod shell;
 use std::process::ExitCode;
 
 use clap::Parser;
+use kpm_format::ErrorKind;
 
 use crate::commands::{Cli, Command};
 use crate::shell::Shell;
@@ -34,7 +34,13 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             shell.error(&error);
-            ExitCode::from(error.exit_code())
+            ExitCode::from(match error.kind {
+                ErrorKind::Usage => 2,
+                ErrorKind::NothingFits => 3,
+                ErrorKind::Integrity => 4,
+                ErrorKind::Denied => 5,
+                _ => 1,
+            })
         }
     }
 }

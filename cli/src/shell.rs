@@ -8,12 +8,10 @@ use anstyle::{AnsiColor, Style};
 use indicatif::{
     DecimalBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
 };
-use kpm_format::{redact, text};
+use kpm_format::{Error, Result, ResultExt, redact, text};
 use serde::Serialize;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
-
-use crate::error::{Context, Error, Result};
 
 const VERB: Style = AnsiColor::Green.on_default().bold();
 const WARNING: Style = AnsiColor::Yellow.on_default().bold();

@@ -183,6 +183,7 @@ impl Diagnostic for BlobError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::WrongDigest { .. } | Self::Invalid { .. } => ErrorKind::Integrity,
+            Self::Document(error) => error.kind(),
             _ => ErrorKind::Failure,
         }
     }

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Diagnostic;
 use crate::text::{escape_controls, excerpt};
+use crate::{Diagnostic, ErrorKind};
 
 /// The hint of every error about something that only a newer kpm understands.
 pub const UPGRADE: &str = "upgrade kpm";
@@ -130,6 +130,14 @@ pub enum DocumentError {
 }
 
 impl Diagnostic for DocumentError {
+    fn kind(&self) -> ErrorKind {
+        if matches!(self, Self::Malformed { .. }) {
+            ErrorKind::Failure
+        } else {
+            ErrorKind::NeedsUpgrade
+        }
+    }
+
     fn hint(&self) -> Option<String> {
         (!matches!(self, Self::Malformed { .. })).then(|| UPGRADE.into())
     }

@@ -228,6 +228,10 @@ pub enum LockfileError {
 }
 
 impl Diagnostic for LockfileError {
+    fn kind(&self) -> crate::ErrorKind {
+        if let Self::Document(error) = self { error.kind() } else { crate::ErrorKind::Failure }
+    }
+
     fn hint(&self) -> Option<String> {
         match self {
             Self::MergeConflict { .. } => Some(

@@ -9,10 +9,9 @@ use kpm_format::document::Document;
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::{Binding, Enforcement, Policy};
 use kpm_format::tarball::{self, Member};
-use kpm_format::{Digest, PackageName, limits};
+use kpm_format::{Digest, Error, ErrorKind, PackageName, Result, limits};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{ErrorKind, Fault};
 use crate::files::{is_file, read_at_most};
 use crate::store::Store;
 
@@ -51,20 +50,20 @@ impl Description {
         [checksum(&json, lock).as_bytes(), b"\n", &json].concat()
     }
 
-    pub(crate) fn read(store: &Store, root: &Path) -> Result<(Self, Lockfile), Fault> {
+    pub(crate) fn read(store: &Store, root: &Path) -> Result<(Self, Lockfile)> {
         let read = |name| store.read(&root.join(name), limits::DOCUMENT_BYTES.max + 1);
-        let stored = read(DESCRIPTION).map_err(Fault::of)?;
-        let lock = read(lockfile::FILE_NAME).map_err(Fault::of)?;
+        let stored = read(DESCRIPTION)?;
+        let lock = read(lockfile::FILE_NAME)?;
         let (Some(stored), Some(lock)) = (stored, lock) else {
             return Err(damage(format!("it lacks {DESCRIPTION} or kpm.lock")));
         };
-        limits::DOCUMENT_BYTES.check(stored.len().max(lock.len()) as u64).map_err(Fault::of)?;
+        limits::DOCUMENT_BYTES.check(stored.len().max(lock.len()) as u64)?;
         let mut lines = stored.splitn(2, |byte| *byte == b'\n');
         let (sum, json) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
         if sum.trim_ascii_end() != checksum(json, &lock).as_bytes() {
             return Err(damage(format!("{DESCRIPTION} or kpm.lock has been changed")));
         }
-        Ok((Self::from_json(json).map_err(Fault::of)?, Lockfile::parse(&lock).map_err(Fault::of)?))
+        Ok((Self::from_json(json)?, Lockfile::parse(&lock)?))
     }
 }
 
@@ -74,8 +73,8 @@ fn checksum(json: &[u8], lock: &[u8]) -> String {
     Digest::of(&text).hex()
 }
 
-fn damage(problem: String) -> Fault {
-    Fault::new(ErrorKind::Integrity, problem).with_hint(DAMAGE_HINT)
+fn damage(problem: String) -> Error {
+    Error::of_kind(ErrorKind::Integrity, problem).with_hint(DAMAGE_HINT)
 }
 
 /// Whether a project's path is to be opened as a bundle.
@@ -114,14 +113,14 @@ enum Input {
 }
 
 impl Packed {
-    pub(crate) fn open(path: &Path) -> Result<Self, Fault> {
-        let mut file = fs_err::File::open(path).map_err(Fault::of)?;
-        let members = tarball::members(&mut file).map_err(Fault::of)?;
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let mut file = fs_err::File::open(path)?;
+        let members = tarball::members(&mut file)?;
         Ok(Self::new(path, Input::File(file.into_parts().0), members))
     }
 
-    pub(crate) fn from_bytes(root: &Path, bytes: Cow<'static, [u8]>) -> Result<Self, Fault> {
-        let members = tarball::members(&mut io::Cursor::new(&*bytes)).map_err(Fault::of)?;
+    pub(crate) fn from_bytes(root: &Path, bytes: Cow<'static, [u8]>) -> Result<Self> {
+        let members = tarball::members(&mut io::Cursor::new(&*bytes))?;
         Ok(Self::new(root, Input::Memory(bytes), members))
     }
 

@@ -8,12 +8,12 @@ use kpm_format::blob::Blob;
 use kpm_format::document::Document;
 use kpm_format::release::TableId;
 use kpm_format::table::{Directory, Table, UnparsedDetails, VariantDetails};
-use kpm_format::{Digest, ModuleName};
+use kpm_format::{Digest, Error, ErrorKind, ModuleName, Result};
 use kpm_signing::VerifiedRelease;
 
-use crate::error::{ErrorKind, Fault};
 use crate::frames::Frames;
 use crate::store::Store;
+
 pub(crate) use crate::sync::lock;
 
 type ByTable<T> = Mutex<HashMap<TableId, Arc<T>>>;
@@ -37,11 +37,7 @@ pub(crate) struct Variant {
     pub(crate) details: VariantDetails,
 }
 
-fn cached<T>(
-    cache: &ByTable<T>,
-    id: TableId,
-    make: impl FnOnce() -> Result<T, Fault>,
-) -> Result<Arc<T>, Fault> {
+fn cached<T>(cache: &ByTable<T>, id: TableId, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
     if let Some(known) = lock(cache).get(&id) {
         return Ok(Arc::clone(known));
     }
@@ -56,24 +52,24 @@ impl Contents {
         Self { release, store, tables, details, kernel_names, frames }
     }
 
-    pub(crate) fn directory(&self) -> Result<Directory, Fault> {
+    pub(crate) fn directory(&self) -> Result<Directory> {
         let plain = self.plain(&self.release.blobs[self.release.directory], Vec::new())?;
-        Directory::of(&self.release, &plain).map_err(Fault::of)
+        Directory::of(&self.release, &plain).map_err(Error::from)
     }
 
-    fn document<T: Document>(&self, index: usize) -> Result<T, Fault> {
-        T::from_json(&self.plain(&self.release.blobs[index], Vec::new())?).map_err(Fault::of)
+    fn document<T: Document>(&self, index: usize) -> Result<T> {
+        T::from_json(&self.plain(&self.release.blobs[index], Vec::new())?).map_err(Error::from)
     }
 
-    pub(crate) fn variant(&self, id: TableId, module: &str) -> Result<Variant, Fault> {
+    pub(crate) fn variant(&self, id: TableId, module: &str) -> Result<Variant> {
         let location = *self.table(id)?.modules.get(module).ok_or_else(|| {
             let message = format!("the release lists `{module}`, but its table does not");
-            Fault::new(ErrorKind::Integrity, message)
+            Error::of_kind(ErrorKind::Integrity, message)
         })?;
-        let details = self.details(id)?.of(module).map_err(Fault::of)?;
+        let details = self.details(id)?.of(module)?;
         let frame = self.release.frames(id).nth(location.frame);
-        let frame = frame.ok_or_else(|| Fault::of(location.outside()))?;
-        let extract = |frame: &[u8]| Ok(location.extract(frame).map_err(Fault::of)?.to_vec());
+        let frame = frame.ok_or_else(|| Error::from(location.outside()))?;
+        let extract = |frame: &[u8]| Ok(location.extract(frame)?.to_vec());
         let bytes = match self.frame_to_decode_early(id, location.frame) {
             // A scope leaves a handle on a C program's main thread, which leak checkers report.
             None => self.with_frame(frame, extract),
@@ -95,39 +91,35 @@ impl Contents {
         (self.frames.has(before.digest) && !self.frames.has(this.digest)).then_some(after)
     }
 
-    fn with_frame<T>(
-        &self,
-        frame: &Blob,
-        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+    fn with_frame<T>(&self, frame: &Blob, read: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         self.frames.with(frame.digest, |memory| self.plain(frame, memory), read)
     }
 
-    pub(crate) fn table(&self, id: TableId) -> Result<Arc<Table>, Fault> {
+    pub(crate) fn table(&self, id: TableId) -> Result<Arc<Table>> {
         cached(&self.tables, id, || self.document(self.release.table(id).table))
     }
 
-    pub(crate) fn kernel_names(&self, id: TableId) -> Result<Arc<KernelNames>, Fault> {
+    pub(crate) fn kernel_names(&self, id: TableId) -> Result<Arc<KernelNames>> {
         cached(&self.kernel_names, id, || {
             let (details, mut names) = (self.details(id)?, Vec::new());
             for module in self.table(id)?.modules.keys() {
-                let kernels = details.of(module.as_str()).map_err(Fault::of)?.kernels;
+                let kernels = details.of(module.as_str())?.kernels;
                 names.extend(kernels.into_iter().map(|kernel| (module.clone(), kernel.name)));
             }
             Ok(names)
         })
     }
 
-    fn details(&self, id: TableId) -> Result<Arc<UnparsedDetails>, Fault> {
+    fn details(&self, id: TableId) -> Result<Arc<UnparsedDetails>> {
         cached(&self.details, id, || {
             let parts = &self.release.table(id).details;
             parts.iter().map(|&index| self.document::<UnparsedDetails>(index)).collect()
         })
     }
 
-    fn plain(&self, blob: &Blob, memory: Vec<u8>) -> Result<Vec<u8>, Fault> {
+    fn plain(&self, blob: &Blob, memory: Vec<u8>) -> Result<Vec<u8>> {
         let missing = || format!("`{}` is missing", self.store.blob_path(blob.digest).display());
         let plain = self.store.blob_into(blob, memory)?;
-        plain.ok_or_else(|| Fault::new(ErrorKind::NotInstalled, missing()))
+        plain.ok_or_else(|| Error::of_kind(ErrorKind::NotInstalled, missing()))
     }
 }

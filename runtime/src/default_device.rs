@@ -4,13 +4,12 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use kpm_format::Diagnostic;
 use kpm_format::api::Api;
 use kpm_format::release::Release;
+use kpm_format::{Error, ErrorKind, Result};
 
 use crate::device::{self, Device};
 use crate::driver::{DeviceClass, NoDevice};
-use crate::error::{ErrorKind, Fault};
 
 /// Tries the devices under `apis` in order of preference. A GPU that nothing fits blocks no other
 /// GPU. `pinned` has the APIs of the profiles that the project pins the release for.
@@ -18,8 +17,8 @@ pub(crate) fn first_fitting<T>(
     release: &Release,
     mut apis: BTreeSet<Api>,
     pinned: &BTreeSet<Api>,
-    attempt: impl Fn(&Device) -> Result<T, Fault>,
-) -> Result<T, Fault> {
+    attempt: impl Fn(&Device) -> Result<T>,
+) -> Result<T> {
     // Every machine has a CPU. Data files suit it, and code of no known API gets its reasons.
     if apis.is_empty() {
         apis.insert(Api::Cpu);
@@ -49,18 +48,18 @@ pub(crate) fn first_fitting<T>(
                 false => Err(not_built(release, device)),
             };
             match outcome {
-                Err(fault) if fault.kind == ErrorKind::NothingFits => {
-                    first_misfit.get_or_insert(Err(fault));
+                Err(error) if error.kind == ErrorKind::NothingFits => {
+                    first_misfit.get_or_insert(Err(error));
                 }
                 outcome => return Some(outcome),
             }
         }
         first_misfit
     };
-    let offer_cpu = |fault: Fault| match fault.hint() {
-        Some(hint) if has_cpu_code && fault.kind != ErrorKind::Integrity => fault
+    let offer_cpu = |error: Error| match error.hint.clone() {
+        Some(hint) if has_cpu_code && error.kind != ErrorKind::Integrity => error
             .with_hint(format!("{hint}\nor, if the CPU is meant, load it for the device `cpu`")),
-        _ => fault,
+        _ => error,
     };
 
     let mut gpus = [DeviceClass::Discrete, DeviceClass::Integrated].into_iter().flat_map(of_class);
@@ -88,15 +87,15 @@ pub(crate) fn first_fitting<T>(
         true => "fix the driver; `kpm device` shows what it finds",
         false => "name a profile, such as `sm_90@12.4`, to load for another machine",
     };
-    Err(offer_cpu(Fault::new(ErrorKind::NothingFits, message).with_hint(hint)))
+    Err(offer_cpu(Error::of_kind(ErrorKind::NothingFits, message).with_hint(hint)))
 }
 
-fn not_built(release: &Release, device: &Device) -> Fault {
+fn not_built(release: &Release, device: &Device) -> Error {
     let (title, api) = (release.title(), device.spec.api());
     let message = format!(
         "{title} has no code for this machine's {device}\n\
          it was built from its folder on a machine with no {api} compiler or device"
     );
-    Fault::new(ErrorKind::NothingFits, message)
+    Error::of_kind(ErrorKind::NothingFits, message)
         .with_hint("run `kpm install` in the project on this machine, which builds it again")
 }

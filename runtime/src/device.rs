@@ -6,10 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use kpm_format::api::Api;
 use kpm_format::lockfile::Lockfile;
-use kpm_format::{Profile, ProfileSpec};
+use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Result};
 
 use crate::driver::{self, LocalDevice, NoDevice};
-use crate::error::{ErrorKind, Fault};
 use crate::files::read_document;
 use crate::selector::Selector;
 
@@ -44,7 +43,7 @@ impl Device {
         Some(&self.local.as_ref()?.name)
     }
 
-    pub(crate) fn from_text(text: &str, lock: &Lockfile) -> Result<Self, Fault> {
+    pub(crate) fn from_text(text: &str, lock: &Lockfile) -> Result<Self> {
         let text = text.trim();
         if let Some(profile) = lock.profiles.get(text) {
             return Ok(device_with_profile(profile.clone(), Some(text.to_owned())));
@@ -89,7 +88,7 @@ pub(crate) fn under(api: Api) -> Result<Vec<Device>, NoDevice> {
 }
 
 /// The device in this machine that `selector`, which was typed as `text`, picks out.
-fn selected(selector: &Selector, text: &str) -> Result<Device, Fault> {
+fn selected(selector: &Selector, text: &str) -> Result<Device> {
     let is_selected = |(position, device): &(usize, Device)| {
         device.local.as_ref().is_some_and(|local| selector.matches(local, *position))
     };
@@ -103,7 +102,7 @@ fn selected(selector: &Selector, text: &str) -> Result<Device, Fault> {
     {
         message += &format!("\n{why}");
     }
-    Err(Fault::new(ErrorKind::NotFound, message).with_hint("`kpm device` lists its devices"))
+    Err(Error::of_kind(ErrorKind::NotFound, message).with_hint("`kpm device` lists its devices"))
 }
 
 /// The API that the device is under.
@@ -120,7 +119,7 @@ pub fn device_with_profile(profile: Profile, named: Option<String>) -> Device {
 pub fn read_profile<'a>(
     text: &str,
     names: impl IntoIterator<Item = &'a String>,
-) -> Result<ProfileSpec, Fault> {
+) -> Result<ProfileSpec> {
     let path = Path::new(text.trim());
     let misspelled = match text.parse() {
         Ok(spec) => return Ok(spec),
@@ -134,7 +133,7 @@ pub fn read_profile<'a>(
     let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
     if is_toml || text.contains(['/', '\\']) {
         let message = format!("there is no saved profile at `{}`", path.display());
-        return Err(Fault::new(ErrorKind::InvalidArgument, message));
+        return Err(Error::usage(message));
     }
     let hint = match kpm_format::text::closest(text, names.into_iter().map(String::as_str)) {
         Some(near) => format!("did you mean the project's profile `{near}`?"),
@@ -142,5 +141,5 @@ pub fn read_profile<'a>(
                  saved file"
             .into(),
     };
-    Err(Fault::of(misspelled).with_hint(hint))
+    Err(Error::from(misspelled).with_hint(hint))
 }

@@ -3,10 +3,8 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use kpm_format::limits;
 use kpm_format::lockfile::{self, Lockfile};
-
-use crate::error::Fault;
+use kpm_format::{Error, Result, limits};
 
 /// An empty variable counts as unset.
 pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
@@ -31,7 +29,7 @@ pub fn find_upwards(start: &Path, file_name: &str) -> Option<PathBuf> {
 }
 
 /// `kpm.lock`, with what this machine packed from its folders.
-pub fn read_lockfile(root: &Path) -> Result<Option<Lockfile>, Fault> {
+pub fn read_lockfile(root: &Path) -> Result<Option<Lockfile>> {
     let read = |path| read_document(&root.join(path), Lockfile::parse);
     match read(lockfile::FILE_NAME)? {
         Some(lock) if !lock.folders.is_empty() => {
@@ -47,14 +45,14 @@ pub fn read_lockfile(root: &Path) -> Result<Option<Lockfile>, Fault> {
 pub fn read_document<T, E: kpm_format::Diagnostic>(
     path: &Path,
     parse: impl FnOnce(&[u8]) -> Result<T, E>,
-) -> Result<Option<T>, Fault> {
+) -> Result<Option<T>> {
     // One byte more than the limit is enough for the parser to refuse it.
     match read_at_most(path, limits::DOCUMENT_BYTES.max + 1) {
-        Ok(bytes) => parse(&bytes)
-            .map(Some)
-            .map_err(|error| Fault::of(error).context(format!("cannot read `{}`", path.display()))),
+        Ok(bytes) => parse(&bytes).map(Some).map_err(|error| {
+            Error::from(error).context(format!("cannot read `{}`", path.display()))
+        }),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Fault::of(error)),
+        Err(error) => Err(Error::from(error)),
     }
 }
 

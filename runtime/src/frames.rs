@@ -3,15 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use kpm_format::Digest;
+use kpm_format::{Digest, Result};
 
-use crate::error::Fault;
 use crate::sync::lock;
 
 /// Beside one for each loading thread: a module may repeat a variant from an earlier frame.
 const SPARE_FRAMES: usize = 1;
 
-type Slot = OnceLock<Result<Vec<u8>, Fault>>;
+type Slot = OnceLock<Result<Vec<u8>>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Frames(Mutex<Kept>);
@@ -33,16 +32,16 @@ impl Frames {
     pub(crate) fn with<T>(
         &self,
         digest: Digest,
-        decode: impl FnOnce(Vec<u8>) -> Result<Vec<u8>, Fault>,
-        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        decode: impl FnOnce(Vec<u8>) -> Result<Vec<u8>>,
+        read: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<T> {
         let (slot, buffer) = lock(&self.0).slot(digest);
         match slot.get_or_init(|| decode(buffer)) {
             Ok(frame) => read(frame),
-            Err(fault) => {
+            Err(error) => {
                 // An install may mend it before the next try.
                 lock(&self.0).slots.retain(|(_, kept)| !Arc::ptr_eq(kept, &slot));
-                Err(fault.clone())
+                Err(error.clone())
             }
         }
     }
@@ -72,7 +71,7 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
-    use crate::ErrorKind;
+    use kpm_format::{Error, ErrorKind};
 
     #[test]
     fn a_frame_is_decoded_once_while_it_is_kept_and_a_failure_is_not_kept() {
@@ -87,7 +86,7 @@ mod tests {
         };
         assert_eq!([b"a", b"b", b"a", b"c", b"a", b"b"].map(|name| get(name)), [1, 2, 2, 3, 3, 4]);
 
-        let missing = |_| Err(Fault::new(ErrorKind::NotInstalled, "missing"));
+        let missing = |_| Err(Error::of_kind(ErrorKind::NotInstalled, "missing"));
         assert!(frames.with(Digest::of(b"d"), missing, |_| Ok(())).is_err());
         assert_eq!(get(b"d"), 5);
     }

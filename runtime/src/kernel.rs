@@ -3,9 +3,9 @@
 use std::fmt;
 
 use kpm_format::api::Api;
+use kpm_format::{Error, ErrorKind, Result};
 
 use crate::driver::DriverError;
-use crate::error::{Error, ErrorKind, Fault};
 use crate::{Argument, Launch, Module, device, launch};
 
 /// One kernel of a [`Module`]. A figure is `None` where the module's kind does not record it.
@@ -49,15 +49,15 @@ impl Kernel {
         &self,
         launch: Launch,
         arguments: impl IntoIterator<Item = Argument<'a>>,
-    ) -> Result<(), Error> {
-        let loaded = self.module.loaded().map_err(Error)?;
+    ) -> Result<(), crate::Error> {
+        let loaded = self.module.loaded().map_err(crate::Error)?;
         let api = self.module.device().map_or(Api::Cpu, device::api_of);
         let arguments = arguments.into_iter().collect();
-        let call = launch::bind(self.facts(), api, launch, arguments).map_err(Error)?;
+        let call = launch::bind(self.facts(), api, launch, arguments).map_err(crate::Error)?;
         // SAFETY: `bind` checked the arguments' types, and the caller vouches for the rest.
         unsafe { loaded.launch(call) }.map_err(|DriverError(error)| {
             let message = format!("kernel `{}` failed\n{error}", self.name());
-            Error(Fault::new(ErrorKind::Driver, message))
+            crate::Error(Error::of_kind(ErrorKind::Driver, message))
         })
     }
 

@@ -6,10 +6,9 @@ use std::{fmt, ptr};
 use kpm_format::api::Api;
 use kpm_format::kernel::Kernel;
 use kpm_format::launch::{self, LaunchFacts, Passing, Scalar};
-use kpm_format::text;
+use kpm_format::{Error, Result, text};
 
 use crate::driver::{Call, Value};
-use crate::error::{ErrorKind, Fault};
 
 /// The shape of one launch. What it leaves out comes from the kernel's declaration.
 #[derive(Clone, Copy, Debug)]
@@ -122,10 +121,10 @@ pub fn bind<'k, 'a>(
     api: Api,
     launch: Launch,
     given: Vec<Argument<'a>>,
-) -> Result<Call<'k, 'a>, Fault> {
+) -> Result<Call<'k, 'a>> {
     let invalid = |problem: String| {
         let message = format!("cannot launch `{}`\n{problem}", kernel.name);
-        Fault::new(ErrorKind::InvalidArgument, message)
+        Error::usage(message)
     };
     let arguments = all_values(&kernel.launch, given).map_err(invalid)?;
     check_sizes(kernel, &arguments).map_err(invalid)?;

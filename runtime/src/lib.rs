@@ -116,7 +116,6 @@ pub mod internal {
         DeviceClass, Driver, LocalDevice, NoDevice, Value, driver, probe, rocm_folder,
         set_python_path,
     };
-    pub use crate::error::Fault;
     pub use crate::files::{find_upwards, is_file, read_document, read_lockfile};
     pub use crate::launch::{argument_from_bytes, argument_of, bind};
     pub use crate::module::code_of;

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use kpm_format::{Code, Profile, Requirement};
+use kpm_format::{Code, Error, ErrorKind, Profile, Requirement, Result};
 
 use crate::compiled::Compiled;
 use crate::contents::Variant;
 use crate::driver::{self, DriverError, Loaded, LocalDevice};
-use crate::error::{Error, ErrorKind, Fault};
 use crate::store::Store;
 use crate::sync::OnceOk;
 use crate::{Device, Kernel};
@@ -127,11 +126,11 @@ impl Module {
     }
 
     /// The kernel with this name.
-    pub fn kernel(&self, name: &str) -> Result<Kernel, Error> {
+    pub fn kernel(&self, name: &str) -> Result<Kernel, crate::Error> {
         let names = || self.kernel_facts().iter().map(|kernel| kernel.name.as_str());
         let index = names().position(|known| known == name).ok_or_else(|| {
             let message = format!("module `{}` has no kernel `{name}`", self.name());
-            Error(Fault::unknown(message, name, names()))
+            crate::Error(Error::not_found(message, name, names()))
         })?;
         Ok(Kernel::new(self, index))
     }
@@ -160,18 +159,18 @@ impl Module {
     }
 
     /// The module on its device, which the driver is given once.
-    pub(crate) fn loaded(&self) -> Result<&dyn Loaded, Fault> {
+    pub(crate) fn loaded(&self) -> Result<&dyn Loaded> {
         self.0.loaded.get_or_try(|| self.give_to_driver()).map(Box::as_ref)
     }
 
-    fn give_to_driver(&self) -> Result<Box<dyn Loaded>, Fault> {
+    fn give_to_driver(&self) -> Result<Box<dyn Loaded>> {
         let name = self.name();
         let with_driver = self.local().and_then(|it| Some((driver::driver(it.profile.api())?, it)));
         let Some((driver, local)) = with_driver else {
             let message = format!(
                 "module `{name}` was chosen for a profile that no device in this machine matches"
             );
-            return Err(Fault::new(ErrorKind::InvalidArgument, message)
+            return Err(Error::usage(message)
                 .with_hint("load it for a device in this machine, such as `cuda:0`"));
         };
         let (code, bytes) = match self.compiled() {
@@ -180,11 +179,11 @@ impl Module {
         };
         driver.load(&local, code, bytes).map_err(|DriverError(error)| {
             let message = format!("{} refused module `{name}`, {code}\n{error}", local.name);
-            let fault = Fault::new(ErrorKind::Driver, message);
+            let error = Error::of_kind(ErrorKind::Driver, message);
             if code.is_fallback() {
-                fault.with_hint("run `kpm install` on this machine, which compiles IR for it")
+                error.with_hint("run `kpm install` on this machine, which compiles IR for it")
             } else {
-                fault
+                error
             }
         })
     }

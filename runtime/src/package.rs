@@ -8,12 +8,11 @@ use kpm_format::api::Api;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::{Release, TableId};
 use kpm_format::table::Directory;
-use kpm_format::{Digest, ModuleName, PackageName, Profile, text};
+use kpm_format::{Digest, Error, ErrorKind, ModuleName, PackageName, Profile, Result, text};
 use kpm_resolver::{AssignError, Assignment, Misfit};
 
 use crate::contents::Contents;
 use crate::default_device::first_fitting;
-use crate::error::{Error, ErrorKind, Fault};
 use crate::module::Choice;
 use crate::sync::lock;
 use crate::{Device, Kernel, Module, Project};
@@ -53,21 +52,21 @@ impl Package {
 
     /// Loads a module, or a data file by its path, for this machine: for the first GPU that it
     /// fits, or else as [`Self::default_device`] says.
-    pub fn module(&self, name: &str) -> Result<Module, Error> {
-        self.local_module(name).map_err(Error)
+    pub fn module(&self, name: &str) -> Result<Module, crate::Error> {
+        self.local_module(name).map_err(crate::Error)
     }
 
     /// Loads a module for the given device. For a device in this machine, the package keeps it,
     /// so asking again is cheap.
-    pub fn module_for(&self, name: &str, device: &Device) -> Result<Module, Error> {
-        self.kept_module(name, device).map_err(Error)
+    pub fn module_for(&self, name: &str, device: &Device) -> Result<Module, crate::Error> {
+        self.kept_module(name, device).map_err(crate::Error)
     }
 
     /// The names of the modules and data files that `device` gets, in the order fastest to load.
-    pub fn modules_for(&self, device: &Device) -> Result<Vec<&str>, Error> {
+    pub fn modules_for(&self, device: &Device) -> Result<Vec<&str>, crate::Error> {
         let Shared { contents, directory, .. } = &*self.0;
         let mut modules = Vec::new();
-        for id in &self.assign(device).map_err(Error)?.assignment.tables {
+        for id in &self.assign(device).map_err(crate::Error)?.assignment.tables {
             let names = directory.groups.get(id.group).into_iter().flatten();
             let mut names: Vec<_> = names.map(ModuleName::as_str).collect();
             // Frame by frame. If the table is not installed, loading will say so.
@@ -85,38 +84,38 @@ impl Package {
     }
 
     /// Finds a kernel by its name alone, on [`Self::default_device`].
-    pub fn kernel(&self, name: &str) -> Result<Kernel, Error> {
+    pub fn kernel(&self, name: &str) -> Result<Kernel, crate::Error> {
         self.kernel_for(name, &self.default_device()?)
     }
 
     /// Finds a kernel by its name alone. It is an error if several of the device's modules have it.
-    pub fn kernel_for(&self, name: &str, device: &Device) -> Result<Kernel, Error> {
-        let module = self.module_with_kernel(name, device).map_err(Error)?;
+    pub fn kernel_for(&self, name: &str, device: &Device) -> Result<Kernel, crate::Error> {
+        let module = self.module_with_kernel(name, device).map_err(crate::Error)?;
         self.module_for(module.as_str(), device)?.kernel(name)
     }
 
     /// The first GPU that this package covers. The CPU or a software device stands in only if this
     /// machine has no GPU under the package's APIs, and the project has a profile for its API.
-    pub fn default_device(&self) -> Result<Device, Error> {
+    pub fn default_device(&self) -> Result<Device, crate::Error> {
         let if_covered = |device: &Device| self.assign(device).map(|_| device.clone());
-        self.first_local(self.release().apis(), if_covered).map_err(Error)
+        self.first_local(self.release().apis(), if_covered).map_err(crate::Error)
     }
 
     pub(crate) fn open(
         project: &Project,
         name: &PackageName,
         locked: &LockedPackage,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self> {
         let not_installed = || {
             let message = format!("`{name}` {} is not installed", locked.version);
-            Fault::new(ErrorKind::NotInstalled, message).with_hint(project.remedy(""))
+            Error::of_kind(ErrorKind::NotInstalled, message).with_hint(project.remedy(""))
         };
         let store = &project.0.store;
         let registries = project.0.lock.bindings(name, &project.0.registries);
         let release = store.locked_release(name, locked, registries)?.ok_or_else(not_installed)?;
         let contents = Contents::new(release, store.clone());
         let directory = match contents.directory() {
-            Err(fault) if fault.kind == ErrorKind::NotInstalled => return Err(not_installed()),
+            Err(error) if error.kind == ErrorKind::NotInstalled => return Err(not_installed()),
             directory => directory?,
         };
         Ok(Self(Arc::new(Shared {
@@ -135,18 +134,18 @@ impl Package {
         &self.0.contents.release
     }
 
-    fn local_module(&self, name: &str) -> Result<Module, Fault> {
+    fn local_module(&self, name: &str) -> Result<Module> {
         let index = self.group_of(name)?;
         let group = &self.release().groups[index];
         if group.is_files() {
             let file = self.load(name, TableId { group: index, table: 0 }, None);
-            return file.map_err(|fault| fault.or_hint(self.0.project.remedy("")));
+            return file.map_err(|error| error.or_hint(self.0.project.remedy("")));
         }
         let apis = group.requirements().filter_map(|requirement| requirement.code.api());
         self.first_local(apis.collect(), |device| self.kept_module(name, device))
     }
 
-    fn kept_module(&self, name: &str, device: &Device) -> Result<Module, Fault> {
+    fn kept_module(&self, name: &str, device: &Device) -> Result<Module> {
         let Some(local) = device.local.as_ref().filter(|local| !local.is_predicted()) else {
             return self.fresh_module(name, device);
         };
@@ -158,14 +157,14 @@ impl Package {
         Ok(lock(&self.0.on_devices).entry(key).or_insert(module).clone())
     }
 
-    fn fresh_module(&self, name: &str, device: &Device) -> Result<Module, Fault> {
+    fn fresh_module(&self, name: &str, device: &Device) -> Result<Module> {
         let (project, release, group) = (&self.0.project, self.release(), self.group_of(name)?);
         let Assigned { profile, assignment } = &*self.assign(device)?;
         let Some(&id) = assignment.tables.iter().find(|id| id.group == group) else {
             let variants: Vec<_> = release.groups[group].requirements().collect();
             let subject = format!("module `{name}` of `{}`", self.name());
             let options = project.0.policy.into();
-            return Err(Fault::of(Misfit::of_module(&subject, &variants, profile, options)));
+            return Err(Error::from(Misfit::of_module(&subject, &variants, profile, options)));
         };
         let replaced = release.table(id).replaces.and_then(|ir| release.find_table(ir));
         let choice = Choice {
@@ -175,16 +174,16 @@ impl Package {
             pinned_by: assignment.pinned_by.clone(),
             frozen_from: replaced.map(|ir| release.table(ir).requirement.code.clone()),
         };
-        let module = self.load(name, id, Some(choice)).map_err(|fault| {
-            if fault.kind != ErrorKind::NotInstalled {
-                return fault;
+        let module = self.load(name, id, Some(choice)).map_err(|error| {
+            if error.kind != ErrorKind::NotInstalled {
+                return error;
             }
             let flag = match &device.named {
                 Some(name) => format!(" --profile {name}"),
                 None => profile.as_argument(" --profile "),
             };
             let headline = format!("{} is not installed for `{device}`", release.title());
-            fault.context(headline).with_hint(project.remedy(&flag))
+            error.context(headline).with_hint(project.remedy(&flag))
         })?;
         // A spelled profile's limit is only the least that its device may have.
         if device.local.is_some() || !profile.is_spelled() {
@@ -194,35 +193,30 @@ impl Package {
     }
 
     /// A release may not state its static shared memory, and not every driver checks it.
-    fn check_shared_memory(
-        &self,
-        module: &Module,
-        id: TableId,
-        profile: &Profile,
-    ) -> Result<(), Fault> {
+    fn check_shared_memory(&self, module: &Module, id: TableId, profile: &Profile) -> Result<()> {
         let mut requirement = self.release().table(id).requirement.clone();
         requirement.add_shared_memory(module.kernel_facts());
         kpm_resolver::check(&requirement, profile).map_err(|reason| {
             let (name, title, code) = (module.name(), self.release().title(), &requirement.code);
             let message =
                 format!("module `{name}` of {title} does not fit {profile}\n{code} {reason}");
-            Fault::new(ErrorKind::NothingFits, message).with_hint(
+            Error::of_kind(ErrorKind::NothingFits, message).with_hint(
                 "ask the publisher to pack it again with this kpm, so that a variant that fits is \
                  chosen",
             )
         })
     }
 
-    fn load(&self, name: &str, id: TableId, choice: Option<Choice>) -> Result<Module, Fault> {
+    fn load(&self, name: &str, id: TableId, choice: Option<Choice>) -> Result<Module> {
         let requirement = self.release().table(id).requirement.clone();
         Ok(Module::new(name, requirement, self.0.contents.variant(id, name)?, choice))
     }
 
-    fn module_with_kernel(&self, name: &str, device: &Device) -> Result<ModuleName, Fault> {
+    fn module_with_kernel(&self, name: &str, device: &Device) -> Result<ModuleName> {
         let mut tables = Vec::new();
         for id in &self.assign(device)?.assignment.tables {
             let names = self.0.contents.kernel_names(*id);
-            tables.push(names.map_err(|fault| fault.or_hint(self.0.project.remedy("")))?);
+            tables.push(names.map_err(|error| error.or_hint(self.0.project.remedy("")))?);
         }
         let kernels = || tables.iter().flat_map(|names| names.iter());
         let holders = kernels().filter(|(_, kernel)| kernel == name).map(|(module, _)| module);
@@ -230,22 +224,22 @@ impl Package {
             [module] => Ok((*module).clone()),
             [] => {
                 let message = format!("`{}` has no kernel `{name}` for `{device}`", self.name());
-                Err(Fault::unknown(message, name, kernels().map(|(_, known)| known.as_str())))
+                Err(Error::not_found(message, name, kernels().map(|(_, known)| known.as_str())))
             }
             several => {
                 let modules = text::excerpt(&text::join(several));
                 let message = format!("several modules have a kernel `{name}`: {modules}");
-                let fault = Fault::new(ErrorKind::InvalidArgument, message);
-                Err(fault.with_hint("load one of them, and ask it for the kernel"))
+                let error = Error::usage(message);
+                Err(error.with_hint("load one of them, and ask it for the kernel"))
             }
         }
     }
 
-    fn group_of(&self, module: &str) -> Result<usize, Fault> {
+    fn group_of(&self, module: &str) -> Result<usize> {
         let (directory, release) = (&self.0.directory, self.release());
         directory.group_of(module).ok_or_else(|| {
             let message = format!("{} has no module `{module}`", release.title());
-            Fault::unknown(message, module, directory.modules().map(ModuleName::as_str))
+            Error::not_found(message, module, directory.modules().map(ModuleName::as_str))
                 .or_hint(format!("`kpm inspect {}` lists its modules", self.name()))
         })
     }
@@ -253,14 +247,14 @@ impl Package {
     fn first_local<T>(
         &self,
         apis: BTreeSet<Api>,
-        attempt: impl Fn(&Device) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        attempt: impl Fn(&Device) -> Result<T>,
+    ) -> Result<T> {
         let Shared { project, locked, .. } = &*self.0;
         let profiles = locked.pins.keys().filter_map(|name| project.0.lock.profiles.get(name));
         first_fitting(self.release(), apis, &profiles.map(Profile::api).collect(), attempt)
     }
 
-    fn assign(&self, device: &Device) -> Result<Arc<Assigned>, Fault> {
+    fn assign(&self, device: &Device) -> Result<Arc<Assigned>> {
         let mut assignments = lock(&self.0.assignments);
         let is_alike = |other: &Device| other.spec == device.spec && other.named == device.named;
         if let Some((_, known)) = assignments.iter().find(|(other, _)| is_alike(other)) {
@@ -271,7 +265,7 @@ impl Package {
         Ok(assigned)
     }
 
-    fn assign_afresh(&self, device: &Device) -> Result<Assigned, Fault> {
+    fn assign_afresh(&self, device: &Device) -> Result<Assigned> {
         let Shared { project, locked, directory, .. } = &*self.0;
         let (lock, policy, release) = (&project.0.lock, project.0.policy, self.release());
         let profile = kpm_resolver::complete(&device.spec, &release.requirements());
@@ -280,9 +274,9 @@ impl Package {
             Ok(assignment) => Ok(Assigned { profile, assignment }),
             Err(AssignError::Misfit(mut misfit)) => {
                 misfit.name_modules(directory);
-                Err(Fault::of(misfit))
+                Err(Error::from(misfit))
             }
-            Err(error) => Err(Fault::of(error)),
+            Err(error) => Err(Error::from(error)),
         }
     }
 }

@@ -6,12 +6,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kpm_format::PackageName;
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::{self, Binding, Policy};
+use kpm_format::{Error, ErrorKind, PackageName, Result};
 
 use crate::bundle::{self, Description, Packed};
-use crate::error::{Error, ErrorKind, Fault};
 use crate::files::{find_upwards, path_from_env, read_document, read_lockfile};
 use crate::store::Store;
 use crate::{Device, Package};
@@ -34,19 +33,20 @@ pub(crate) struct Shared {
 impl Project {
     /// Opens `$KPM_PROJECT`, or else the nearest project or bundle folder from the current folder
     /// upwards, or else the current folder's only `.kbundle` file.
-    pub fn discover() -> Result<Self, Error> {
-        Self::open(named_project().map_or_else(nearest_project, Ok).map_err(Error)?)
+    pub fn discover() -> Result<Self, crate::Error> {
+        Self::open(named_project().map_or_else(nearest_project, Ok).map_err(crate::Error)?)
     }
 
     /// Opens a project's folder, a bundle's folder, or a bundle of one file.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::at(path.as_ref()).map_err(Error)
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, crate::Error> {
+        Self::at(path.as_ref()).map_err(crate::Error)
     }
 
     /// Opens the contents of a `.kbundle` file without copying them, such as from `include_bytes!`.
-    pub fn from_bytes(bundle: impl Into<Cow<'static, [u8]>>) -> Result<Self, Error> {
+    pub fn from_bytes(bundle: impl Into<Cow<'static, [u8]>>) -> Result<Self, crate::Error> {
         let root = Path::new("(memory)");
-        Self::of_bundle(root, Packed::from_bytes(root, bundle.into()).map(Some)).map_err(Error)
+        Self::of_bundle(root, Packed::from_bytes(root, bundle.into()).map(Some))
+            .map_err(crate::Error)
     }
 
     /// The names of the locked packages, in order.
@@ -55,37 +55,40 @@ impl Project {
     }
 
     /// Opens a locked package by its name, such as `acme/blas`, and verifies its signature.
-    pub fn package(&self, name: &str) -> Result<Package, Error> {
-        let name = name.parse().map_err(|error| Error(Fault::of(error)))?;
+    pub fn package(&self, name: &str) -> Result<Package, crate::Error> {
+        let name = name.parse().map_err(|error| crate::Error(Error::from(error)))?;
         let locked = self.0.lock.packages.get(&name).ok_or_else(|| self.not_locked(&name));
-        locked.and_then(|locked| Package::open(self, &name, locked)).map_err(Error)
+        locked.and_then(|locked| Package::open(self, &name, locked)).map_err(crate::Error)
     }
 
     /// A device in this machine, by `cuda:1`, `cpu`, its UUID or its PCI address. Or one that need
     /// not be here: the name of one of the project's profiles, a spelled profile such as
     /// `sm_90@12.4`, or the path of a saved one.
-    pub fn device(&self, text: &str) -> Result<Device, Error> {
-        Device::from_text(text, &self.0.lock).map_err(Error)
+    pub fn device(&self, text: &str) -> Result<Device, crate::Error> {
+        Device::from_text(text, &self.0.lock).map_err(crate::Error)
     }
 
-    fn at(path: &Path) -> Result<Self, Fault> {
-        let root = std::path::absolute(path).map_err(Fault::of)?;
+    fn at(path: &Path) -> Result<Self> {
+        let root = std::path::absolute(path)?;
         if !bundle::is_bundle(&root) {
             return Self::of_folder(root);
         }
         if root.try_exists().is_ok_and(|exists| !exists) {
             let message = format!("there is no bundle `{}`", root.display());
             return Err(
-                Fault::new(ErrorKind::NotFound, message).with_hint("`kpm bundle` writes one")
+                Error::of_kind(ErrorKind::NotFound, message).with_hint("`kpm bundle` writes one")
             );
         }
         Self::of_bundle(&root, root.is_file().then(|| Packed::open(&root)).transpose())
     }
 
-    fn of_folder(root: PathBuf) -> Result<Self, Fault> {
+    fn of_folder(root: PathBuf) -> Result<Self> {
         let lock = read_lockfile(&root)?.ok_or_else(|| {
-            Fault::new(ErrorKind::NotFound, format!("there is no kpm.lock in `{}`", root.display()))
-                .with_hint("run `kpm install` in the project")
+            Error::of_kind(
+                ErrorKind::NotFound,
+                format!("there is no kpm.lock in `{}`", root.display()),
+            )
+            .with_hint("run `kpm install` in the project")
         })?;
         let manifest = root.join(manifest::FILE_NAME);
         let policy = read_document(&manifest, Policy::of_manifest)?.unwrap_or_default();
@@ -99,9 +102,9 @@ impl Project {
         Ok(Self(Arc::new(Shared { root, lock, policy, registries, store, bundle: None, names })))
     }
 
-    fn of_bundle(root: &Path, packed: Result<Option<Packed>, Fault>) -> Result<Self, Fault> {
+    fn of_bundle(root: &Path, packed: Result<Option<Packed>>) -> Result<Self> {
         let context =
-            |fault: Fault| fault.context(format!("cannot open the bundle `{}`", root.display()));
+            |error: Error| error.context(format!("cannot open the bundle `{}`", root.display()));
         let store = Store::of_bundle(root, packed.map_err(context)?);
         let (description, lock) = Description::read(&store, root).map_err(context)?;
         let (policy, registries) = (description.policy, description.registries.clone());
@@ -109,14 +112,14 @@ impl Project {
         Ok(Self(Arc::new(Shared { root, lock, policy, registries, store, bundle, names })))
     }
 
-    fn not_locked(&self, name: &PackageName) -> Fault {
+    fn not_locked(&self, name: &PackageName) -> Error {
         if let Some(folder) = self.0.lock.folders.get(name) {
             let message = format!("`{name}` is not installed from the folder `{}`", folder.path);
-            return Fault::new(ErrorKind::NotInstalled, message).with_hint(self.remedy(""));
+            return Error::of_kind(ErrorKind::NotInstalled, message).with_hint(self.remedy(""));
         }
         let message = format!("`{name}` is not in the lockfile of `{}`", self.0.root.display());
         let then = if self.0.bundle.is_some() { " in the project, then `kpm bundle`" } else { "" };
-        Fault::unknown(message, &name.to_string(), self.packages())
+        Error::not_found(message, &name.to_string(), self.packages())
             .or_hint(format!("run `kpm install {name}`{then}"))
     }
 
@@ -140,12 +143,12 @@ fn names_in(lock: &Lockfile) -> Vec<String> {
     names.into_iter().map(PackageName::to_string).collect()
 }
 
-fn nearest_project() -> Result<PathBuf, Fault> {
-    let current = std::env::current_dir().map_err(Fault::of)?;
+fn nearest_project() -> Result<PathBuf> {
+    let current = std::env::current_dir()?;
     let root = find_upwards(&current, lockfile::FILE_NAME);
     root.or_else(|| bundle::sole_bundle_in(&current)).ok_or_else(|| {
         let message = format!("there is no kpm.lock in `{}` or above it", current.display());
-        Fault::new(ErrorKind::NotFound, message)
+        Error::of_kind(ErrorKind::NotFound, message)
             .with_hint("run `kpm install` in the project, or set KPM_PROJECT to it or a bundle")
     })
 }

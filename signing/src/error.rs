@@ -94,7 +94,8 @@ impl TrustError {
 impl Diagnostic for TrustError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::Document(_) | Self::Limit(_) => ErrorKind::Failure,
+            Self::Document(error) => error.kind(),
+            Self::Limit(_) => ErrorKind::Failure,
             _ => ErrorKind::Integrity,
         }
     }

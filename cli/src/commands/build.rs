@@ -1,9 +1,8 @@
 use std::num::NonZeroUsize;
 
-use kpm_format::TargetList;
+use kpm_format::{Error, Result, TargetList};
 use serde_json::json;
 
-use crate::error::{Error, Result};
 use crate::ops::build::{self, Options};
 use crate::ops::project::Project;
 use crate::shell::Shell;

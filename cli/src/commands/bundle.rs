@@ -1,11 +1,10 @@
 use std::path::PathBuf;
 
-use kpm_format::text;
+use kpm_format::{Result, text};
 use serde_json::json;
 
 use super::flags::OfflineFlag;
 use super::json::ReleaseJson;
-use crate::error::Result;
 use crate::ops::bundle::{Bundled, Options, bundle};
 use crate::ops::project::Project;
 use crate::shell::{Shell, size};

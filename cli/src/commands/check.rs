@@ -1,9 +1,8 @@
-use kpm_format::{ErrorKind, text};
+use kpm_format::{Error, ErrorKind, Result, text};
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::{CodeCount, PackageJson, count_code, describe_code};
-use crate::error::{Error, Result};
 use crate::ops::budgets::{self, Audit};
 use crate::ops::check::{Cell, Lowest, Status, check};
 use crate::ops::project::Project;

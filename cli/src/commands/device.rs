@@ -2,12 +2,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use kpm_format::api::Api;
-use kpm_format::{ErrorKind, Profile, text};
+use kpm_format::{Error, ErrorKind, Profile, Result, text};
 use kpm_runtime::internal::{DeviceClass, LocalDevice, NoDevice, driver};
 use serde::Serialize;
 
 use super::flags::parse_api;
-use crate::error::{Error, Result};
 use crate::ops::{devices, probe, profiles};
 use crate::shell::{Shell, columns};
 

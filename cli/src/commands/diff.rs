@@ -1,11 +1,10 @@
 use std::path::PathBuf;
 
-use kpm_format::text;
+use kpm_format::{Error, Result, text};
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::ReleaseJson;
-use crate::error::{Error, Result};
 use crate::ops::diff::{self, Aspect, TargetDiff};
 use crate::ops::listing::{Depth, Listing};
 use crate::shell::Shell;

@@ -1,12 +1,11 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use kpm_format::text;
+use kpm_format::{Result, text};
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::VariantJson;
-use crate::error::Result;
 use crate::ops::devices::{self, Requested};
 use crate::ops::explain::{Explanation, Verdict, choose_devices, explain, groups};
 use crate::ops::listing::{Depth, ListedModule, Listing};

@@ -1,9 +1,8 @@
 use std::path::PathBuf;
 
-use kpm_format::text;
+use kpm_format::{Result, text};
 use serde_json::json;
 
-use crate::error::Result;
 use crate::ops::export::export;
 use crate::ops::project::{Project, bundle_to_read};
 use crate::shell::{Shell, size};

@@ -3,9 +3,8 @@
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp};
 use kpm_format::api::Api;
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Result, text};
 
-use crate::error::Result;
 use crate::ops::keys::{self, Signer};
 use crate::ops::owner::Owner;
 use crate::ops::pack;

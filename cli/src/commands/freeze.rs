@@ -1,13 +1,12 @@
 use std::path::PathBuf;
 
 use kpm_format::audit::Concern;
-use kpm_format::{PackageName, text};
+use kpm_format::{PackageName, Result, text};
 use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{KeyFlag, OfflineFlag};
 use super::json::{CodeJson, ReleaseJson};
-use crate::error::Result;
 use crate::ops::freeze::{Added, Frozen, Options, freeze};
 use crate::ops::project::Project;
 use crate::shell::{Shell, columns};

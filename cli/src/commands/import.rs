@@ -1,11 +1,10 @@
 use std::path::PathBuf;
 
 use kpm_format::manifest::Package;
-use kpm_format::{PackageName, text};
+use kpm_format::{PackageName, Result, text};
 use semver::Version;
 use serde_json::json;
 
-use crate::error::Result;
 use crate::ops::import::{Account, Damage, import, triton};
 use crate::shell::{Shell, columns};
 

@@ -2,13 +2,12 @@ use std::path::PathBuf;
 
 use kpm_format::kernel::{Kernel, Parameter};
 use kpm_format::launch::Argument;
-use kpm_format::{Code, text};
+use kpm_format::{Code, Result, text};
 use kpm_resolver::Occupancy;
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::{ReleaseJson, VariantJson, count_code};
-use crate::error::Result;
 use crate::ops::listing::{Depth, ListedModule, ListedVariant, Listing};
 use crate::shell::{Shell, columns, size};
 

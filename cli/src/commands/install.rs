@@ -1,11 +1,10 @@
 use std::path::PathBuf;
 
-use kpm_format::text;
+use kpm_format::{Result, text};
 use serde::Serialize;
 
 use super::flags::{OfflineFlag, SoftwareFlag};
 use super::json::{CodeCount, PackageJson, count_code, describe_code};
-use crate::error::Result;
 use crate::ops::install::{Installed, Options, Want, install};
 use crate::ops::project::Project;
 use crate::ops::spec::{Subject, is_package_folder};

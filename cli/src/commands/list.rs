@@ -1,12 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::{Lockfile, PinnedTable};
-use kpm_format::{Digest, PackageName, text};
-use kpm_runtime::internal::{Fault, bundle};
+use kpm_format::{Digest, PackageName, Result, text};
+use kpm_runtime::internal::bundle;
 use serde::Serialize;
 
 use super::json::ReleaseJson;
-use crate::error::Result;
 use crate::ops::project::{Project, bundle_to_read};
 use crate::shell::{Shell, columns};
 
@@ -64,7 +63,7 @@ impl Args {
 /// A bundle shows only the profiles that it has the code of.
 fn locked_and_direct() -> Result<(Lockfile, BTreeSet<PackageName>)> {
     let opened = bundle_to_read()?.map(kpm_runtime::Project::open).transpose();
-    let opened = opened.map_err(Fault::from)?;
+    let opened = opened?;
     if let Some((description, lock)) = opened.as_ref().and_then(bundle::bundle_of) {
         let mut lock = lock.clone();
         lock.profiles.retain(|name, _| description.profiles.contains(name));

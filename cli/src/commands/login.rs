@@ -3,13 +3,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use console::Term;
-use kpm_format::text;
+use kpm_format::{Error, Result, ResultExt, text};
 use kpm_registry::storage::{Http, Login, Logins};
 use kpm_registry::{Client, Location, Url};
 use kpm_runtime::internal::home;
 use serde_json::json;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::blocking::block_on;
 use crate::shell::Shell;
 

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::CommandFactory;
+use kpm_format::Result;
 use serde_json::json;
 
 use super::Cli;
-use crate::error::Result;
 use crate::shell::Shell;
 
 /// Print a script that completes kpm's commands in your shell

@@ -1,11 +1,10 @@
 use std::collections::BTreeSet;
 
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Result, ResultExt, text};
 use kpm_registry::Location;
 use kpm_registry::mirror::{Mirror, Names, ScopeChange};
 use serde_json::json;
 
-use crate::error::{Context, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::devices::Requested;
 use crate::ops::logins;

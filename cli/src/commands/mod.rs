@@ -38,8 +38,8 @@ mod verify;
 mod yank;
 
 use clap::{Parser, Subcommand};
+use kpm_format::Result;
 
-use crate::error::Result;
 use crate::shell::Shell;
 
 const EXIT_CODES: &str = "\

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
+use kpm_format::Result;
 use serde::Serialize;
 
 use super::flags::PackingFlags;
 use super::json::ReleaseJson;
-use crate::error::Result;
 use crate::ops::pack::{self, Base, Options};
 use crate::ops::project::Project;
 use crate::shell::Shell;

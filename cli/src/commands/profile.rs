@@ -1,7 +1,7 @@
+use kpm_format::Result;
 use serde_json::json;
 
 use super::flags::OfflineFlag;
-use crate::error::Result;
 use crate::ops::profiles::{add, remove};
 use crate::ops::project::Project;
 use crate::shell::{Shell, columns};

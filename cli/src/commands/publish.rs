@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
+use kpm_format::Result;
 use serde::Serialize;
 
 use super::flags::{PackingFlags, RegistryFlag};
 use super::json::ReleaseJson;
-use crate::error::Result;
 use crate::ops::project::Project;
 use crate::ops::publish::Publishing;
 use crate::ops::registry::NamedRegistry;

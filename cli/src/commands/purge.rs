@@ -1,8 +1,7 @@
-use kpm_format::text;
+use kpm_format::{Result, text};
 use serde_json::json;
 
 use super::flags::OwnerFlags;
-use crate::error::Result;
 use crate::ops::owner::{Carrier, PurgePlan};
 use crate::ops::spec::ReleaseSpec;
 use crate::shell::Shell;

@@ -1,7 +1,6 @@
-use kpm_format::PackageName;
+use kpm_format::{PackageName, Result};
 use serde_json::json;
 
-use crate::error::Result;
 use crate::ops::project::Project;
 use crate::ops::remove::remove;
 use crate::shell::Shell;

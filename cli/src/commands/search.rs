@@ -1,9 +1,8 @@
-use kpm_format::text;
+use kpm_format::{Result, text};
 use kpm_registry::search::{Found, Search, Summary};
 use serde_json::{Value, json};
 
 use super::flags::RegistryFlag;
-use crate::error::Result;
 use crate::ops::blocking::block_on;
 use crate::ops::logins;
 use crate::ops::registry::NamedRegistry;

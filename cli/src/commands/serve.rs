@@ -3,13 +3,13 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use kpm_format::{Error, Result, ResultExt};
 use kpm_registry::server::{self, BasePath, Limits, Settings, Tls};
 use kpm_registry::{Client, Location};
 use kpm_signing::{PrivateKey, Roots};
 use serde_json::json;
 
 use super::token::TokensFlag;
-use crate::error::{Context, Error, Result};
 use crate::ops::keys;
 use crate::shell::Shell;
 

@@ -1,7 +1,6 @@
-use kpm_format::text;
+use kpm_format::{Result, text};
 use serde_json::json;
 
-use crate::error::Result;
 use crate::ops::store::StoreWriter;
 use crate::shell::{Shell, size};
 

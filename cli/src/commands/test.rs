@@ -1,13 +1,12 @@
 use std::path::PathBuf;
 
 use kpm_format::api::Api;
-use kpm_format::{ModuleName, text};
+use kpm_format::{Error, ModuleName, Result, text};
 use kpm_runtime::internal::LocalDevice;
 use serde::Serialize;
 
 use super::flags::{OfflineFlag, SoftwareFlag, parse_api};
 use super::json::CodeJson;
-use crate::error::{Error, Result};
 use crate::ops::spec::Subject;
 use crate::ops::test::{Options, Outcome, Tested, test};
 use crate::shell::{Shell, columns};

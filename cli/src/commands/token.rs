@@ -1,14 +1,13 @@
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Error, Result, text};
 use kpm_registry::Client;
 use kpm_registry::tokens::{Prefix, Rights, TokenName, Tokens};
 use kpm_runtime::internal::home;
 use serde_json::{Value, json};
 
 use super::flags::parse_duration;
-use crate::error::{Error, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::registry::NamedRegistry;
 use crate::shell::{Shell, columns};

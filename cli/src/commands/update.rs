@@ -1,9 +1,8 @@
 use kpm_format::lockfile::Lockfile;
-use kpm_format::{Digest, PackageName};
+use kpm_format::{Digest, PackageName, Result};
 use serde_json::json;
 
 use super::flags::OfflineFlag;
-use crate::error::Result;
 use crate::ops::lock::{Locker, Resolution};
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;

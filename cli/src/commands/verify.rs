@@ -1,10 +1,9 @@
 use std::path::PathBuf;
 
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Result, text};
 use serde::Serialize;
 
 use super::json::ReleaseJson;
-use crate::error::Result;
 use crate::ops::archive::OpenArchive;
 use crate::shell::Shell;
 

@@ -1,7 +1,7 @@
+use kpm_format::Result;
 use serde_json::json;
 
 use super::flags::{KeyFlag, RegistryFlag};
-use crate::error::Result;
 use crate::ops::registry::OpenRegistry;
 use crate::ops::rotation::Rotation;
 use crate::ops::spec::ReleaseSpec;

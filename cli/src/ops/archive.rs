@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use kpm_format::Digest;
 use kpm_format::archive::{Archive, ArchiveError};
 use kpm_format::blob::Blob;
 use kpm_format::table::{Details, Directory, Table};
+use kpm_format::{Digest, Error, Result, ResultExt};
 use kpm_signing::{Authority, Envelope, Publisher, VerifiedRelease};
 use rayon::prelude::*;
 
-use crate::error::{Context, Error, Result};
 use crate::shell::Shell;
 
 /// Its release is signed by the publisher whose keysets it holds. Whether that is the right

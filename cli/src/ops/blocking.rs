@@ -2,9 +2,8 @@
 
 use std::sync::OnceLock;
 
+use kpm_format::{Error, Result};
 use tokio::runtime::{Builder, Runtime};
-
-use crate::error::{Error, Result};
 
 /// These hash and write downloads. More would outrun any network.
 const MOST_THREADS: usize = 8;

@@ -6,11 +6,10 @@ use std::fmt;
 use kpm_format::kernel::Kernel;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Budget, KernelBudget, Manifest};
-use kpm_format::{PackageName, Profile, text};
+use kpm_format::{Error, PackageName, Profile, Result, text};
 use kpm_resolver::Occupancy;
 use serde::Serialize;
 
-use crate::error::{Error, Result};
 use crate::ops::listing::{self, ModuleVariant};
 use crate::ops::lock::{Releases, Resolution};
 use crate::ops::sources::Sources;

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::TableId;
-use kpm_format::{ErrorKind, Profile};
+use kpm_format::{Error, ErrorKind, Profile, Result};
 use kpm_resolver::{Assignment, Occupancy};
 use kpm_signing::VerifiedRelease;
 use serde::Serialize;
 
-use crate::error::{Error, Result};
 use crate::ops::budgets::{self, Audit};
 use crate::ops::devices::{self, Requested};
 use crate::ops::listing::{self, ModuleVariant};

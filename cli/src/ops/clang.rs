@@ -8,9 +8,8 @@ use std::process::Command;
 use kpm_format::api::bitcode::Bitcode;
 use kpm_format::api::cpu::{CpuProfile, CpuTarget, Libc, Machine};
 use kpm_format::api::hip::{HipProfile, Hsaco};
-use kpm_format::{Code, ErrorKind, Profile, Target, binary, text};
+use kpm_format::{Code, Error, ErrorKind, Profile, Result, ResultExt, Target, binary, text};
 
-use crate::error::{Context, Error, Result};
 use crate::ops::child;
 use crate::ops::time_limit::TimeLimit;
 use crate::ops::toolkits::ask_version;

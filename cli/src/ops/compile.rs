@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use kpm_format::release::{Release, TableId};
-use kpm_format::{Code, Digest, Profile, text};
+use kpm_format::{Code, Digest, Error, Profile, Result, ResultExt, text};
 use kpm_registry::durable;
 use kpm_runtime::internal::{CompileKey, Compiled, LocalDevice, Store, driver};
 
-use crate::error::{Context, Error, Result};
 use crate::ops::clang::Clang;
 use crate::ops::variants::{Plain, TableReader};
 use crate::ops::worker::{Job, Worker};

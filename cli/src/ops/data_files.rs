@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::blob::Blob;
 use kpm_format::manifest::portable_path;
-use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName, text};
+use kpm_format::{Diagnostic, Digest, Error, ErrorKind, PackageName, Result, text};
 use kpm_registry::RegistryError;
 use kpm_registry::durable::{self, STAGING_PREFIX};
 use kpm_runtime::Package;
-use kpm_runtime::internal::{Fault, Store, files_digest, is_ir_file};
+use kpm_runtime::internal::{Store, files_digest, is_ir_file};
 
-use crate::error::{Error, Result};
 use crate::ops::blocking::wait;
 use crate::ops::install::{Want, wants};
 use crate::ops::lock::Resolution;
@@ -99,8 +98,8 @@ pub(crate) fn is_left_out(package: &Package, file: &str) -> bool {
 /// Makes the store hold the data files at or under `typed`, and nothing else there. The path
 /// depends on the files alone, so a release that changes only code rebuilds no user of them.
 pub(crate) fn unpack(root: &Path, name: &PackageName, typed: &str) -> Result<PathBuf> {
-    let project = kpm_runtime::Project::open(root).map_err(Fault::from)?;
-    let package = project.package(&name.to_string()).map_err(Fault::from)?;
+    let project = kpm_runtime::Project::open(root)?;
+    let package = project.package(&name.to_string())?;
     let title = format!("`{name}` {}", package.version());
     let Some(digest) = files_digest(&package) else {
         return Err(Error::new(format!("{title} has no data files"))
@@ -122,7 +121,7 @@ pub(crate) fn unpack(root: &Path, name: &PackageName, typed: &str) -> Result<Pat
     // Asking for such a file by its name is an error.
     let is_passed_over = |file: &str| Path::new(file) != part && is_left_out(&package, file);
     for file in files.into_iter().filter(|file| !is_passed_over(file)) {
-        let (module, path) = (package.module(file).map_err(Fault::from)?, folder.join(file));
+        let (module, path) = (package.module(file)?, folder.join(file));
         let same_size = path.metadata().is_ok_and(|on| on.len() == module.bytes().len() as u64);
         if !(same_size && fs_err::read(&path)? == module.bytes()) {
             durable::write(&path, module.bytes())?;

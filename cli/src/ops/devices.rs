@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use kpm_format::api::Api;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
-use kpm_format::{ErrorKind, Profile, ProfileSpec, Requirement, text};
+use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Requirement, Result, text};
 use kpm_runtime::internal::{DeviceClass, LocalDevice, Selector, read_profile};
 
-use crate::error::{Error, Result};
 use crate::ops::probe;
 use crate::ops::project::Project;
 use crate::shell::Shell;

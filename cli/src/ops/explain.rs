@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::api::Api;
 use kpm_format::manifest::Policy;
-use kpm_format::{Profile, Requirement};
+use kpm_format::{Error, Profile, Requirement};
 use kpm_resolver::{Misfit, Options};
 
-use crate::error::Error;
 use crate::ops::devices::{self, Device, Requested};
 use crate::ops::listing::Listing;
 use crate::shell::Shell;

@@ -3,12 +3,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Error, Result, ResultExt, text};
 use kpm_registry::durable::Staged;
 use kpm_runtime::internal::{home, read_document};
 use kpm_signing::{PrivateKey, PublicKey, Publisher, Roots};
 
-use crate::error::{Context, Error, Result};
 use crate::ops::project::Project;
 use crate::ops::spec::is_plain_name;
 use crate::ops::{keysets, passphrase};

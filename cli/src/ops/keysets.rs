@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 
-use kpm_format::{Digest, ErrorKind, text};
+use kpm_format::{Digest, Error, ErrorKind, Result, text};
 use kpm_registry::durable;
 use kpm_runtime::internal::{home, read_document};
 use kpm_signing::{Keyset, PrivateKey, Publisher, TrustError};
 
-use crate::error::{Error, Result};
 use crate::ops::keys::Signer;
 use crate::ops::registry::OpenRegistry;
 

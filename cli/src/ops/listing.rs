@@ -7,10 +7,9 @@ use kpm_format::blob::Blob;
 use kpm_format::lockfile::{Lockfile, PinnedTable};
 use kpm_format::release::TableId;
 use kpm_format::table::{Details, Directory, VariantDetails};
-use kpm_format::{Digest, Requirement, binary, text};
+use kpm_format::{Digest, Error, Requirement, Result, ResultExt, binary, text};
 use kpm_signing::VerifiedRelease;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::devices::Requested;
 use crate::ops::install::release_for;

@@ -3,9 +3,8 @@
 use std::io::{self, IsTerminal};
 
 use console::Term;
+use kpm_format::{Error, Result};
 use kpm_signing::{KeyError, PrivateKey};
-
-use crate::error::{Error, Result};
 
 const VARIABLE: &str = "KPM_KEY_PASSPHRASE";
 const ATTEMPTS: usize = 3;

@@ -5,9 +5,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kpm_format::api::Api;
+use kpm_format::{Error, Result};
 use kpm_runtime::internal::{LocalDevice, NoDevice, Selector, driver, probe};
 
-use crate::error::{Error, Result};
 use crate::ops::worker::{Job, Worker};
 use crate::shell::Shell;
 

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use kpm_format::api::Api;
-use kpm_format::{Profile, ProfileSpec};
+use kpm_format::{Error, Profile, ProfileSpec, Result};
 use kpm_registry::durable;
 use kpm_runtime::internal::{LocalDevice, read_document};
 
-use crate::error::{Error, Result};
 use crate::ops::budgets;
 use crate::ops::devices::{self, Requested};
 use crate::ops::lock::{Locker, groups_of};

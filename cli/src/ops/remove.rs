@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use kpm_format::{PackageName, text};
+use kpm_format::{Error, PackageName, Result, text};
 
-use crate::error::{Error, Result};
 use crate::ops::lock::needed;
 use crate::ops::project::Project;
 use crate::shell::Shell;

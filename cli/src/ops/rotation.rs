@@ -1,8 +1,8 @@
 //! A publisher's changes to their own keysets. Each is told to the registry, and then kept.
 
+use kpm_format::{Error, Result};
 use kpm_signing::{Keyset, PublicKey, Publisher, VerifiedRelease};
 
-use crate::error::{Error, Result};
 use crate::ops::keys::{self, Signer};
 use crate::ops::keysets;
 use crate::ops::registry::OpenRegistry;

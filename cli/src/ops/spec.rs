@@ -4,10 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use kpm_format::{PackageName, ParseError, archive};
+use kpm_format::{Error, PackageName, ParseError, Result, archive};
 use semver::{Version, VersionReq};
-
-use crate::error::{Error, Result};
 
 /// `PKG` or `PKG@REQUIREMENT`.
 #[derive(Clone, Debug)]

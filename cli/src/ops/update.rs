@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use kpm_format::lockfile::Lockfile;
-use kpm_format::{Digest, PackageName};
+use kpm_format::{Digest, Error, PackageName, Result};
 use semver::Version;
 use serde::Serialize;
 
-use crate::error::{Error, Result};
 use crate::ops::lock::{Locker, Resolution};
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;

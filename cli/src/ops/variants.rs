@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kpm_format::Code;
 use kpm_format::blob::Blob;
 use kpm_format::document::Document;
 use kpm_format::release::{Release, TableId};
 use kpm_format::table::{Details, Location, Table};
-
-use crate::error::Result;
+use kpm_format::{Code, Result};
 
 /// Of frames other than the one in use.
 const BYTES_KEPT: usize = 64 << 20;

@@ -131,10 +131,12 @@ impl Logins {
             Ok(stored) if stored.url == url.as_str() => {
                 Login::new(url.clone(), &stored.token).map(Some)
             }
-            Err(error) if error.needs_upgrade() => Err(RegistryError::Setting {
-                problem: format!("cannot use `{}`\n{error}", path.display()),
-                hint: kpm_format::document::UPGRADE.into(),
-            }),
+            Err(error) if error.kind() == kpm_format::ErrorKind::NeedsUpgrade => {
+                Err(RegistryError::Setting {
+                    problem: format!("cannot use `{}`\n{error}", path.display()),
+                    hint: kpm_format::document::UPGRADE.into(),
+                })
+            }
             _ => Err(RegistryError::Setting {
                 problem: format!("the login in `{}` is damaged", path.display()),
                 hint: format!("run `kpm login {}`", Location::Http(url.clone())),

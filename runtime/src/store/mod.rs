@@ -8,23 +8,21 @@ use std::{fs, io};
 
 use etcetera::BaseStrategy;
 use kpm_format::blob::Blob;
-use kpm_format::{Diagnostic, Digest};
+use kpm_format::{Diagnostic, Digest, Error, ErrorKind, Result};
 use kpm_signing::{Publisher, VerifiedHead};
 
 use crate::bundle::{DAMAGE_HINT, Packed};
-use crate::error::{ErrorKind, Fault};
 use crate::files::{path_from_env, read_at_most};
 
 const LAYOUT: &str = "v1";
 
 /// `$KPM_HOME`, or `kpm` in the platform's data folder.
-pub fn home() -> Result<PathBuf, Fault> {
+pub fn home() -> Result<PathBuf> {
     if let Some(home) = path_from_env("KPM_HOME") {
         return Ok(home);
     }
     let platform = etcetera::choose_base_strategy();
-    let no_home =
-        |_| Fault::new(ErrorKind::Other, "this user has no home folder").with_hint("set KPM_HOME");
+    let no_home = |_| Error::new("this user has no home folder").with_hint("set KPM_HOME");
     Ok(platform.map_err(no_home)?.data_dir().join("kpm"))
 }
 
@@ -43,12 +41,12 @@ enum Medium {
 
 impl Store {
     /// `$KPM_STORE`, or `store` in [`home`].
-    pub fn locate() -> Result<Self, Fault> {
+    pub fn locate() -> Result<Self> {
         let folder = match path_from_env("KPM_STORE") {
             Some(folder) => folder,
             None => home()?.join("store"),
         };
-        Ok(Self::at(&std::path::absolute(folder).map_err(Fault::of)?))
+        Ok(Self::at(&std::path::absolute(folder)?))
     }
 
     pub fn at(folder: &Path) -> Self {
@@ -153,11 +151,11 @@ impl Store {
     }
 
     /// A blob's plain bytes, hashed on the way.
-    pub fn blob(&self, blob: &Blob) -> Result<Option<Vec<u8>>, Fault> {
+    pub fn blob(&self, blob: &Blob) -> Result<Option<Vec<u8>>> {
         self.blob_into(blob, Vec::new())
     }
 
-    pub(crate) fn blob_into(&self, blob: &Blob, memory: Vec<u8>) -> Result<Option<Vec<u8>>, Fault> {
+    pub(crate) fn blob_into(&self, blob: &Blob, memory: Vec<u8>) -> Result<Option<Vec<u8>>> {
         self.parse(&self.blob_path(blob.digest), blob.size, |stored| blob.open_into(stored, memory))
     }
 
@@ -193,18 +191,18 @@ impl Store {
         path: &Path,
         limit: u64,
         verify: impl FnOnce(&[u8]) -> Result<T, E>,
-    ) -> Result<Option<T>, Fault> {
-        let bytes = self.read(path, limit.saturating_add(1)).map_err(Fault::of)?;
+    ) -> Result<Option<T>> {
+        let bytes = self.read(path, limit.saturating_add(1))?;
         bytes.map(|bytes| verify(&bytes).map_err(|error| self.damaged(path, error))).transpose()
     }
 
-    fn damaged(&self, path: &Path, error: impl Diagnostic) -> Fault {
+    fn damaged(&self, path: &Path, error: impl Diagnostic) -> Error {
         let (holder, hint) = match self.medium {
             Medium::Store => ("store", "run `kpm store verify`, then `kpm install`"),
             _ => ("bundle", DAMAGE_HINT),
         };
         let attempt = format!("cannot use `{}` from the {holder}", path.display());
-        let fault = Fault::of(error).context(attempt);
-        if fault.kind == ErrorKind::Integrity { fault.with_hint(hint) } else { fault }
+        let error = Error::from(error).context(attempt);
+        if error.kind == ErrorKind::Integrity { error.with_hint(hint) } else { error }
     }
 }

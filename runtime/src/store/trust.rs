@@ -11,11 +11,10 @@ use kpm_format::document::Document;
 use kpm_format::index::{self, NamespaceIndex};
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::manifest::Binding;
-use kpm_format::{Diagnostic, Digest, Namespace, PackageName, limits};
+use kpm_format::{Diagnostic, Digest, Error, Namespace, PackageName, Result, limits};
 use kpm_signing::{Authority, Envelope, Publisher, VerifiedHead, VerifiedRelease};
 
 use super::{Medium, Store};
-use crate::error::Fault;
 
 /// A release's envelope with those who vouch for it, none of it checked against the rest yet.
 struct Evidence {
@@ -31,21 +30,17 @@ type Documents = Vec<(PathBuf, Vec<u8>)>;
 
 impl Store {
     /// The envelope stored under this digest, not yet verified.
-    pub fn release(&self, digest: Digest) -> Result<Option<Envelope>, Fault> {
+    pub fn release(&self, digest: Digest) -> Result<Option<Envelope>> {
         self.parse(&self.release_path(digest), limits::DOCUMENT_BYTES.max, Envelope::from_json)
     }
 
-    pub fn publisher(
-        &self,
-        id: Digest,
-        registry: Option<Digest>,
-    ) -> Result<Option<Publisher>, Fault> {
+    pub fn publisher(&self, id: Digest, registry: Option<Digest>) -> Result<Option<Publisher>> {
         self.newest(&self.keysets_folder(id, registry), |bytes| {
             Publisher::from_json(bytes)?.expect_id(id)
         })
     }
 
-    pub fn head(&self, registry: Digest) -> Result<Option<VerifiedHead>, Fault> {
+    pub fn head(&self, registry: Digest) -> Result<Option<VerifiedHead>> {
         self.newest(&self.registries_folder().join(registry.hex()), |bytes| {
             VerifiedHead::from_json(bytes, registry)
         })
@@ -57,7 +52,7 @@ impl Store {
         name: &PackageName,
         locked: &LockedPackage,
         registries: &[Binding],
-    ) -> Result<Option<VerifiedRelease>, Fault> {
+    ) -> Result<Option<VerifiedRelease>> {
         let verified = |name, locked| {
             let evidence = self.evidence(name, locked, registries)?;
             evidence.map(|evidence| self.verify(name, locked, &evidence)).transpose()
@@ -65,7 +60,7 @@ impl Store {
         let Some(mut release) = verified(name, locked)? else { return Ok(None) };
         for (name, locked) in &locked.supplements {
             let Some(supplement) = verified(name, locked)? else { return Ok(None) };
-            release = release.with_supplement(supplement).map_err(Fault::of)?;
+            release = release.with_supplement(supplement)?;
         }
         Ok(Some(release))
     }
@@ -76,7 +71,7 @@ impl Store {
         name: &PackageName,
         locked: &LockedPackage,
         registries: &[Binding],
-    ) -> Result<Option<Documents>, Fault> {
+    ) -> Result<Option<Documents>> {
         let Some(evidence) = self.evidence(name, locked, registries)? else { return Ok(None) };
         self.verify(name, locked, &evidence)?;
         let Evidence { envelope, publisher, scope, head } = evidence;
@@ -93,7 +88,7 @@ impl Store {
         name: &PackageName,
         locked: &LockedPackage,
         registries: &[Binding],
-    ) -> Result<Option<Evidence>, Fault> {
+    ) -> Result<Option<Evidence>> {
         let head = match locked.registry {
             Some(id) => self.head(id)?,
             None => self.head_over_archive(name.namespace(), registries)?,
@@ -115,7 +110,7 @@ impl Store {
         &self,
         namespace: &Namespace,
         registries: &[Binding],
-    ) -> Result<Option<VerifiedHead>, Fault> {
+    ) -> Result<Option<VerifiedHead>> {
         let Some(bound) = registries.iter().find(|bound| bound.takes(namespace, registries)) else {
             return Ok(None);
         };
@@ -128,18 +123,18 @@ impl Store {
         name: &PackageName,
         locked: &LockedPackage,
         Evidence { envelope, publisher, head, .. }: &Evidence,
-    ) -> Result<VerifiedRelease, Fault> {
+    ) -> Result<VerifiedRelease> {
         let release = Authority { publisher, roots: head.as_ref().map(VerifiedHead::roots) }
             .verify(envelope.clone())
             .and_then(|release| release.expect(name, &locked.version, locked.release))
             .map_err(|error| match error {
-                kpm_signing::TrustError::NotGranted { .. } => Fault::of(error),
-                _ if error.is_revocation() => Fault::of(error),
+                kpm_signing::TrustError::NotGranted { .. } => Error::from(error),
+                _ if error.is_revocation() => Error::from(error),
                 _ => self.damaged(&self.release_path(locked.release), error),
             })?;
         match head {
             Some(head) if release.needs_listing() && self.knows_unlisted(head, &release)? => {
-                Err(Fault::of(release.unlisted()))
+                Err(Error::from(release.unlisted()))
             }
             _ => Ok(release),
         }
@@ -147,11 +142,7 @@ impl Store {
 
     /// Whether the stored indexes lack the release, or without them, whether an install found
     /// that. Otherwise the install's verdict stands: a bundle has no indexes, and a store may not.
-    pub fn knows_unlisted(
-        &self,
-        head: &VerifiedHead,
-        release: &VerifiedRelease,
-    ) -> Result<bool, Fault> {
+    pub fn knows_unlisted(&self, head: &VerifiedHead, release: &VerifiedRelease) -> Result<bool> {
         let name = &release.name;
         let found = index::find(&head.head().blobs, &Class::Namespace, name.namespace().as_str());
         let Some(blob) = found else { return Ok(true) };
@@ -163,24 +154,24 @@ impl Store {
             }
         }
         let mark = self.unlisted_path(head.head().registry, release.digest());
-        Ok(self.read(&mark, 0).map_err(Fault::of)?.is_some())
+        Ok(self.read(&mark, 0)?.is_some())
     }
 
     /// An index is only cached here, so a damaged one counts as absent.
-    pub fn index<T: Document>(&self, blob: &Blob) -> Result<Option<T>, Fault> {
-        let stored = self.read(&self.blob_path(blob.digest), blob.size).map_err(Fault::of)?;
+    pub fn index<T: Document>(&self, blob: &Blob) -> Result<Option<T>> {
+        let stored = self.read(&self.blob_path(blob.digest), blob.size)?;
         Ok(stored.and_then(|stored| blob.open_document(&stored).ok()))
     }
 
     /// The states in one registry's or publisher's folder, oldest first.
-    pub fn states(&self, folder: &Path) -> Result<Vec<PathBuf>, Fault> {
+    pub fn states(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let mut states = match &self.medium {
             Medium::BundleFile(packed) => packed.children(folder),
             _ => match fs_err::read_dir(folder) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-                entries => entries
-                    .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-                    .map_err(Fault::of)?,
+                entries => {
+                    entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())?
+                }
             },
         };
         states.retain(|path| {
@@ -195,7 +186,7 @@ impl Store {
         &self,
         folder: &Path,
         verify: impl Fn(&[u8]) -> Result<T, E>,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>> {
         while let Some(path) = self.states(folder)?.pop() {
             match self.parse(&path, limits::METADATA_BYTES.max, &verify)? {
                 // An install replaced it between the listing and the read.

@@ -1,7 +1,7 @@
+use kpm_format::Result;
 use serde_json::json;
 
 use crate::commands::flags::KeyFlag;
-use crate::error::Result;
 use crate::ops::keys::{self, Signer};
 use crate::shell::Shell;
 

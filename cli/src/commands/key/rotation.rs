@@ -1,10 +1,10 @@
 //! `kpm key add`, `retire`, `revoke` and `threshold`.
 
+use kpm_format::{Error, Result};
 use kpm_signing::{Publisher, Quorum};
 use serde_json::json;
 
 use crate::commands::flags::KeyFlag;
-use crate::error::{Error, Result};
 use crate::ops::registry::OpenRegistry;
 use crate::ops::rotation::{Revocation, Rotation};
 use crate::ops::spec::ReleaseSpec;

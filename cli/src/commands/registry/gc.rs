@@ -1,10 +1,9 @@
 use jiff::SignedDuration;
-use kpm_format::text;
+use kpm_format::{Result, ResultExt, text};
 use kpm_registry::gc;
 use serde_json::json;
 
 use crate::commands::flags::{RegistryFlag, parse_duration};
-use crate::error::{Context, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::registry::NamedRegistry;
 use crate::shell::{Shell, size};

@@ -1,9 +1,8 @@
-use kpm_format::{Digest, Namespace, text};
+use kpm_format::{Digest, Namespace, Result, text};
 use kpm_registry::Location;
 use serde_json::json;
 
 use super::flags::KeyFlag;
-use crate::error::Result;
 use crate::ops::project::Project;
 use crate::ops::{keys, registry};
 use crate::shell::Shell;

@@ -1,12 +1,11 @@
 //! The commands of `kpm registry` that govern one.
 
 use jiff::Timestamp;
-use kpm_format::{Digest, Namespace};
+use kpm_format::{Digest, Error, Namespace, Result};
 use kpm_signing::{Root, VerifiedHead};
 use serde_json::json;
 
 use crate::commands::flags::{OwnerFlags, RegistryFlag, parse_duration};
-use crate::error::{Error, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::keys;
 use crate::ops::owner::Owner;

@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::api::Api;
 use kpm_format::manifest::{FileEntry, Module};
-use kpm_format::{ModuleName, Target, TargetList, text};
+use kpm_format::{Error, ModuleName, Result, ResultExt, Target, TargetList, text};
 use serde::Serialize;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::project::Project;
 use crate::shell::Shell;
 

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::api::Api;
-use kpm_format::{ModuleName, Target, TargetList, Wanted, text};
+use kpm_format::{Error, ModuleName, Result, Target, TargetList, Wanted, text};
 
 use super::Options;
 use super::goal::Goal;
 use super::programs::Programs;
 use super::sources::{Maker, Source, Unit};
-use crate::error::{Error, Result};
 use crate::ops::devices;
 use crate::ops::project::Project;
 use crate::shell::Shell;

@@ -7,13 +7,11 @@ use std::process::{Command, Stdio};
 
 use kpm_format::api::cuda::{CudaTarget, Suffix};
 use kpm_format::manifest::{self, Compiler};
-use kpm_format::{Target, text};
+use kpm_format::{Error, Result, Target, text};
 
 use super::goal::{is_this_family, lists};
-use crate::error::{Error, Result};
-use crate::ops::child;
 use crate::ops::project::Project;
-use crate::ops::{clang, toolkits};
+use crate::ops::{child, clang, toolkits};
 
 const INSTALL_CLANG: &str = "apt install clang-22 lld-22";
 

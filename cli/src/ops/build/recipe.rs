@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use kpm_format::Target;
 use kpm_format::api::bitcode::BitcodeTarget;
 use kpm_format::api::cpu::CpuTarget;
 use kpm_format::manifest::{Build, Compiler};
+use kpm_format::{Error, Result, Target};
 use kpm_runtime::internal::LocalDevice;
 use serde::Serialize;
 
@@ -14,7 +14,6 @@ use super::plan::Step;
 use super::programs::{Missing, Program, Programs};
 use super::sources::{Language, Maker};
 use super::template::Templates;
-use crate::error::{Error, Result};
 use crate::ops::clang;
 
 /// Stands in for ROCm's header of the same name.

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
-use kpm_format::{Digest, document};
+use kpm_format::{Digest, Result, document};
 use serde::{Deserialize, Serialize};
 
 use super::recipe::Recipe;
-use crate::error::Result;
 
 /// Compilers take options and headers from these.
 const VARIABLES: &[&str] = &[

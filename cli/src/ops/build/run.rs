@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 use kpm_format::manifest::Compiler;
-use kpm_format::{Target, binary, text};
+use kpm_format::{Error, Result, ResultExt, Target, binary, text};
 use kpm_registry::durable::folder_of;
 use kpm_runtime::internal::LocalDevice;
 use rayon::prelude::*;
@@ -18,7 +18,6 @@ use super::recipe::{self, HIP_HEADER, HIP_SHIM, Recipe, SHIM_FOLDER};
 use super::record::Records;
 use super::sources::Maker;
 use super::{FOLDER, inputs};
-use crate::error::{Context, Error, Result};
 use crate::ops::child;
 use crate::ops::pack::read_variant_file;
 use crate::ops::worker::{Job, Worker};

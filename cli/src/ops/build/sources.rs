@@ -7,10 +7,9 @@ use kpm_format::api::Api;
 use kpm_format::api::bitcode::BitcodeTarget;
 use kpm_format::api::opencl::OpenClTarget;
 use kpm_format::manifest::{CommandTemplate, Compiler, Module};
-use kpm_format::{ModuleName, Target, limits};
+use kpm_format::{Error, ModuleName, Result, ResultExt, Target, limits};
 
 use super::goal::{Goal, lists};
-use crate::error::{Context, Error, Result};
 use crate::ops::pack::expand;
 use crate::ops::project::Project;
 

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use kpm_format::manifest::CommandTemplate;
-use kpm_format::{Target, text};
+use kpm_format::{Error, Result, ResultExt, Target, text};
 
 use super::programs::{Missing, locate, printed};
 use super::recipe::Recipe;
 use super::sources::relative;
-use crate::error::{Context, Error, Result};
 use crate::ops::child;
 use crate::ops::pack::expand;
 

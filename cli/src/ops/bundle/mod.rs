@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use kpm_format::blob::Blob;
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::Binding;
-use kpm_format::{ErrorKind, Profile};
+use kpm_format::{Error, ErrorKind, Profile, Result, ResultExt};
 use kpm_runtime::internal::Store;
 use kpm_runtime::internal::bundle::{DESCRIPTION, Description};
+use output::Output;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::data_files;
 use crate::ops::devices::Requested;
 use crate::ops::install::{Want, wants};
@@ -20,8 +20,6 @@ use crate::ops::sources::Sources;
 use crate::shell::Shell;
 
 mod output;
-
-use output::Output;
 
 pub(crate) struct Options {
     pub(crate) profiles: Vec<String>,

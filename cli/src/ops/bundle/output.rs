@@ -3,12 +3,11 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use kpm_format::{lockfile, tarball};
+use kpm_format::{Error, Result, ResultExt, lockfile, tarball};
 use kpm_registry::durable::{self, Staged, Temporary, folder_of};
 use kpm_runtime::internal::bundle::{DESCRIPTION, has_extension, is_packed};
 use kpm_runtime::internal::is_file;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::store::files_under;
 
 pub(super) struct Output {

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::kernel::Kernel;
 use kpm_format::lockfile::Lockfile;
-use kpm_format::{Code, Profile, text};
+use kpm_format::{Code, Profile, Result, text};
 use kpm_resolver::Occupancy;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::error::Result;
 use crate::ops::listing::{self, ListedVariant, ModuleVariant};
 use crate::ops::lock::Resolution;
 use crate::ops::sources::Sources;

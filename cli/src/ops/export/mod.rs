@@ -4,13 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kpm_format::api::Api;
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Error, Result, ResultExt, text};
 use kpm_registry::durable::{self, Temporary, folder_of};
-use kpm_runtime::internal::{Fault, bundle, code_of, device_with_profile, read_lockfile};
+use kpm_runtime::internal::{bundle, code_of, device_with_profile, read_lockfile};
 use kpm_runtime::{Device, ErrorKind, Package};
 use serde::Serialize;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::project::Project;
 use crate::ops::{data_files, devices, pack};
 use crate::shell::Shell;
@@ -38,9 +37,8 @@ pub(crate) fn export(
     profile: Option<&str>,
     destination: &Path,
 ) -> Result<Vec<Exported>> {
-    let project = kpm_runtime::Project::open(root).map_err(Fault::from)?;
-    let stand_in =
-        profile.map(|profile| project.device(profile)).transpose().map_err(Fault::from)?;
+    let project = kpm_runtime::Project::open(root)?;
+    let stand_in = profile.map(|profile| project.device(profile)).transpose()?;
     let beside = destination.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
     let staging = Temporary::folder_in(beside)?;
     let staged = staging.path().join("new");
@@ -48,7 +46,7 @@ pub(crate) fn export(
 
     let (mut files, mut unserved) = (Vec::new(), Vec::new());
     for name in project.packages() {
-        let package = project.package(name).map_err(Fault::from)?;
+        let package = project.package(name)?;
         let apis = kpm_runtime::internal::apis_of(&package);
         let candidates = match &stand_in {
             Some(device) => vec![device.clone()],
@@ -141,9 +139,9 @@ fn first_covered<'a>(package: &Package, candidates: &'a [Device]) -> Result<&'a 
         match package.modules_for(device) {
             Ok(_) => return Ok(device),
             Err(error) if error.kind() == ErrorKind::NothingFits => {
-                first_refusal = first_refusal.or(Some(Fault::from(error).into()))
+                first_refusal = first_refusal.or(Some(error.into()))
             }
-            Err(error) => return Err(Fault::from(error).into()),
+            Err(error) => return Err(error.into()),
         }
     }
     Err(first_refusal.unwrap_or_else(|| {
@@ -161,7 +159,7 @@ fn write_package(
 ) -> Result<Vec<Exported>> {
     let (mut is_unpinned, mut fallbacks) = (false, 0);
     let write = |name: &str| {
-        let module = package.module_for(name, device).map_err(Fault::from)?;
+        let module = package.module_for(name, device)?;
         let code = code_of(&module);
         is_unpinned |= !code.is_file() && module.pinned_by().is_none();
         fallbacks += usize::from(code.is_fallback());
@@ -183,7 +181,7 @@ fn write_package(
             size,
         })
     };
-    let modules = package.modules_for(device).map_err(Fault::from)?;
+    let modules = package.modules_for(device)?;
     let (left_out, modules): (Vec<_>, Vec<_>) =
         modules.into_iter().partition(|name| data_files::is_left_out(package, name));
     let files = modules.into_iter().map(write).collect::<Result<_>>()?;

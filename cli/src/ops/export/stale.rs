@@ -7,11 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Error, Result, text};
 use kpm_registry::durable::folder_of;
 
 use super::Exported;
-use crate::error::{Error, Result};
 use crate::ops::store::files_under;
 use crate::shell::Shell;
 

@@ -5,11 +5,10 @@ use std::path::Path;
 
 use kpm_format::kernel::Kernel;
 use kpm_format::launch::LaunchFacts;
-use kpm_format::{Code, ErrorKind, Profile, binary};
+use kpm_format::{Code, Error, ErrorKind, Profile, Result, binary};
 use kpm_runtime::internal::{LocalDevice, driver};
 
 use super::ptxas::Ptxas;
-use crate::error::{Error, Result};
 use crate::ops::clang::{Clang, loads};
 use crate::ops::devices;
 use crate::ops::toolkits::{self, Tool};

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use compilers::Compilers;
 use kpm_format::audit::Concern;
 use kpm_format::manifest::{Dependency, Enforcement};
-use kpm_format::{Code, PackageName, archive, text};
+use kpm_format::{Code, Error, PackageName, Result, archive, text};
 use kpm_registry::durable::Temporary;
 use kpm_signing::VerifiedRelease;
 use semver::Version;
+use tables::Fallback;
 
-use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::budgets;
 use crate::ops::devices::Requested;
@@ -23,9 +24,6 @@ use crate::shell::Shell;
 mod compilers;
 mod ptxas;
 mod tables;
-
-use compilers::Compilers;
-use tables::Fallback;
 
 const FOLDER: &str = "supplements";
 const DEFAULT_NAMESPACE: &str = "frozen";

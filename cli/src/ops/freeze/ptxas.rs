@@ -1,9 +1,8 @@
 //! Assembling PTX into a cubin, which takes no GPU.
 
 use kpm_format::api::cuda::{CudaProfile, CudaTarget, Ptx, Sm};
-use kpm_format::{Code, ErrorKind, MajorMinor, Profile, Target};
+use kpm_format::{Code, Error, ErrorKind, MajorMinor, Profile, Result, Target};
 
-use crate::error::{Error, Result};
 use crate::ops::clang::{loads, read_back};
 use crate::ops::time_limit::TimeLimit;
 use crate::ops::toolkits::{self, Tool};

@@ -6,12 +6,11 @@ use std::path::Path;
 use kpm_format::manifest::Policy;
 use kpm_format::release::TableId;
 use kpm_format::table::VariantDetails;
-use kpm_format::{Declared, Profile, Requirement};
+use kpm_format::{Declared, Error, Profile, Requirement, Result, ResultExt};
 use kpm_signing::VerifiedRelease;
 use rayon::prelude::*;
 
 use super::compilers::{self, Compiler, Compilers};
-use crate::error::{Context, Error, Result};
 use crate::ops::lock::Resolution;
 use crate::ops::pack::supplement::{FrozenTable, FrozenVariant};
 use crate::ops::sources::Sources;

@@ -5,13 +5,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use kpm_format::manifest::FILE_NAME;
-use kpm_format::{ModuleName, PackageName, Target, limits};
+use kpm_format::{Error, ModuleName, PackageName, Result, Target, limits};
 use kpm_registry::durable::{self, Temporary};
 use semver::Version;
 
 use super::scan::Unit;
 use super::{names, plan};
-use crate::error::{Error, Result};
 use crate::ops::pack::allow_line;
 
 pub(super) const MODULES: &str = "modules";

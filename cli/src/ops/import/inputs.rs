@@ -4,12 +4,10 @@ use std::io::{self, Cursor, Read};
 use std::path::Path;
 
 use indicatif::ProgressBar;
-use kpm_format::{limits, text};
+use kpm_format::{Error, Result, ResultExt, limits, text};
 use memmap2::Mmap;
 use rayon::prelude::*;
 use zip::ZipArchive;
-
-use crate::error::{Context, Error, Result};
 
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 

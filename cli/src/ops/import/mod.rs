@@ -15,13 +15,12 @@ pub(crate) mod triton;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use kpm_format::{PackageName, Target, limits, text};
+use kpm_format::{Error, PackageName, Result, ResultExt, Target, limits, text};
 use rayon::prelude::*;
 use semver::Version;
 
 use self::folder::Folder;
 use self::scan::{Findings, Scanner};
-use crate::error::{Context, Error, Result};
 use crate::shell::{Shell, first_lines};
 
 /// The most items that one message lists.

@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 
 use kpm_format::kernel::Kernel;
-use kpm_format::{Code, Digest, ModuleName};
-
-use crate::error::Result;
+use kpm_format::{Code, Digest, ModuleName, Result};
 
 const LONGEST_PART: usize = 64;
 pub(super) const HASH_DIGITS: usize = 8;

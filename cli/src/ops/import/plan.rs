@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use kpm_format::audit::{self, Concern};
-use kpm_format::{ModuleName, Target};
+use kpm_format::{ModuleName, Result, Target};
 
 use super::names::{self, Namer};
 use super::scan::{Findings, Unit, Variant};
-use crate::error::Result;
 
 /// A target is a stub when another of its API has more than this many times its kernels. The
 /// share is small because newer GPUs get many kernels that older ones have no use for.

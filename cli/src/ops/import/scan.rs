@@ -7,12 +7,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use indicatif::ProgressBar;
 use kpm_format::audit::{self, Concern};
 use kpm_format::binary::{self, BinaryError, ContainerFormat, Entry};
-use kpm_format::{Code, Digest, Target};
+use kpm_format::{Code, Digest, Error, Result, Target};
 use rayon::prelude::*;
 
 use super::inputs::Input;
 use super::names::{self, KernelNames};
-use crate::error::{Error, Result};
 
 pub(super) struct Findings {
     /// In the order of the files, and of the containers in each.

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
-use kpm_format::{ErrorKind, Profile, ProfileSpec};
+use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Result};
 use kpm_runtime::internal::{DeviceClass, LocalDevice};
 use kpm_signing::VerifiedRelease;
 
-use crate::error::{Error, Result};
 use crate::ops::devices::{self, Requested};
 use crate::ops::lock::{Locker, Releases, Resolution, groups_of};
 use crate::ops::probe;

@@ -2,22 +2,20 @@
 
 use std::path::Path;
 
-use kpm_format::PackageName;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Dependency, Manifest};
 use kpm_format::table::Directory;
+use kpm_format::{Error, PackageName, Result, ResultExt};
 use semver::{Version, VersionReq};
 
-use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
-use crate::ops::budgets;
 use crate::ops::compile::Compiler;
 use crate::ops::devices::Requested;
 use crate::ops::lock::{Locker, Resolution};
-use crate::ops::probe;
 use crate::ops::project::Project;
 use crate::ops::sources::{Origin, Sources};
 use crate::ops::spec::{Subject, compatible_with};
+use crate::ops::{budgets, probe};
 use crate::shell::Shell;
 
 mod first_profiles;

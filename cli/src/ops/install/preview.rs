@@ -3,12 +3,11 @@
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::Dependency;
-use kpm_format::{ErrorKind, PackageName};
+use kpm_format::{Error, ErrorKind, PackageName, Result};
 use kpm_signing::{Authority, VerifiedRelease};
 use semver::Version;
 
 use super::{first_profiles, warn_of_yank};
-use crate::error::{Error, Result};
 use crate::ops::devices::Requested;
 use crate::ops::lock::Locker;
 use crate::ops::project::Project;

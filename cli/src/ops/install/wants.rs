@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use kpm_format::blob::Blob;
 use kpm_format::manifest::Policy;
 use kpm_format::release::TableId;
-use kpm_format::{PackageName, Profile, text};
+use kpm_format::{Error, PackageName, Profile, Result, text};
 use kpm_resolver::Assignment;
 use kpm_runtime::internal::LocalDevice;
 use kpm_signing::VerifiedRelease;
 
 use super::Options;
-use crate::error::{Error, Result};
 use crate::ops::devices::{self, Device, Requested};
 use crate::ops::lock::{Resolution, groups_of};
 use crate::ops::variants::modules_by_code;

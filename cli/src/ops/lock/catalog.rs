@@ -1,17 +1,14 @@
 //! What the version solver sees of a project's sources.
 
-use std::collections::BTreeMap;
-
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
-use kpm_format::{ErrorKind, PackageName, text};
+use kpm_format::{Error, ErrorKind, PackageName, Result, ResultExt, text};
 use kpm_resolver::solve::{Candidate, Catalog, Withdrawn};
 use kpm_signing::{Authority, VerifiedRelease};
 use semver::Version;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::sources::{Origin, ReleaseId, Sources};
 
 pub(super) struct ProjectCatalog<'a> {

@@ -1,10 +1,9 @@
 //! Packages from folders change without the lockfile: it holds only their paths and versions.
 
-use kpm_format::ErrorKind;
 use kpm_format::lockfile::Lockfile;
+use kpm_format::{ErrorKind, Result};
 
 use super::Locker;
-use crate::error::Result;
 use crate::ops::project::Project;
 use crate::ops::sources::{Origin, ReleaseId};
 

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::Lockfile;
-use kpm_format::{Digest, PackageName, ProfileSpec, Requirement};
+use kpm_format::{Digest, PackageName, ProfileSpec, Requirement, Result};
 use kpm_signing::VerifiedRelease;
 
-use crate::error::Result;
 use crate::ops::devices;
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;

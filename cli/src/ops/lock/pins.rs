@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use kpm_format::lockfile::{LockedPackage, PinnedTable};
-use kpm_format::{Digest, ErrorKind, Profile};
+use kpm_format::{Digest, Error, ErrorKind, Profile, Result};
 use kpm_signing::VerifiedRelease;
 
 use super::Locker;
-use crate::error::{Error, Result};
 use crate::ops::project::Project;
 
 impl Locker<'_> {

@@ -1,9 +1,8 @@
 //! Taking the old lockfile as it is, once it is checked against its releases.
 
-use kpm_format::{PackageName, Profile};
+use kpm_format::{PackageName, Profile, Result};
 
 use super::{Locker, Releases, Resolution, stale};
-use crate::error::Result;
 use crate::ops::project::Project;
 use crate::ops::sources::ReleaseId;
 

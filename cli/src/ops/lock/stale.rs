@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Dependency, Manifest};
-use kpm_format::{PackageName, Profile, ProfileSpec};
+use kpm_format::{PackageName, Profile, ProfileSpec, Result};
 
-use crate::error::Result;
 use crate::ops::sources::{Origin, Sources};
 
 /// The first way in which `lock` is out of date.

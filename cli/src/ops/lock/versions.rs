@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::manifest::Dependency;
-use kpm_format::{PackageName, ProfileSpec};
+use kpm_format::{Error, PackageName, ProfileSpec, Result};
 use kpm_resolver::solve::{NoSolution, PassedOver, Request, SolveError, solve};
 
 use super::catalog::ProjectCatalog;
 use super::{Locker, Releases, as_locked};
-use crate::error::{Error, Result};
 use crate::ops::project::Project;
 use crate::ops::sources::Origin;
 use crate::ops::spec::exactly;

@@ -2,10 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use kpm_format::{PackageName, manifest, text};
+use kpm_format::{Error, PackageName, Result, manifest, text};
 use kpm_registry::durable::{self, Temporary};
-
-use crate::error::{Error, Result};
 
 const IGNORED: &str = "/.kpm/\n*.kpkg\n";
 

@@ -1,10 +1,9 @@
 //! What a registry's owners do. They work on its own storage, and each change is a new root.
 
-use kpm_format::{Digest, Namespace};
+use kpm_format::{Digest, Error, Namespace, Result};
 use kpm_registry::{Client, Writer};
 use kpm_signing::{PrivateKey, Root, Roots, Succession, Tombstone, VerifiedHead};
 
-use crate::error::{Error, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::keys;
 use crate::ops::keysets::unsigned_change;

@@ -1,11 +1,10 @@
 //! Changing the keys that a root lists or revokes.
 
-use kpm_format::{Digest, text};
+use kpm_format::{Digest, Error, Result, text};
 use kpm_registry::Writer;
 use kpm_signing::{Keyset, PublicKey, Publisher, Root};
 
 use super::Owner;
-use crate::error::{Error, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::keys;
 use crate::shell::Shell;

@@ -7,11 +7,10 @@ use kpm_format::api::Api;
 use kpm_format::api::cuda::Suffix;
 use kpm_format::audit::{self, Concern, Finding};
 use kpm_format::known_answer::KnownAnswer;
-use kpm_format::{Code, Profile, text};
+use kpm_format::{Code, Error, Profile, Result, text};
 use kpm_resolver::{CudaRejection, Rejection};
 
 use super::collect::{Collected, Module, Variant};
-use crate::error::{Error, Result};
 use crate::ops::build;
 use crate::ops::project::Project;
 use crate::shell::Shell;

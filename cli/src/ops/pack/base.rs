@@ -5,11 +5,10 @@ use std::path::Path;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kpm_format::blob::Blob;
 use kpm_format::table::{Location, Table};
-use kpm_format::{Diagnostic, ModuleName, PackageName, Requirement};
+use kpm_format::{Diagnostic, Error, ModuleName, PackageName, Requirement, Result};
 use kpm_registry::{Client, RegistryError};
 use kpm_signing::{Authority, Publisher, VerifiedRelease};
 
-use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::wait;
 

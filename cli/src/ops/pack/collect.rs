@@ -8,13 +8,12 @@ use kpm_format::audit::{self, Concern, Finding, SourceFiles};
 use kpm_format::binary::{self, Entry};
 use kpm_format::manifest::{self, FileEntry};
 use kpm_format::table::VariantDetails;
-use kpm_format::{Code, Digest, ModuleName, Requirement, limits, text};
+use kpm_format::{Code, Digest, Error, ModuleName, Requirement, Result, ResultExt, limits, text};
 use rayon::prelude::*;
 
 use super::files::Finder;
 use super::readme::Readme;
 use super::variants::Variants;
-use crate::error::{Context, Error, Result};
 use crate::ops::build::Built;
 use crate::ops::project::Project;
 use crate::shell::Shell;
@@ -148,7 +147,7 @@ pub(super) fn read<'a>(
     let allow = &project.package()?.allow;
     let data =
         data_files.par_iter().map(|(name, path)| read_data_file(name, path, &sources, allow, &bar));
-    // Collected in two steps, so that the same fault is reported first on every run.
+    // Collected in two steps, so that the same error is reported first on every run.
     let mut modules =
         code.chain(data).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
     modules.sort_by(|a, b| a.name.cmp(&b.name));

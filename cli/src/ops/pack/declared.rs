@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use kpm_format::kernel::Kernel;
 use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
 use kpm_format::manifest::{KernelEntry, Manifest};
-use kpm_format::{Code, text};
+use kpm_format::{Code, Error, Result, text};
 
 use super::collect::Collected;
-use crate::error::{Error, Result};
 use crate::ops::build::Built;
 
 /// Adds launch facts to a variant's kernels. Every declared kernel must be there.

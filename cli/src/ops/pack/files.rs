@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 use kpm_format::limits::Limit;
-use kpm_format::manifest;
+use kpm_format::{Error, Result, manifest};
 use kpm_runtime::internal::is_file;
 
 use super::links::{self, Boundary};
-use crate::error::{Error, Result};
 
 /// Links that lead to more links can make a few folders look like millions.
 const FOLDER_LINKS: Limit = Limit::new("links to folders under one pattern", 10_000);

@@ -7,14 +7,13 @@ use kpm_format::blob::{Blob, Class};
 use kpm_format::known_answer::KnownAnswers;
 use kpm_format::release::{BlobIndex, Group, TableRef};
 use kpm_format::table::{Details, Directory};
-use kpm_format::{Digest, Requirement};
+use kpm_format::{Digest, Requirement, Result};
 use rayon::prelude::*;
 
 use super::collect::Module;
 use super::plan::{Frame, TablePlan, class_of};
 use super::reuse::Reuse;
 use super::spool::Spool;
-use crate::error::Result;
 use crate::shell::Shell;
 
 /// The kernels in an average blob of details. An upgrade fetches the whole blob for one change.

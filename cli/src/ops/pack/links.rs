@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{Error, Result};
+use kpm_format::{Error, Result};
 
 /// The folder that no link may lead out of, with its own links resolved.
 pub(super) struct Boundary(Option<PathBuf>);

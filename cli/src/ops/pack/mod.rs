@@ -9,19 +9,17 @@ use kpm_format::document::Document;
 use kpm_format::known_answer::KnownAnswers;
 use kpm_format::manifest::{Dependency, Manifest, Package};
 use kpm_format::release::Release;
-use kpm_format::{Digest, PackageName, limits, text};
+use kpm_format::{Digest, Error, PackageName, Result, limits, text};
 use kpm_registry::durable::{Staged, cannot_write};
 use kpm_signing::{Authority, Envelope, VerifiedRelease};
 use semver::VersionReq;
 
-use crate::error::{Error, Result};
+use self::collect::Collected;
 use crate::ops::archive::OpenArchive;
 use crate::ops::build::{self, Built};
 use crate::ops::keys::{self, Signer};
 use crate::ops::project::Project;
 use crate::shell::{Shell, size};
-
-use self::collect::Collected;
 
 mod audit;
 mod base;

@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use kpm_format::manifest::{self, FileEntry};
-use kpm_format::{Code, Profile};
+use kpm_format::{Code, Error, Profile, Result};
 use kpm_runtime::internal::read_document;
-
-use crate::error::{Error, Result};
 
 const SAVE: &str =
     "on the machine that built the binary, run `kpm device --api opencl --save FILE`";

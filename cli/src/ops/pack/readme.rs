@@ -4,12 +4,11 @@ use std::path::Path;
 
 use kpm_format::blob::{Blob, Class};
 use kpm_format::manifest::{self, portable_path};
-use kpm_format::{limits, text};
+use kpm_format::{Result, ResultExt, limits, text};
 use kpm_runtime::internal::is_file;
 
 use super::links::{self, Boundary};
 use super::spool::Spool;
-use crate::error::{Context, Result};
 use crate::ops::project::Project;
 
 const DEFAULT: &str = "README.md";

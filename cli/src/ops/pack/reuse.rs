@@ -5,13 +5,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use kpm_format::table::Location;
-use kpm_format::{Digest, Requirement};
+use kpm_format::{Digest, Requirement, Result};
 
 use super::base::{Base, OldFrame, Supply};
 use super::collect::Module;
 use super::plan::{Frame, TablePlan, class_of};
 use super::spool::Spool;
-use crate::error::Result;
 
 pub(super) struct Reuse<'a> {
     base: &'a Base,

@@ -9,7 +9,7 @@ use kpm_format::blob::{Blob, Class};
 use kpm_format::document::Document;
 use kpm_format::release::{Base, Group, Release, TableId, TableRef};
 use kpm_format::table::{Directory, VariantDetails};
-use kpm_format::{Code, Digest, ModuleName, PackageName, Requirement};
+use kpm_format::{Code, Digest, Error, ModuleName, PackageName, Requirement, Result};
 use kpm_signing::VerifiedRelease;
 use semver::Version;
 
@@ -20,7 +20,6 @@ use super::plan::TablePlan;
 use super::spool::Spool;
 use super::variants::Variants;
 use super::{DEFAULT_LEVEL, Packed};
-use crate::error::{Error, Result};
 use crate::ops::keys::Signer;
 use crate::ops::sources::Sources;
 use crate::ops::variants::TableReader;

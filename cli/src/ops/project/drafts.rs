@@ -1,10 +1,10 @@
 //! This machine's half of the lockfile: the releases that it packed from folders.
 
+use kpm_format::Result;
 use kpm_format::lockfile::{DRAFTS_PATH, Lockfile};
 use kpm_registry::durable::{self, folder_of};
 
 use super::Project;
-use crate::error::Result;
 
 impl Project {
     /// Unlike kpm.lock, this is written under `--locked` too.

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use kpm_format::manifest::{Dependency, Manifest, Registry};
-use kpm_format::{PackageName, Profile};
+use kpm_format::{Error, PackageName, Profile, Result};
 use kpm_runtime::internal::Selector;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use super::Project;
-use crate::error::{Error, Result};
 
 impl Project {
     pub(crate) fn set_dependency(

@@ -8,11 +8,10 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
 
-use kpm_format::{Digest, lockfile, manifest};
+use kpm_format::{Digest, Error, Result, lockfile, manifest};
 use kpm_runtime::internal::read_document;
 
 use super::Project;
-use crate::error::{Error, Result};
 use crate::shell::Shell;
 
 const GUARDED: [&str; 2] = [manifest::FILE_NAME, lockfile::FILE_NAME];

@@ -9,11 +9,9 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::{self, Manifest, Package, ProfileEntry};
-use kpm_format::{Profile, ProfileSpec};
+use kpm_format::{Error, Profile, ProfileSpec, Result};
 use kpm_registry::durable::{self, Staged};
 use kpm_runtime::internal::{bundle, find_upwards, read_document, read_lockfile};
-
-use crate::error::{Error, Result};
 
 mod drafts;
 mod edit;

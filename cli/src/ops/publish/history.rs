@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 
 use kpm_format::index::{IndexedVersion, PackageIndex};
-use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName};
+use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName, Result};
 use kpm_registry::{Client, RegistryError};
 use kpm_signing::{Authority, Publisher, VerifiedHead, VerifiedRelease};
 use semver::Version;
 
-use crate::error::Result;
 use crate::ops::blocking::wait;
 use crate::ops::logins;
 use crate::ops::pack::Base;

@@ -4,15 +4,16 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use history::History;
 use kpm_format::blob::Blob;
 use kpm_format::document::Document;
 use kpm_format::known_answer::KnownAnswers;
 use kpm_format::manifest::Package;
+use kpm_format::{Error, Result, ResultExt};
 use kpm_registry::durable::Temporary;
 use kpm_registry::{BlobFile, Published, RegistryError};
 use kpm_signing::{Publisher, VerifiedRelease};
 
-use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::keys::Signer;
@@ -22,8 +23,6 @@ use crate::ops::registry::{Channel, NamedRegistry};
 use crate::shell::Shell;
 
 mod history;
-
-use history::History;
 
 pub(crate) struct Publishing<'a> {
     shell: &'a Shell,

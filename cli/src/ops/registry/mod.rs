@@ -1,9 +1,8 @@
 //! The registry that a command names with `--registry`, and the ways to reach it.
 
-use kpm_format::Digest;
+use kpm_format::{Digest, Error, Result};
 use kpm_registry::{Client, Location, Remote, Writer};
 
-use crate::error::{Error, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::project::Project;
 use crate::ops::{keys, logins};

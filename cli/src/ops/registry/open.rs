@@ -1,14 +1,13 @@
 //! What a publisher reads from a registry, and changes there short of publishing.
 
 use kpm_format::blob::Blob;
-use kpm_format::{Digest, ErrorKind};
+use kpm_format::{Digest, Error, ErrorKind, Result, ResultExt};
 use kpm_registry::{BlobFile, Client, Key, RegistryError};
 use kpm_signing::{
     Authority, PrivateKey, PublicKey, Publisher, Succession, VerifiedHead, VerifiedRelease,
 };
 
 use super::{Channel, NamedRegistry};
-use crate::error::{Context, Error, Result};
 use crate::ops::blocking::block_on;
 use crate::ops::logins;
 use crate::ops::project::Project;

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kpm_format::manifest::{Binding, Registry};
-use kpm_format::{Digest, ErrorKind, Namespace, text};
+use kpm_format::{Digest, Error, ErrorKind, Namespace, Result, ResultExt, text};
 use kpm_registry::{Client, Key, Location, RegistryError, Writer};
 use kpm_signing::{PrivateKey, Root, Roots, VerifiedHead};
 
-use crate::error::{Context, Error, Result};
 use crate::ops::blocking::{block_on, wait};
 use crate::ops::keys::{self, Signer};
 use crate::ops::logins;

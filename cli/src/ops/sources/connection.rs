@@ -13,12 +13,11 @@ use bytes::Bytes;
 use kpm_format::blob::BlobError;
 use kpm_format::index::{NamespaceIndex, PackageIndex};
 use kpm_format::manifest::Registry;
-use kpm_format::{Diagnostic, Namespace, PackageName};
+use kpm_format::{Namespace, PackageName, Result, ResultExt};
 use kpm_registry::storage::Source;
 use kpm_registry::{Client, Key, Location, RegistryError};
 use kpm_signing::{Succession, TrustError, VerifiedHead};
 
-use crate::error::{Context, Result};
 use crate::ops::blocking::{block_on, wait};
 use crate::ops::logins;
 use crate::ops::store::StoreWriter;
@@ -105,7 +104,9 @@ impl Connection {
                 }
             },
             // Replacing it would forget what a newer kpm has seen.
-            (_, Err(fault)) if fault.needs_upgrade() => return Err(fault.into()),
+            (_, Err(error)) if error.kind == kpm_format::ErrorKind::NeedsUpgrade => {
+                return Err(error.into());
+            }
             (Ok(head), Ok(None) | Err(_)) => store.remember_head(&head).map(|()| head)?,
             (Err(error), Ok(Some(seen))) if is_outage(&error, is_warm) => {
                 let age = store.age_of(&store.store.head_path(&seen));

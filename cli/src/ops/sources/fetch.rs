@@ -4,12 +4,11 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use indicatif::ProgressBar;
-use kpm_format::PackageName;
 use kpm_format::blob::Blob;
+use kpm_format::{Error, PackageName, Result, ResultExt};
 use tokio::task::{JoinSet, block_in_place};
 
 use super::{Origin, Sources};
-use crate::error::{Context, Error, Result};
 use crate::ops::blocking::block_on;
 
 /// One device's share of a large library goes in one round trip, and within the number of streams

@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::lockfile::LockedFolder;
 use kpm_format::manifest::{self, Dependency, Manifest};
-use kpm_format::{Digest, PackageName};
+use kpm_format::{Digest, Error, PackageName, Result, ResultExt};
 use kpm_registry::durable::Temporary;
 use semver::VersionReq;
 
-use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::keys::Signer;
 use crate::ops::pack;

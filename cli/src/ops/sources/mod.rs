@@ -8,11 +8,10 @@ use std::sync::Arc;
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Binding, Dependency, Manifest, Registry};
-use kpm_format::{Digest, Namespace, PackageName, text};
+use kpm_format::{Digest, Error, Namespace, PackageName, Result, text};
 use kpm_registry::{Client, Expected};
 use kpm_signing::{Publisher, VerifiedRelease};
 
-use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::project::Project;

@@ -2,13 +2,12 @@
 
 use std::rc::Rc;
 
-use kpm_format::Digest;
+use kpm_format::{Digest, Result};
 use kpm_registry::{Client, RegistryError};
 use kpm_signing::{Authority, Publisher, Roots, Succession};
 
 use super::connection::is_outage;
 use super::{Connection, Sources, cached};
-use crate::error::Result;
 use crate::ops::blocking::wait;
 use crate::ops::store::unless_read_only;
 
@@ -72,7 +71,9 @@ impl Sources<'_> {
         let trusted = |publisher| Authority { publisher, roots }.trusted_keysets();
         let (offered, registry) = (trusted(&offered), roots.map(Roots::id));
         let remembered = match self.store.store.publisher(offered.id(), registry) {
-            Err(fault) if kpm_format::Diagnostic::needs_upgrade(&fault) => return Err(fault.into()),
+            Err(error) if error.kind == kpm_format::ErrorKind::NeedsUpgrade => {
+                return Err(error.into());
+            }
             read => read.ok().flatten(),
         };
         if let Some(remembered) = remembered {

@@ -6,13 +6,12 @@ use std::rc::Rc;
 use kpm_format::index::IndexedVersion;
 use kpm_format::lockfile::{LockedPackage, Lockfile};
 use kpm_format::manifest::Binding;
-use kpm_format::{Digest, PackageName};
+use kpm_format::{Digest, PackageName, Result, ResultExt};
 use kpm_runtime::internal::read_lockfile;
 use kpm_signing::{Authority, VerifiedRelease};
 use semver::Version;
 
 use super::{Connection, Origin, Sources, cached};
-use crate::error::{Context, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::store::{Claim, unless_read_only};

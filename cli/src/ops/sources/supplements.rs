@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use kpm_format::lockfile::{LockedPackage, Lockfile};
 use kpm_format::manifest::Dependency;
-use kpm_format::{ErrorKind, PackageName};
+use kpm_format::{Error, ErrorKind, PackageName, Result, ResultExt};
 use kpm_signing::{Authority, VerifiedRelease};
 
 use super::{Origin, ReleaseId, Sources, archive_paths};
-use crate::error::{Context, Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::project::Project;
 

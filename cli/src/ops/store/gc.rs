@@ -8,11 +8,11 @@ use std::cmp::Reverse;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kpm_format::Result;
 use kpm_registry::durable::{create_folders, folder_of, is_staged};
 
 use super::usage::{Usage, is_gone, projects};
 use super::{StoreWriter, files_under, is_stale, named_by_digest, size_of, unless_gone};
-use crate::error::Result;
 use crate::shell::Shell;
 
 pub(crate) struct Summary {

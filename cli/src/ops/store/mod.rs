@@ -5,14 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use kpm_format::blob::Blob;
-use kpm_format::{Diagnostic, Digest, ErrorKind, limits};
+use kpm_format::{Digest, ErrorKind, Result, limits};
 use kpm_registry::BlobCache;
 use kpm_registry::durable::{self, Staged};
-use kpm_runtime::internal::{Compiled, Fault, Store};
+use kpm_runtime::internal::{Compiled, Store};
 use kpm_signing::{Envelope, Publisher, VerifiedHead, VerifiedRelease};
 use rayon::prelude::*;
-
-use crate::error::Result;
 
 mod gc;
 mod usage;
@@ -197,7 +195,9 @@ impl StoreWriter {
         }
         for (_, path) in named_by_digest(&store.claims_folder())? {
             let sound = match usage::read_claim(store, &path) {
-                Err(error) if error.needs_upgrade() => return Err(error),
+                Err(error) if error.kind == kpm_format::ErrorKind::NeedsUpgrade => {
+                    return Err(error);
+                }
                 read => read.is_ok(),
             };
             verdicts.push((path, sound));
@@ -268,9 +268,9 @@ pub(crate) fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Treats a damaged file as absent.
-fn tolerate_damage<T>(read: Result<Option<T>, Fault>) -> Result<Option<T>> {
+fn tolerate_damage<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     match read {
-        Err(fault) if fault.kind() == ErrorKind::Integrity => Ok(None),
+        Err(error) if error.kind == ErrorKind::Integrity => Ok(None),
         read => Ok(read?),
     }
 }

@@ -12,7 +12,7 @@ use kpm_format::document::Document;
 use kpm_format::index::{self, NamespaceIndex, PackageIndex};
 use kpm_format::lockfile::Lockfile;
 use kpm_format::table::Table;
-use kpm_format::{Diagnostic, Digest, PackageName};
+use kpm_format::{Diagnostic, Digest, Error, PackageName, Result, ResultExt};
 use kpm_registry::durable::{self, Temporary};
 use kpm_runtime::internal::{Store, read_lockfile};
 use kpm_signing::VerifiedHead;
@@ -20,7 +20,6 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use super::{StoreWriter, is_stale, named_by_digest, tolerate_damage, unless_read_only};
-use crate::error::{Context, Error, Result};
 use crate::ops::project::Project;
 
 fn release_digests(lock: &Lockfile) -> Vec<Digest> {
@@ -100,7 +99,7 @@ pub(super) fn read_claim(store: &Store, path: &Path) -> Result<Option<Vec<Digest
     let stored = store.read(path, kpm_format::limits::DOCUMENT_BYTES.max)?;
     match stored.map(|stored| Claimed::from_json(&stored)).transpose() {
         Ok(claimed) => Ok(claimed.map(|claimed| claimed.releases)),
-        Err(error) if error.needs_upgrade() => Err(error.into()),
+        Err(error) if error.kind() == kpm_format::ErrorKind::NeedsUpgrade => Err(error.into()),
         Err(_) => Err(damaged(path)),
     }
 }

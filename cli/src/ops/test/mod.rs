@@ -6,12 +6,11 @@ use kpm_format::api::Api;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::Policy;
 use kpm_format::release::TableId;
-use kpm_format::{ErrorKind, PackageName};
+use kpm_format::{Error, ErrorKind, PackageName, Result};
 use kpm_registry::durable::Temporary;
 use kpm_runtime::internal::LocalDevice;
 use kpm_signing::VerifiedRelease;
 
-use crate::error::{Error, Result};
 use crate::ops::archive::OpenArchive;
 use crate::ops::install::release_for;
 use crate::ops::project::Project;

@@ -4,10 +4,9 @@ use kpm_format::document::Document;
 use kpm_format::kernel::Kernel;
 use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
 use kpm_format::release::{Release, TableId};
-use kpm_format::{Code, ModuleName};
+use kpm_format::{Code, Error, ModuleName, Result};
 use kpm_runtime::internal::{LocalDevice, Store};
 
-use crate::error::{Error, Result};
 use crate::ops::compile::Compiler;
 use crate::ops::variants::{Plain, TableReader};
 use crate::ops::worker::{Job, Worker};

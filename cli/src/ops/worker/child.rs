@@ -82,7 +82,7 @@ fn run(
         .collect();
     let launch = test.block.into_iter().fold(Launch::grid(test.grid), Launch::block);
     let call =
-        bind(kernel, device.profile.api(), launch, arguments).map_err(|fault| fault.to_string())?;
+        bind(kernel, device.profile.api(), launch, arguments).map_err(|error| error.to_string())?;
     #[expect(unsafe_code)]
     // SAFETY: the test's author vouches for its sizes, and a mistake harms only this process.
     unsafe { loaded.launch(call) }.map_err(|error| error.0)?;

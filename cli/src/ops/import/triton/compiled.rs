@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use kpm_format::binary::{self, BinaryError};
 use kpm_format::kernel::Kernel;
 use kpm_format::launch::{Argument, LaunchFacts, Passing, Scalar};
-use kpm_format::{Code, Digest, audit, limits, text};
+use kpm_format::{Code, Digest, Error, Result, ResultExt, audit, limits, text};
 use serde::Deserialize;
 
 use super::ttir::{self, Signature};
-use crate::error::{Context, Error, Result};
 use crate::ops::pack::{read_variant_file, unreadable};
 use crate::shell::Shell;
 

@@ -8,14 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use kpm_format::launch::Argument;
-use kpm_format::{ModuleName, PackageName, limits, text};
+use kpm_format::{Error, ModuleName, PackageName, Result, limits, text};
 use semver::Version;
 use toml_edit::Value;
 
 use self::compiled::{Compiled, File};
 use super::folder::{Folder, MODULES};
 use super::{Account, names};
-use crate::error::{Error, Result};
 use crate::shell::Shell;
 
 /// A kernel's own folder, a cache of those, and a folder that holds the cache.
