@@ -48,7 +48,7 @@ mod unix {
     }
 
     fn stop(signal: c_int) {
-        kpm_registry::durable::abandon_all();
+        kpm_store::atomic::abandon_all();
         // A container's first process cannot die of its own signal.
         if std::process::id() != 1 {
             let _ = low_level::emulate_default_handler(signal);

@@ -29,7 +29,7 @@ fn main() -> ExitCode {
     let outcome = cli.command.run(&shell);
     interrupt::wait_if_caught();
     // After a failure, other threads may still be writing.
-    kpm_registry::durable::abandon_all();
+    kpm_store::atomic::abandon_all();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -6,12 +6,11 @@ use std::fmt;
 use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::ModuleName;
 use crate::document::{Document, is_default};
 use crate::kernel::Kernel;
 use crate::launch::{Argument, Number, Passing, Scalar};
 use crate::limits::Limit;
-use crate::text;
+use crate::{ModuleName, text};
 
 const ELEMENTS: Limit = Limit::new("elements in a test's buffer", 1 << 25);
 const TOTAL_ELEMENTS: Limit = Limit::new("elements in a package's test buffers", 1 << 27);

@@ -9,7 +9,6 @@
 
 mod api;
 mod client;
-pub mod durable;
 mod error;
 pub mod gc;
 mod layout;
@@ -26,7 +25,7 @@ mod tests;
 pub mod tokens;
 mod writer;
 
-pub use client::{BlobCache, Client, Expected};
+pub use client::{Client, Expected};
 pub use error::RegistryError;
 pub use layout::Key;
 pub use location::Location;

@@ -3,18 +3,17 @@
 //! A token begins with its name, so checking one reads one file. Nothing is cached, and so a
 //! change takes effect at once on every replica that shares the folder.
 
-use std::fmt;
-use std::io;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::{fmt, io};
 
 use jiff::Timestamp;
 use kpm_format::document::{Document, DocumentError, is_default};
 use kpm_format::{Diagnostic, Digest, Namespace, PackageName, ParseError, limits, text};
+use kpm_store::atomic::{self, Staged};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use crate::durable::{self, Staged};
 use crate::page_cache;
 
 /// What every token starts with, so that secret scanners can find one.
@@ -184,7 +183,7 @@ impl Tokens {
         match self.record(name) {
             Ok(None) => Err(TokenError::Unknown(name.clone())),
             Ok(Some(_)) | Err(TokenError::Damaged { .. } | TokenError::Newer { .. }) => {
-                Ok(durable::remove(&self.path(name))?)
+                Ok(atomic::remove(&self.path(name))?)
             }
             Err(error) => Err(error),
         }

@@ -10,10 +10,9 @@ use kpm_format::release::TableId;
 use kpm_format::table::{Directory, Table, UnparsedDetails, VariantDetails};
 use kpm_format::{Digest, Error, ErrorKind, ModuleName, Result};
 use kpm_signing::VerifiedRelease;
+use kpm_store::Store;
 
 use crate::frames::Frames;
-use crate::store::Store;
-
 pub(crate) use crate::sync::lock;
 
 type ByTable<T> = Mutex<HashMap<TableId, Arc<T>>>;

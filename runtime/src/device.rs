@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use kpm_format::api::Api;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Result};
+use kpm_store::files::read_document;
 
 use crate::driver::{self, LocalDevice, NoDevice};
-use crate::files::read_document;
 use crate::selector::Selector;
 
 /// What to choose code for: a device in this machine, or a profile that stands in for one.

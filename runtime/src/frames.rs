@@ -70,8 +70,9 @@ impl Kept {
 mod tests {
     use std::cell::Cell;
 
-    use super::*;
     use kpm_format::{Error, ErrorKind};
+
+    use super::*;
 
     #[test]
     fn a_frame_is_decoded_once_while_it_is_kept_and_a_failure_is_not_kept() {

@@ -71,7 +71,6 @@ mod contents;
 mod default_device;
 mod device;
 mod error;
-mod files;
 mod frames;
 mod kernel;
 mod launch;
@@ -82,15 +81,9 @@ mod sync;
 
 // What is `pub` in these is reached only through `internal`.
 #[allow(missing_docs)]
-mod bundle;
-#[allow(missing_docs)]
-mod compiled;
-#[allow(missing_docs)]
 mod driver;
 #[allow(missing_docs)]
 mod selector;
-#[allow(missing_docs)]
-mod store;
 
 pub use device::Device;
 pub use error::{Error, ErrorKind};
@@ -104,22 +97,14 @@ pub use project::Project;
 /// offered, and any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub mod bundle {
-        pub use crate::bundle::{
-            DESCRIPTION, Description, has_extension, is_bundle, is_packed, sole_bundle_in,
-        };
-        pub use crate::project::{bundle_of, named_project};
-    }
-    pub use crate::compiled::{CompileKey, Compiled};
     pub use crate::device::{api_of, device_with_profile, is_started, read_profile};
     pub use crate::driver::{
         DeviceClass, Driver, LocalDevice, NoDevice, Value, driver, probe, rocm_folder,
         set_python_path,
     };
-    pub use crate::files::{find_upwards, is_file, read_document, read_lockfile};
     pub use crate::launch::{argument_from_bytes, argument_of, bind};
     pub use crate::module::code_of;
     pub use crate::package::{apis_of, files_digest, is_ir_file};
+    pub use crate::project::{bundle_of, named_project};
     pub use crate::selector::Selector;
-    pub use crate::store::{Store, home};
 }

@@ -4,11 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use kpm_format::{Code, Error, ErrorKind, Profile, Requirement, Result};
+use kpm_store::{Compiled, Store};
 
-use crate::compiled::Compiled;
 use crate::contents::Variant;
 use crate::driver::{self, DriverError, Loaded, LocalDevice};
-use crate::store::Store;
 use crate::sync::OnceOk;
 use crate::{Device, Kernel};
 

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::{self, Binding, Policy};
 use kpm_format::{Error, ErrorKind, PackageName, Result};
+use kpm_store::bundle::{self, Description};
+use kpm_store::files::{find_upwards, path_from_env, read_document, read_lockfile};
+use kpm_store::{Packed, Store};
 
-use crate::bundle::{self, Description, Packed};
-use crate::files::{find_upwards, path_from_env, read_document, read_lockfile};
-use crate::store::Store;
 use crate::{Device, Package};
 
 /// A folder with a `kpm.lock`, or a bundle. Cloning it is cheap.

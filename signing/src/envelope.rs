@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use kpm_format::Digest;
 use kpm_format::document::{self, Document};
 use kpm_format::limits::{self, Limit};
-use kpm_format::{Digest, release::Release};
+use kpm_format::release::Release;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{PrivateKey, PublicKey, TrustError};

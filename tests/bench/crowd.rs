@@ -16,8 +16,9 @@ use kpm_format::index::{self, IndexedVersion, NamespaceIndex, PackageIndex};
 use kpm_format::release::Release;
 use kpm_format::{Digest, PackageName};
 use kpm_registry::storage::Folder;
-use kpm_registry::{Client, Key, durable};
+use kpm_registry::{Client, Key};
 use kpm_signing::{Envelope, PrivateKey, VerifiedHead};
+use kpm_store::atomic;
 use semver::Version;
 
 type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
@@ -105,6 +106,6 @@ fn put_index(
 
 fn put(registry: &Path, key: &Key, contents: &[u8]) -> Result<()> {
     let path = registry.join(key.to_string());
-    fs_err::create_dir_all(durable::folder_of(&path))?;
+    fs_err::create_dir_all(atomic::folder_of(&path))?;
     Ok(fs_err::write(path, contents)?)
 }

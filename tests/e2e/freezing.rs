@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::lockfile::Lockfile;
 use kpm_runtime::ErrorKind;
-use kpm_runtime::internal::Store;
 use kpm_signing::{PrivateKey, Publisher};
+use kpm_store::Store;
 
 use crate::support::{Terminal, World, contents_under, cubin, fixture_digest, tool};
 

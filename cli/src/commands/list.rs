@@ -2,7 +2,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::{Lockfile, PinnedTable};
 use kpm_format::{Digest, PackageName, Result, text};
-use kpm_runtime::internal::bundle;
 use serde::Serialize;
 
 use super::json::ReleaseJson;
@@ -64,7 +63,7 @@ impl Args {
 fn locked_and_direct() -> Result<(Lockfile, BTreeSet<PackageName>)> {
     let opened = bundle_to_read()?.map(kpm_runtime::Project::open).transpose();
     let opened = opened?;
-    if let Some((description, lock)) = opened.as_ref().and_then(bundle::bundle_of) {
+    if let Some((description, lock)) = opened.as_ref().and_then(kpm_runtime::internal::bundle_of) {
         let mut lock = lock.clone();
         lock.profiles.retain(|name, _| description.profiles.contains(name));
         return Ok((lock, description.dependencies.clone()));

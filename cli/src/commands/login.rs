@@ -6,7 +6,7 @@ use console::Term;
 use kpm_format::{Error, Result, ResultExt, text};
 use kpm_registry::storage::{Http, Login, Logins};
 use kpm_registry::{Client, Location, Url};
-use kpm_runtime::internal::home;
+use kpm_store::home;
 use serde_json::json;
 
 use crate::ops::blocking::block_on;

@@ -114,7 +114,7 @@ fn unknown_word<'a>(mut command: &Command, line: &'a str) -> Option<&'a str> {
 fn every_command_that_a_page_or_a_hint_names_exists() {
     let (kpm, mut unknown) = (definition(), Vec::new());
     let folders = ["docs", "cli/src", "registry/src", "resolver/src", "runtime/src", "signing/src"];
-    let files = folders.map(|it| crate::ops::store::files_under(&repository().join(it)).unwrap());
+    let files = folders.map(|it| kpm_store::files_under(&repository().join(it)).unwrap());
     let files: Vec<PathBuf> = files.concat();
     for file in files.iter().chain([&repository().join("README.md")]) {
         let text = fs_err::read_to_string(file).unwrap_or_default();

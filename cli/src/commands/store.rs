@@ -1,7 +1,7 @@
 use kpm_format::{Result, text};
+use kpm_store::StoreWriter;
 use serde_json::json;
 
-use crate::ops::store::StoreWriter;
 use crate::shell::{Shell, size};
 
 /// Show the size of the store that holds installed code, or look after it
@@ -45,7 +45,10 @@ fn show(shell: &Shell, store: &StoreWriter) -> Result<()> {
 }
 
 fn collect(shell: &Shell, store: &StoreWriter, dry_run: bool) -> Result<()> {
-    let collected = store.collect(shell, dry_run)?;
+    let collected = store.collect(dry_run)?;
+    for error in &collected.unreadable {
+        shell.warn(error);
+    }
     let (files, bytes) = (collected.files, collected.bytes);
     let report = json!({ "deleted_files": files, "deleted_bytes": bytes, "dry_run": dry_run });
     shell.report(&report, || {

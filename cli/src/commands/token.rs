@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use kpm_format::{Digest, Error, Result, text};
 use kpm_registry::Client;
 use kpm_registry::tokens::{Prefix, Rights, TokenName, Tokens};
-use kpm_runtime::internal::home;
+use kpm_store::home;
 use serde_json::{Value, json};
 
 use super::flags::parse_duration;

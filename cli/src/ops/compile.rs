@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Code, Digest, Error, Profile, Result, ResultExt, text};
-use kpm_registry::durable;
-use kpm_runtime::internal::{CompileKey, Compiled, LocalDevice, Store, driver};
+use kpm_runtime::internal::{LocalDevice, driver};
+use kpm_store::{CompileKey, Compiled, Store, atomic};
 
 use crate::ops::clang::Clang;
 use crate::ops::variants::{Plain, TableReader};
@@ -140,7 +140,7 @@ impl<'a> Compiler<'a> {
             },
             bytes,
         };
-        durable::write(&Compiled::path(self.store, digest, profile), &compiled.to_stored())?;
+        atomic::write(&Compiled::path(self.store, digest, profile), &compiled.to_stored())?;
         self.compiled += 1;
         Ok(compiled)
     }

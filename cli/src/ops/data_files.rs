@@ -9,9 +9,10 @@ use kpm_format::blob::Blob;
 use kpm_format::manifest::portable_path;
 use kpm_format::{Diagnostic, Digest, Error, ErrorKind, PackageName, Result, text};
 use kpm_registry::RegistryError;
-use kpm_registry::durable::{self, STAGING_PREFIX};
 use kpm_runtime::Package;
-use kpm_runtime::internal::{Store, files_digest, is_ir_file};
+use kpm_runtime::internal::{files_digest, is_ir_file};
+use kpm_store::Store;
+use kpm_store::atomic::{self, STAGING_PREFIX};
 
 use crate::ops::blocking::wait;
 use crate::ops::install::{Want, wants};
@@ -124,7 +125,7 @@ pub(crate) fn unpack(root: &Path, name: &PackageName, typed: &str) -> Result<Pat
         let (module, path) = (package.module(file)?, folder.join(file));
         let same_size = path.metadata().is_ok_and(|on| on.len() == module.bytes().len() as u64);
         if !(same_size && fs_err::read(&path)? == module.bytes()) {
-            durable::write(&path, module.bytes())?;
+            atomic::write(&path, module.bytes())?;
         }
     }
     Ok(path)

@@ -4,9 +4,10 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use kpm_format::{Digest, Error, Result, ResultExt, text};
-use kpm_registry::durable::Staged;
-use kpm_runtime::internal::{home, read_document};
 use kpm_signing::{PrivateKey, PublicKey, Publisher, Roots};
+use kpm_store::atomic::Staged;
+use kpm_store::files::read_document;
+use kpm_store::home;
 
 use crate::ops::project::Project;
 use crate::ops::spec::is_plain_name;

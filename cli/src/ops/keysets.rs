@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use kpm_format::{Digest, Error, ErrorKind, Result, text};
-use kpm_registry::durable;
-use kpm_runtime::internal::{home, read_document};
 use kpm_signing::{Keyset, PrivateKey, Publisher, TrustError};
+use kpm_store::files::read_document;
+use kpm_store::{atomic, home};
 
 use crate::ops::keys::Signer;
 use crate::ops::registry::OpenRegistry;
@@ -33,11 +33,11 @@ fn folder() -> Result<PathBuf> {
 
 fn kept(id: Digest) -> Result<Option<Publisher>> {
     let parse = |bytes: &[u8]| Publisher::from_json(bytes)?.expect_id(id);
-    Ok(read_document(&folder()?.join(id.hex()), parse)?)
+    read_document(&folder()?.join(id.hex()), parse)
 }
 
 pub(crate) fn keep(publisher: &Publisher) -> Result<()> {
-    Ok(durable::write(&folder()?.join(publisher.id().hex()), &publisher.to_json())?)
+    Ok(atomic::write(&folder()?.join(publisher.id().hex()), &publisher.to_json())?)
 }
 
 /// The publisher that a key signs for when none is named: the one on this machine that lists

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kpm_format::Result;
 use kpm_registry::storage::{Http, Logins, Source};
 use kpm_registry::{Client, Location, Url};
-use kpm_runtime::internal::home;
+use kpm_store::home;
 
 pub(crate) fn client(location: &Location) -> Result<Client> {
     source(location).map(Client::new)

@@ -35,7 +35,6 @@ pub(crate) mod remove;
 pub(crate) mod rotation;
 pub(crate) mod sources;
 pub(crate) mod spec;
-pub(crate) mod store;
 pub(crate) mod test;
 pub(crate) mod time_limit;
 pub(crate) mod toolkits;

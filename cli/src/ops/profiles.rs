@@ -4,8 +4,9 @@ use std::path::Path;
 
 use kpm_format::api::Api;
 use kpm_format::{Error, Profile, ProfileSpec, Result};
-use kpm_registry::durable;
-use kpm_runtime::internal::{LocalDevice, read_document};
+use kpm_runtime::internal::LocalDevice;
+use kpm_store::atomic;
+use kpm_store::files::read_document;
 
 use crate::ops::budgets;
 use crate::ops::devices::{self, Requested};
@@ -97,7 +98,7 @@ pub(crate) fn check_replaceable(path: &Path) -> Result<()> {
 pub(crate) fn save(shell: &Shell, device: &LocalDevice, path: &Path) -> Result<()> {
     let LocalDevice { name, profile, .. } = device;
     let text = format!("# {}\n{}", name.replace(char::is_control, " "), profile.to_saved());
-    durable::write(path, text.as_bytes())?;
+    atomic::write(path, text.as_bytes())?;
     shell.status("Saved", format!("the profile of {name} ({profile}) to {}", path.display()));
     Ok(())
 }

@@ -21,7 +21,8 @@ use memchr::memmem;
 use serde::Deserialize;
 
 pub use self::kernels::mismatch;
-use crate::binary::{self, BinaryError, bitcode, sniff, sniff::Format, spirv};
+use crate::binary::sniff::Format;
+use crate::binary::{self, BinaryError, bitcode, sniff, spirv};
 use crate::{Code, Digest, text};
 
 /// Something that `kpm pack` refuses, unless the manifest names it under `allow`.

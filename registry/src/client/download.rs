@@ -5,9 +5,9 @@ use std::io::{self, Seek, Write};
 use kpm_format::blob::{Blob, BlobError};
 use kpm_format::{Hasher, PackageName};
 use kpm_signing::TrustError;
+use kpm_store::atomic::Staged;
 
 use super::Client;
-use crate::durable::Staged;
 use crate::storage::Sink;
 use crate::{Key, RegistryError};
 

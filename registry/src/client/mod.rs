@@ -8,6 +8,7 @@ use kpm_format::document::Document;
 use kpm_format::index::{self, NamespaceIndex, PackageIndex};
 use kpm_format::{Digest, Namespace, PackageName, limits, text};
 use kpm_signing::{Envelope, Head, Publisher, Roots, TrustError, VerifiedHead};
+use kpm_store::StoreWriter;
 
 use crate::storage::Source;
 use crate::{Key, RegistryError};
@@ -18,20 +19,11 @@ mod view;
 
 pub use read_ahead::Expected;
 
-/// Keeps indexes and chains between runs. The client checks what it gets from here too.
-pub trait BlobCache: Send + Sync {
-    fn has(&self, blob: &Blob) -> bool;
-    fn get(&self, blob: &Blob) -> Option<Vec<u8>>;
-    fn put(&self, blob: &Blob, stored: &[u8]);
-    /// The last view of the namespace index with this digest.
-    fn get_view(&self, index: Digest) -> Option<Vec<u8>>;
-    fn put_view(&self, index: Digest, json: &[u8]);
-}
-
 #[derive(Clone)]
 pub struct Client {
     source: Arc<dyn Source>,
-    cache: Option<Arc<dyn BlobCache>>,
+    /// Keeps indexes and chains between runs.
+    cache: Option<StoreWriter>,
     is_for_rewriting: bool,
     started: Arc<read_ahead::Started>,
 }
@@ -46,7 +38,7 @@ impl Client {
         Self { is_for_rewriting: true, ..self }
     }
 
-    pub fn with_cache(self, cache: Arc<dyn BlobCache>) -> Self {
+    pub fn with_cache(self, cache: StoreWriter) -> Self {
         Self { cache: Some(cache), ..self }
     }
 
@@ -233,14 +225,15 @@ impl Client {
     }
 
     async fn open(&self, key: &Key, blob: &Blob) -> Result<Vec<u8>, RegistryError> {
-        if let Some(plain) = self.cache.as_ref().and_then(|cache| blob.open(&cache.get(blob)?).ok())
+        if let Some(plain) =
+            self.cache.as_ref().and_then(|cache| blob.open(&cache.cached(blob)?).ok())
         {
             return Ok(plain);
         }
         let stored = self.fetch(key, blob).await?;
         let plain = blob.open(&stored).map_err(self.blame(key))?;
         if let Some(cache) = &self.cache {
-            cache.put(blob, &stored);
+            cache.cache(blob, &stored);
         }
         Ok(plain)
     }

@@ -109,7 +109,7 @@ impl Client {
 
     /// What is cached was followed when it was fetched, so it leads to nothing new.
     fn start_blob(&self, key: Key, blob: &Blob, then: impl FnOnce(&Self, &[u8]) + Send + 'static) {
-        let is_cached = self.cache.as_ref().is_some_and(|cache| cache.has(blob));
+        let is_cached = self.cache.as_ref().is_some_and(|cache| cache.has_cached(blob));
         if !is_cached && blob.check_limits().is_ok() {
             self.start(key, blob.size, then);
         }

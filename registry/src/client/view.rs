@@ -18,7 +18,7 @@ impl Client {
         cause: RegistryError,
     ) -> Result<NamespaceIndex, RegistryError> {
         if cause.is_unavailable() {
-            let cached = self.cache.as_ref().and_then(|cache| cache.get_view(index.digest));
+            let cached = self.cache.as_ref().and_then(|cache| cache.cached_view(index.digest));
             return cached.and_then(|json| verify(index, &json).ok()).ok_or(cause);
         }
         if !matches!(
@@ -40,7 +40,7 @@ impl Client {
         }
         let view = verify(index, &json).map_err(self.blame(&key))?;
         if let Some(cache) = &self.cache {
-            cache.put_view(index.digest, &json);
+            cache.cache_view(index.digest, &json);
         }
         Ok(view)
     }

@@ -113,7 +113,7 @@ async fn is_any_condemned(storage: &dyn Storage, keys: &[Key]) -> Result<bool, R
     for file in storage.list(FOLDER).await? {
         // A collection deletes nothing until its notice is in place.
         if Timestamp::now().duration_since(file.modified) <= EXPIRY
-            && !crate::durable::is_staged(file.path.as_ref())
+            && !kpm_store::atomic::is_staged(file.path.as_ref())
             && let Some(stored) = storage.read_path(&file.path).await?
         {
             let Ok(Condemned { files }) = Condemned::from_json(&stored) else { return Ok(true) };

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use kpm_format::blob::{Blob, Class};
 use kpm_format::{Digest, Namespace, PackageName};
 use kpm_signing::{Head, VerifiedHead};
+use kpm_store::atomic;
 
 use super::{PARALLEL_REQUESTS, notice};
 use crate::storage::{FileInfo, Storage, is_in_layout};
-use crate::{Client, Key, RegistryError, durable, mirror};
+use crate::{Client, Key, RegistryError, mirror};
 
 /// Those of `listing` that nothing has written or used since `cutoff`. The head is read after the
 /// listing, so it is at least as new.
@@ -82,7 +83,7 @@ impl Usage<'_> {
     fn is_unused(&self, path: &str) -> bool {
         let Some(key) = Key::parse(path) else {
             let is_ours = is_in_layout(path) || !path.contains('/');
-            return notice::is_notice(path) || (is_ours && durable::is_staged(path.as_ref()));
+            return notice::is_notice(path) || (is_ours && atomic::is_staged(path.as_ref()));
         };
         match &key {
             Key::Head | Key::Log(_) | Key::Trust(_) => false,

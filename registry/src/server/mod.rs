@@ -25,13 +25,12 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use access::Access;
 use axum_server::Handle;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use futures_util::future::{Either, select};
 use kpm_format::Digest;
 use kpm_signing::PrivateKey;
-
-pub(crate) use access::Access;
 pub use limits::Limits;
 pub(crate) use problem::Problem;
 pub use routes::BasePath;

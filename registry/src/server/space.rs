@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use kpm_store::atomic::Staged;
 use tokio::sync::Mutex;
 
 use super::problem::is_disk_full;
 use crate::Key;
-use crate::durable::Staged;
 use crate::storage::{Storage, blocking};
 
 /// About what a commit writes.

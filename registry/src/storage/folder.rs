@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use jiff::Timestamp;
 use kpm_format::limits;
+use kpm_store::atomic::{self, Staged, folder_of};
 
 use super::{FileInfo, Object, Source, Storage, blocking, is_in_layout, pieces, within};
-use crate::durable::{self, Staged, folder_of};
 use crate::{Key, RegistryError, page_cache};
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -37,7 +37,7 @@ impl dyn Storage {
     pub(crate) async fn settle(&self, keys: &[Key]) -> io::Result<()> {
         let paths = keys.iter().filter_map(|key| self.local_path(key));
         let folders: BTreeSet<_> = paths.map(|path| folder_of(&path).to_owned()).collect();
-        if folders.is_empty() { Ok(()) } else { blocking(|| durable::sync_folders(folders)).await }
+        if folders.is_empty() { Ok(()) } else { blocking(|| atomic::sync_folders(folders)).await }
     }
 }
 
@@ -46,8 +46,8 @@ fn remove_staged(package: &Path) -> io::Result<()> {
     for folder in fs_err::read_dir(package)? {
         for entry in if_present(fs_err::read_dir(folder?.path()))?.into_iter().flatten() {
             let path = entry?.path();
-            if durable::is_staged(&path) {
-                if_present(durable::remove(&path))?;
+            if atomic::is_staged(&path) {
+                if_present(atomic::remove(&path))?;
             }
         }
     }
@@ -140,7 +140,7 @@ impl Storage for Folder {
             if is_release {
                 remove_staged(folder_of(folder_of(&path)))?;
             }
-            durable::remove(&path)
+            atomic::remove(&path)
         };
         if_present(blocking(delete).await)?;
         Ok(())
@@ -158,7 +158,7 @@ impl Storage for Folder {
 
     async fn replace_path(&self, path: &str, contents: Bytes) -> Result<(), RegistryError> {
         let path = self.root.join(path);
-        Ok(blocking(move || durable::write(&path, &contents)).await?)
+        Ok(blocking(move || atomic::write(&path, &contents)).await?)
     }
 
     async fn delete_path(&self, path: &str) -> Result<(), RegistryError> {

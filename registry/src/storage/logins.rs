@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::document::Document;
 use kpm_format::{Diagnostic, Digest, text};
+use kpm_store::atomic::{self, Staged};
 use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 
 use super::variable;
-use crate::durable::{self, Staged};
 use crate::{Location, RegistryError};
 
 const VARIABLE: &str = "KPM_TOKENS";
@@ -116,7 +116,7 @@ impl Logins {
     /// Says whether there was a token for exactly this URL.
     pub fn remove(&self, url: &Url) -> io::Result<bool> {
         let Some(path) = self.path(url).filter(|path| path.exists()) else { return Ok(false) };
-        durable::remove(&path).map(|()| true)
+        atomic::remove(&path).map(|()| true)
     }
 
     fn path(&self, url: &Url) -> Option<PathBuf> {

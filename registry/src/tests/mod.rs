@@ -9,9 +9,9 @@ use kpm_format::release::Release;
 use kpm_format::table::Directory;
 use kpm_format::{Digest, PackageName};
 use kpm_signing::{Authority, Envelope, PrivateKey, Publisher, Quorum, Root, Roots};
+use memory::{Extras, Memory};
 
 use crate::{Client, Key, Published, RegistryError, Writer};
-use memory::{Extras, Memory};
 
 mod collecting;
 mod faults;

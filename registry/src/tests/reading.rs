@@ -1,8 +1,7 @@
 //! What the client refuses, even where a signature is valid.
 
 use jiff::Timestamp;
-use kpm_format::index;
-use kpm_format::{Diagnostic, ErrorKind};
+use kpm_format::{Diagnostic, ErrorKind, index};
 use kpm_signing::{TrustError, VerifiedHead};
 
 use super::*;

@@ -10,9 +10,8 @@ use kpm_format::api::Api;
 use kpm_format::kernel::Kernel;
 use kpm_format::launch::Scalar;
 use kpm_format::{Code, Profile};
+use kpm_store::files::path_from_env;
 use serde::{Deserialize, Serialize};
-
-use crate::files::path_from_env;
 
 mod cpu;
 mod cuda;

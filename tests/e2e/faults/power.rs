@@ -61,7 +61,7 @@ impl Unsynced {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    kpm_registry::durable::folder_of(path)
+    kpm_store::atomic::folder_of(path)
 }
 
 /// Readers start from these, so all that they lead to must be safe first.

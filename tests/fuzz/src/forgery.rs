@@ -8,8 +8,8 @@ use kpm_format::document::Document;
 use kpm_format::kernel::Kernel;
 use kpm_format::release::{BlobIndex, Group, Release, TableRef};
 use kpm_format::{Code, Digest, Requirement};
-use kpm_runtime::internal::bundle::Description;
 use kpm_signing::{Envelope, PrivateKey, Publisher};
+use kpm_store::bundle::Description;
 use serde_json::{Map, Value, json};
 
 pub static KEY: LazyLock<PrivateKey> = LazyLock::new(|| PrivateKey::from_seed(&[7; 32]));

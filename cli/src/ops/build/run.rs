@@ -9,8 +9,8 @@ use std::time::SystemTime;
 
 use kpm_format::manifest::Compiler;
 use kpm_format::{Error, Result, ResultExt, Target, binary, text};
-use kpm_registry::durable::folder_of;
 use kpm_runtime::internal::LocalDevice;
+use kpm_store::atomic::folder_of;
 use rayon::prelude::*;
 
 use super::plan::Step;

@@ -7,9 +7,9 @@ use kpm_format::blob::Blob;
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::Binding;
 use kpm_format::{Error, ErrorKind, Profile, Result, ResultExt};
-use kpm_runtime::internal::Store;
-use kpm_runtime::internal::bundle::{DESCRIPTION, Description};
-use output::Output;
+use kpm_store::Store;
+use kpm_store::bundle::{DESCRIPTION, Description};
+use kpm_store::bundle_writer::{Output, vacant_or_bundle};
 
 use crate::ops::data_files;
 use crate::ops::devices::Requested;
@@ -18,8 +18,6 @@ use crate::ops::lock::{Locker, Resolution};
 use crate::ops::project::Project;
 use crate::ops::sources::Sources;
 use crate::shell::Shell;
-
-mod output;
 
 pub(crate) struct Options {
     pub(crate) profiles: Vec<String>,
@@ -41,7 +39,7 @@ pub(crate) fn bundle(
     destination: &Path,
     options: &Options,
 ) -> Result<Bundled> {
-    let destination = output::vacant_or_bundle(destination)?;
+    let destination = vacant_or_bundle(destination)?;
     let outdated = |reason: String| {
         Error::new(format!("a bundle needs a current kpm.lock\n{reason}"))
             .with_hint("run `kpm install`")

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::api::Api;
 use kpm_format::{Digest, Error, Result, ResultExt, text};
-use kpm_registry::durable::{self, Temporary, folder_of};
-use kpm_runtime::internal::{bundle, code_of, device_with_profile, read_lockfile};
+use kpm_runtime::internal::{code_of, device_with_profile};
 use kpm_runtime::{Device, ErrorKind, Package};
+use kpm_store::atomic::{self, Temporary, folder_of};
+use kpm_store::files::read_lockfile;
 use serde::Serialize;
 
 use crate::ops::project::Project;
@@ -81,19 +82,19 @@ pub(crate) fn export(
         shell.warn(headline);
     }
     // A bundle's drafts were audited when it was made.
-    if bundle::bundle_of(&project).is_none() {
+    if kpm_runtime::internal::bundle_of(&project).is_none() {
         audit_drafts(shell, root, &files)?;
     }
     let update = stale::Update::plan(shell, destination, root, &files)?;
     update.mark_files(&staged);
     update.mark_folders(&staged);
-    durable::sync_tree(&staged)?;
-    let (_step, mut changed) = (durable::uninterrupted(), Vec::new());
-    durable::create_folders(folder_of(destination))?;
+    atomic::sync_tree(&staged)?;
+    let (_step, mut changed) = (atomic::uninterrupted(), Vec::new());
+    atomic::create_folders(folder_of(destination))?;
     update.remove_stale(&mut changed)?;
     merge(&staged, destination, &mut changed)?;
     update.mark_folders(destination);
-    durable::sync_folders(changed)?;
+    atomic::sync_folders(changed)?;
     Ok(files)
 }
 
@@ -207,7 +208,7 @@ fn write_package(
 /// Fails if a data file has the name that a module's file would get.
 fn write_new(path: &Path, contents: &[u8]) -> io::Result<()> {
     // Or it would make the folders again while they are being removed.
-    let _step = durable::uninterrupted();
+    let _step = atomic::uninterrupted();
     fs_err::create_dir_all(folder_of(path))?;
     io::Write::write_all(&mut fs_err::File::create_new(path)?, contents)
 }

@@ -8,10 +8,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kpm_format::{Digest, Error, Result, text};
-use kpm_registry::durable::folder_of;
+use kpm_store::atomic::folder_of;
+use kpm_store::files_under;
 
 use super::Exported;
-use crate::ops::store::files_under;
 use crate::shell::Shell;
 
 const MAX_LISTED: usize = 12;

@@ -6,8 +6,8 @@ use compilers::Compilers;
 use kpm_format::audit::Concern;
 use kpm_format::manifest::{Dependency, Enforcement};
 use kpm_format::{Code, Error, PackageName, Result, archive, text};
-use kpm_registry::durable::Temporary;
 use kpm_signing::VerifiedRelease;
+use kpm_store::atomic::Temporary;
 use semver::Version;
 use tables::Fallback;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::manifest::FILE_NAME;
 use kpm_format::{Error, ModuleName, PackageName, Result, Target, limits};
-use kpm_registry::durable::{self, Temporary};
+use kpm_store::atomic::{self, Temporary};
 use semver::Version;
 
 use super::scan::Unit;
@@ -24,7 +24,7 @@ impl Folder {
     pub(super) fn stage(out: &Path) -> Result<Self> {
         // An import that was killed may have left its scratch folder.
         let counts = |entry: &std::io::Result<fs_err::DirEntry>| {
-            !entry.as_ref().is_ok_and(|entry| durable::is_staged(&entry.path()))
+            !entry.as_ref().is_ok_and(|entry| atomic::is_staged(&entry.path()))
         };
         match fs_err::read_dir(out).map(|mut entries| entries.find(counts)) {
             Ok(None) => {}
@@ -78,7 +78,7 @@ impl Folder {
         limits::DOCUMENT_BYTES.check(manifest.len() as u64)?;
         fs_err::write(self.scratch().join(FILE_NAME), manifest)?;
 
-        let _step = durable::uninterrupted();
+        let _step = atomic::uninterrupted();
         fs_err::create_dir_all(&self.out)?;
         for item in [MODULES, FILE_NAME] {
             fs_err::rename(self.scratch().join(item), self.out.join(item))?;

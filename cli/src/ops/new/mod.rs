@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use kpm_format::{Error, PackageName, Result, manifest, text};
-use kpm_registry::durable::{self, Temporary};
+use kpm_store::atomic::{self, Temporary};
 
 const IGNORED: &str = "/.kpm/\n*.kpkg\n";
 
@@ -72,7 +72,7 @@ pub(crate) fn create(parent: &Path, name: &PackageName, template: Template) -> R
     };
 
     // The package is a folder inside this one, which only its owner may enter.
-    let (_step, staging) = (durable::uninterrupted(), Temporary::folder_in(parent)?);
+    let (_step, staging) = (atomic::uninterrupted(), Temporary::folder_in(parent)?);
     let staged = staging.path().join("package");
     fs_err::create_dir_all(staged.join("src"))?;
     fs_err::write(staged.join(manifest::FILE_NAME), fill(include_str!("templates/kpm.toml.in")))?;
@@ -81,8 +81,8 @@ pub(crate) fn create(parent: &Path, name: &PackageName, template: Template) -> R
     for language in &languages {
         fs_err::write(staged.join(language.file), language.source)?;
     }
-    durable::sync_tree(&staged)?;
+    atomic::sync_tree(&staged)?;
     fs_err::rename(staged, &folder)?;
-    durable::sync_folders([parent])?;
+    atomic::sync_folders([parent])?;
     Ok(folder)
 }

@@ -3,13 +3,13 @@
 use kpm_format::{Digest, Error, Namespace, Result};
 use kpm_registry::{Client, Writer};
 use kpm_signing::{PrivateKey, Root, Roots, Succession, Tombstone, VerifiedHead};
+use kpm_store::StoreWriter;
 
 use crate::ops::blocking::block_on;
 use crate::ops::keys;
 use crate::ops::keysets::unsigned_change;
 use crate::ops::registry::NamedRegistry;
 use crate::ops::spec::ReleaseSpec;
-use crate::ops::store::StoreWriter;
 
 mod carriers;
 mod rotation;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 use kpm_format::limits::Limit;
 use kpm_format::{Error, Result, manifest};
-use kpm_runtime::internal::is_file;
+use kpm_store::files::is_file;
 
 use super::links::{self, Boundary};
 

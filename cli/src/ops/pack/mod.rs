@@ -10,8 +10,8 @@ use kpm_format::known_answer::KnownAnswers;
 use kpm_format::manifest::{Dependency, Manifest, Package};
 use kpm_format::release::Release;
 use kpm_format::{Digest, Error, PackageName, Result, limits, text};
-use kpm_registry::durable::{Staged, cannot_write};
 use kpm_signing::{Authority, Envelope, VerifiedRelease};
+use kpm_store::atomic::{Staged, cannot_write};
 use semver::VersionReq;
 
 use self::collect::Collected;

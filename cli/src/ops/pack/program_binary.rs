@@ -4,7 +4,7 @@ use std::path::Path;
 
 use kpm_format::manifest::{self, FileEntry};
 use kpm_format::{Code, Error, Profile, Result};
-use kpm_runtime::internal::read_document;
+use kpm_store::files::read_document;
 
 const SAVE: &str =
     "on the machine that built the binary, run `kpm device --api opencl --save FILE`";

@@ -5,7 +5,7 @@ use std::path::Path;
 use kpm_format::blob::{Blob, Class};
 use kpm_format::manifest::{self, portable_path};
 use kpm_format::{Result, ResultExt, limits, text};
-use kpm_runtime::internal::is_file;
+use kpm_store::files::is_file;
 
 use super::links::{self, Boundary};
 use super::spool::Spool;

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use fs_err::File;
 use kpm_format::Digest;
 use kpm_format::blob::Blob;
-use kpm_registry::durable::{cannot_write, create_folders, folder_of};
+use kpm_store::atomic::{cannot_write, create_folders, folder_of};
 
 pub(crate) struct Spool(Mutex<Contents>);
 

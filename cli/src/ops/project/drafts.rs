@@ -2,7 +2,7 @@
 
 use kpm_format::Result;
 use kpm_format::lockfile::{DRAFTS_PATH, Lockfile};
-use kpm_registry::durable::{self, folder_of};
+use kpm_store::atomic::{self, folder_of};
 
 use super::Project;
 
@@ -13,7 +13,7 @@ impl Project {
         if lock.folders.is_empty() || std::fs::read(&path).is_ok_and(|old| old == text.as_bytes()) {
             return Ok(());
         }
-        durable::write(&folder_of(&path).join(".gitignore"), b"*\n")?;
-        Ok(durable::write(&path, text.as_bytes())?)
+        atomic::write(&folder_of(&path).join(".gitignore"), b"*\n")?;
+        Ok(atomic::write(&path, text.as_bytes())?)
     }
 }

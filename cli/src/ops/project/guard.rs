@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 
 use kpm_format::{Digest, Error, Result, lockfile, manifest};
-use kpm_runtime::internal::read_document;
+use kpm_store::files::read_document;
 
 use super::Project;
 use crate::shell::Shell;

@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::{self, Manifest, Package, ProfileEntry};
 use kpm_format::{Error, Profile, ProfileSpec, Result};
-use kpm_registry::durable::{self, Staged};
-use kpm_runtime::internal::{bundle, find_upwards, read_document, read_lockfile};
+use kpm_store::atomic::{self, Staged};
+use kpm_store::bundle;
+use kpm_store::files::{find_upwards, read_document, read_lockfile};
 
 mod drafts;
 mod edit;
@@ -33,7 +34,7 @@ pub(crate) struct Project {
 
 /// The bundle that a command which only reads works on, if it is not to work on a project.
 pub(crate) fn bundle_to_read() -> Result<Option<PathBuf>> {
-    if let Some(named) = bundle::named_project() {
+    if let Some(named) = kpm_runtime::internal::named_project() {
         return Ok(bundle::is_bundle(&named).then_some(named));
     }
     let current = std::env::current_dir()?;
@@ -52,7 +53,8 @@ fn nearest_root(start: &Path) -> Option<&Path> {
 
 fn refuse_bundle() -> Result<()> {
     let root = nearest_root(&std::env::current_dir()?).map(Path::to_owned);
-    let Some(path) = root.or_else(bundle::named_project).filter(|path| bundle::is_bundle(path))
+    let Some(path) =
+        root.or_else(kpm_runtime::internal::named_project).filter(|path| bundle::is_bundle(path))
     else {
         return Ok(());
     };
@@ -81,7 +83,7 @@ impl Project {
 
     /// For a command that only reads: the project that an application here would open.
     pub(crate) fn find_to_read() -> Result<Self> {
-        match bundle::named_project().filter(|named| !bundle::is_bundle(named)) {
+        match kpm_runtime::internal::named_project().filter(|named| !bundle::is_bundle(named)) {
             None => Self::find(),
             Some(root) if root.join(manifest::FILE_NAME).is_file() => {
                 Self::at(&std::path::absolute(root)?)
@@ -128,7 +130,7 @@ impl Project {
     }
 
     pub(crate) fn read_lock(&self) -> Result<Option<Lockfile>> {
-        Ok(read_lockfile(&self.root)?)
+        read_lockfile(&self.root)
     }
 
     /// The manifest's profiles, with saved ones read from their files.
@@ -202,14 +204,14 @@ impl Project {
             let file = Staged::new(&path)?.with_contents(contents)?;
             if let Some(metadata) = if_present(fs_err::metadata(&path))? {
                 let copied = file.file().set_permissions(metadata.permissions());
-                copied.map_err(|error| durable::cannot_write(&path, &error))?;
+                copied.map_err(|error| atomic::cannot_write(&path, &error))?;
             }
             // Syncing takes long, so it comes before the check for other changes.
-            file.file().sync_all().map_err(|error| durable::cannot_write(&path, &error))?;
+            file.file().sync_all().map_err(|error| atomic::cannot_write(&path, &error))?;
             staged.push((file, if_present(fs_err::read(&path))?, path));
         }
         self.check_unchanged()?;
-        let _together = durable::uninterrupted();
+        let _together = atomic::uninterrupted();
         let mut replaced: Vec<(Option<Vec<u8>>, PathBuf)> = Vec::new();
         for (file, before, path) in staged {
             replaced.push((before, path));
@@ -218,7 +220,7 @@ impl Project {
                     // The first error is the one to report.
                     let _ = before.map_or_else(
                         || std::fs::remove_file(&path),
-                        |before| durable::write(&path, &before),
+                        |before| atomic::write(&path, &before),
                     );
                 }
                 return Err(error.into());

@@ -10,9 +10,9 @@ use kpm_format::document::Document;
 use kpm_format::known_answer::KnownAnswers;
 use kpm_format::manifest::Package;
 use kpm_format::{Error, Result, ResultExt};
-use kpm_registry::durable::Temporary;
 use kpm_registry::{BlobFile, Published, RegistryError};
 use kpm_signing::{Publisher, VerifiedRelease};
+use kpm_store::atomic::Temporary;
 
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;

@@ -7,12 +7,12 @@ use kpm_format::manifest::{Binding, Registry};
 use kpm_format::{Digest, Error, ErrorKind, Namespace, Result, ResultExt, text};
 use kpm_registry::{Client, Key, Location, RegistryError, Writer};
 use kpm_signing::{PrivateKey, Root, Roots, VerifiedHead};
+use kpm_store::StoreWriter;
 
 use crate::ops::blocking::{block_on, wait};
 use crate::ops::keys::{self, Signer};
 use crate::ops::logins;
 use crate::ops::project::Project;
-use crate::ops::store::StoreWriter;
 use crate::shell::Shell;
 
 /// Makes a registry that `owner` owns and may publish `namespaces` in. Returns its ID.

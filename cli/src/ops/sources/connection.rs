@@ -17,10 +17,10 @@ use kpm_format::{Namespace, PackageName, Result, ResultExt};
 use kpm_registry::storage::Source;
 use kpm_registry::{Client, Key, Location, RegistryError};
 use kpm_signing::{Succession, TrustError, VerifiedHead};
+use kpm_store::StoreWriter;
 
 use crate::ops::blocking::{block_on, wait};
 use crate::ops::logins;
-use crate::ops::store::StoreWriter;
 use crate::shell::Shell;
 
 pub(crate) struct Connection {
@@ -42,7 +42,7 @@ pub(crate) struct Connection {
 /// A client of the registry whose indexes are cached in the store.
 pub(super) fn client(store: &StoreWriter, root: &Path, registry: &Registry) -> Result<Client> {
     let location = registry.url.parse::<Location>()?.relative_to(root);
-    Ok(logins::client(&location)?.with_cache(Arc::new(store.clone())))
+    Ok(logins::client(&location)?.with_cache(store.clone()))
 }
 
 impl Connection {
@@ -60,7 +60,7 @@ impl Connection {
         let location = registry.url.parse::<Location>()?.relative_to(root);
         let absent = |cause: String| {
             let source = Arc::new(Absent { location: location.to_string(), cause });
-            Client::new(source).with_cache(Arc::new(store.clone()))
+            Client::new(source).with_cache(store.clone())
         };
         let offline = client.is_none();
         let mut client = client.unwrap_or_else(|| absent(OFFLINE.into()));
@@ -105,11 +105,11 @@ impl Connection {
             },
             // Replacing it would forget what a newer kpm has seen.
             (_, Err(error)) if error.kind == kpm_format::ErrorKind::NeedsUpgrade => {
-                return Err(error.into());
+                return Err(error);
             }
             (Ok(head), Ok(None) | Err(_)) => store.remember_head(&head).map(|()| head)?,
             (Err(error), Ok(Some(seen))) if is_outage(&error, is_warm) => {
-                let age = store.age_of(&store.store.head_path(&seen));
+                let age = in_words(store.age_of(&store.store.head_path(&seen)));
                 let stale =
                     format!("revocations from registry `{name}` were last refreshed {age} ago");
                 if offline {
@@ -124,7 +124,7 @@ impl Connection {
                 outage.get_or_init(|| cause_of(&error));
                 seen
             }
-            (Err(error), Err(damage)) if error.is_unavailable() => return Err(damage.into()),
+            (Err(error), Err(damage)) if error.is_unavailable() => return Err(damage),
             (Err(error), _) => {
                 return Err(error).context(|| format!("cannot use registry `{name}`"));
             }
@@ -224,6 +224,10 @@ fn within<T>(
         cause: format!("it gave no usable answer within {} s", deadline.as_secs()),
     };
     wait(async { tokio::time::timeout(deadline, read).await.map_err(late)? })
+}
+
+pub(super) fn in_words(age: Option<Duration>) -> String {
+    age.map_or("an unknown time".into(), |age| indicatif::HumanDuration(age).to_string())
 }
 
 fn cause_of(error: &RegistryError) -> String {

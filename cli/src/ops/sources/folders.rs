@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use kpm_format::lockfile::LockedFolder;
 use kpm_format::manifest::{self, Dependency, Manifest};
 use kpm_format::{Digest, Error, PackageName, Result, ResultExt};
-use kpm_registry::durable::Temporary;
+use kpm_store::atomic::Temporary;
 use semver::VersionReq;
 
 use crate::ops::archive::OpenArchive;

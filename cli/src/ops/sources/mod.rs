@@ -11,11 +11,11 @@ use kpm_format::manifest::{Binding, Dependency, Manifest, Registry};
 use kpm_format::{Digest, Error, Namespace, PackageName, Result, text};
 use kpm_registry::{Client, Expected};
 use kpm_signing::{Publisher, VerifiedRelease};
+use kpm_store::StoreWriter;
 
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
 use crate::ops::project::Project;
-use crate::ops::store::StoreWriter;
 use crate::shell::Shell;
 
 mod connection;

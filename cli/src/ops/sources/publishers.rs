@@ -5,11 +5,11 @@ use std::rc::Rc;
 use kpm_format::{Digest, Result};
 use kpm_registry::{Client, RegistryError};
 use kpm_signing::{Authority, Publisher, Roots, Succession};
+use kpm_store::unless_read_only;
 
-use super::connection::is_outage;
+use super::connection::{in_words, is_outage};
 use super::{Connection, Sources, cached};
 use crate::ops::blocking::wait;
-use crate::ops::store::unless_read_only;
 
 impl Sources<'_> {
     pub(crate) fn publisher(&self, connection: &Connection, id: Digest) -> Result<Rc<Publisher>> {
@@ -51,13 +51,13 @@ impl Sources<'_> {
                 if is_outage(&error, self.is_warm.get())
                     || matches!(error, RegistryError::Io(_)) =>
             {
-                let age = store.age_of(&store.store.publisher_path(&seen, registry));
+                let age = in_words(store.age_of(&store.store.publisher_path(&seen, registry)));
                 self.shell.warn(format!(
                     "revocations from publisher {id} were last refreshed {age} ago\n{error}"
                 ));
                 Ok(Some(seen))
             }
-            (Err(error), Err(damage)) if error.is_unavailable() => Err(damage.into()),
+            (Err(error), Err(damage)) if error.is_unavailable() => Err(damage),
             (Err(error), _) => Err(error.into()),
         }
     }
@@ -72,7 +72,7 @@ impl Sources<'_> {
         let (offered, registry) = (trusted(&offered), roots.map(Roots::id));
         let remembered = match self.store.store.publisher(offered.id(), registry) {
             Err(error) if error.kind == kpm_format::ErrorKind::NeedsUpgrade => {
-                return Err(error.into());
+                return Err(error);
             }
             read => read.ok().flatten(),
         };

@@ -7,14 +7,14 @@ use kpm_format::index::IndexedVersion;
 use kpm_format::lockfile::{LockedPackage, Lockfile};
 use kpm_format::manifest::Binding;
 use kpm_format::{Digest, PackageName, Result, ResultExt};
-use kpm_runtime::internal::read_lockfile;
 use kpm_signing::{Authority, VerifiedRelease};
+use kpm_store::files::read_lockfile;
+use kpm_store::{Claim, unless_read_only};
 use semver::Version;
 
 use super::{Connection, Origin, Sources, cached};
 use crate::ops::archive::OpenArchive;
 use crate::ops::blocking::block_on;
-use crate::ops::store::{Claim, unless_read_only};
 
 /// All that it takes to find and verify one release.
 #[derive(Clone)]

@@ -7,9 +7,9 @@ use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::Policy;
 use kpm_format::release::TableId;
 use kpm_format::{Error, ErrorKind, PackageName, Result};
-use kpm_registry::durable::Temporary;
 use kpm_runtime::internal::LocalDevice;
 use kpm_signing::VerifiedRelease;
+use kpm_store::atomic::Temporary;
 
 use crate::ops::archive::OpenArchive;
 use crate::ops::install::release_for;

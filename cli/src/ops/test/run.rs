@@ -5,7 +5,8 @@ use kpm_format::kernel::Kernel;
 use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Code, Error, ModuleName, Result};
-use kpm_runtime::internal::{LocalDevice, Store};
+use kpm_runtime::internal::LocalDevice;
+use kpm_store::Store;
 
 use crate::ops::compile::Compiler;
 use crate::ops::variants::{Plain, TableReader};

@@ -101,7 +101,7 @@ fn libc() -> Option<Libc> {
 
 /// Only the first processor's lines are read: the whole file is slow on a large machine.
 fn model_name() -> Option<String> {
-    let start = crate::files::read_at_most("/proc/cpuinfo".as_ref(), 512).ok()?;
+    let start = kpm_store::files::read_at_most("/proc/cpuinfo".as_ref(), 512).ok()?;
     let text = String::from_utf8_lossy(&start);
     let (_, name) = text.lines().find(|line| line.starts_with("model name"))?.split_once(':')?;
     Some(name.trim().to_owned())

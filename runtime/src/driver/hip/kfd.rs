@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::io::ErrorKind;
 
+use kpm_store::files::read_at_most;
+
 use crate::driver::{NoDevice, system_path};
-use crate::files::read_at_most;
 
 const NODES: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
 const PROPERTIES_BYTES: u64 = 16 * 1024;

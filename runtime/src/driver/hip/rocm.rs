@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use kpm_format::MajorMinor;
+use kpm_store::files::read_at_most;
 
 use super::environment::variable;
 use crate::driver::system_path;
-use crate::files::read_at_most;
 use crate::sync::lock;
 
 /// From `site-packages`. Newer builds of PyTorch depend on the second for their runtime.

@@ -9,11 +9,11 @@ use kpm_format::index::{NamespaceIndex, PackageIndex};
 use kpm_format::known_answer::KnownAnswers;
 use kpm_format::release::{Base, BlobIndex, Release};
 use kpm_format::table::{Details, Directory, Table};
-use kpm_runtime::internal::bundle::Description;
 use kpm_signing::{
     Authority, Envelope, Head, Keyset, Publisher, Root, Roots, Succession, VerifiedHead,
     VerifiedRelease,
 };
+use kpm_store::bundle::Description;
 use serde_json::{Value, json};
 
 use super::archive::load_all;

@@ -1,4 +1,4 @@
-//! The store's layout, and reading from it. Only the CLI writes to it.
+//! The store's layout, and reading from it.
 
 mod trust;
 
@@ -11,10 +11,12 @@ use kpm_format::blob::Blob;
 use kpm_format::{Diagnostic, Digest, Error, ErrorKind, Result};
 use kpm_signing::{Publisher, VerifiedHead};
 
-use crate::bundle::{DAMAGE_HINT, Packed};
 use crate::files::{path_from_env, read_at_most};
+use crate::packed::Packed;
 
 const LAYOUT: &str = "v1";
+pub(crate) const BUNDLE_DAMAGE_HINT: &str =
+    "get a fresh copy of the bundle, or run `kpm bundle` again";
 
 /// `$KPM_HOME`, or `kpm` in the platform's data folder.
 pub fn home() -> Result<PathBuf> {
@@ -53,12 +55,12 @@ impl Store {
         Self { root: folder.join(LAYOUT), medium: Medium::Store }
     }
 
-    pub(crate) fn of_bundle(root: &Path, packed: Option<Packed>) -> Self {
+    pub fn of_bundle(root: &Path, packed: Option<Packed>) -> Self {
         let medium = packed.map_or(Medium::BundleFolder, |file| Medium::BundleFile(file.into()));
         Self { medium, ..Self::at(root) }
     }
 
-    pub(crate) fn is_bundle(&self) -> bool {
+    pub fn is_bundle(&self) -> bool {
         !matches!(self.medium, Medium::Store)
     }
 
@@ -155,7 +157,7 @@ impl Store {
         self.blob_into(blob, Vec::new())
     }
 
-    pub(crate) fn blob_into(&self, blob: &Blob, memory: Vec<u8>) -> Result<Option<Vec<u8>>> {
+    pub fn blob_into(&self, blob: &Blob, memory: Vec<u8>) -> Result<Option<Vec<u8>>> {
         self.parse(&self.blob_path(blob.digest), blob.size, |stored| blob.open_into(stored, memory))
     }
 
@@ -199,7 +201,7 @@ impl Store {
     fn damaged(&self, path: &Path, error: impl Diagnostic) -> Error {
         let (holder, hint) = match self.medium {
             Medium::Store => ("store", "run `kpm store verify`, then `kpm install`"),
-            _ => ("bundle", DAMAGE_HINT),
+            _ => ("bundle", BUNDLE_DAMAGE_HINT),
         };
         let attempt = format!("cannot use `{}` from the {holder}", path.display());
         let error = Error::from(error).context(attempt);

@@ -11,16 +11,17 @@ use kpm_format::blob::Class;
 use kpm_format::document::Document;
 use kpm_format::index::{self, NamespaceIndex, PackageIndex};
 use kpm_format::lockfile::Lockfile;
+use kpm_format::manifest::{self, Manifest};
 use kpm_format::table::Table;
 use kpm_format::{Diagnostic, Digest, Error, PackageName, Result, ResultExt};
-use kpm_registry::durable::{self, Temporary};
-use kpm_runtime::internal::{Store, read_lockfile};
 use kpm_signing::VerifiedHead;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use super::{StoreWriter, is_stale, named_by_digest, tolerate_damage, unless_read_only};
-use crate::ops::project::Project;
+use crate::Store;
+use crate::atomic::{self, Temporary};
+use crate::files::{read_document, read_lockfile};
 
 fn release_digests(lock: &Lockfile) -> Vec<Digest> {
     lock.releases().map(|(_, locked)| locked.release).collect()
@@ -28,7 +29,7 @@ fn release_digests(lock: &Lockfile) -> Vec<Digest> {
 
 /// Keeps a lockfile's releases until it is saved. One left by a killed process blocks nothing.
 #[must_use = "hold it until the lockfile is saved"]
-pub(crate) struct Claim {
+pub struct Claim {
     _file: Option<Temporary>,
 }
 
@@ -43,7 +44,7 @@ impl Document for Claimed {
 
 impl StoreWriter {
     /// Writes nothing for a known project whose saved lockfile is this one.
-    pub(crate) fn claim(&self, project: &Path, lock: &Lockfile) -> Result<Claim> {
+    pub fn claim(&self, project: &Path, lock: &Lockfile) -> Result<Claim> {
         let project = fs_err::canonicalize(project)?;
         let mut file = None;
         if read_lockfile(&project).ok().flatten().as_ref() != Some(lock) {
@@ -52,16 +53,16 @@ impl StoreWriter {
             let path = self.store.claims_folder().join(Digest::of(&unique).hex());
             file = Some(Temporary::at(&path));
             let claimed = Claimed { releases: release_digests(lock) };
-            unless_read_only(durable::write(&path, &claimed.to_json()))?;
+            unless_read_only(atomic::write(&path, &claimed.to_json()))?;
         }
         let contents = project.as_os_str().as_encoded_bytes();
         let record = self.store.projects_folder().join(Digest::of(contents).hex());
         if std::fs::read(&record).ok().as_deref() != Some(contents) {
-            unless_read_only(durable::write(&record, contents))?;
+            unless_read_only(atomic::write(&record, contents))?;
         }
         // With no claim at all, no install is half done, and one with nothing to do syncs nothing.
         if named_by_digest(&self.store.claims_folder())?.iter().any(|(_, path)| !is_stale(path)) {
-            durable::sync_folders(self.lasting_folders()?.iter().chain([&project]))?;
+            atomic::sync_folders(self.lasting_folders()?.iter().chain([&project]))?;
         }
         Ok(Claim { _file: file })
     }
@@ -113,7 +114,7 @@ pub(super) struct Usage {
     /// Files, and folders of compiled IR or unpacked data files.
     used: HashSet<PathBuf>,
     /// Why some project's needs are unknown. It may then need anything.
-    pub(super) doubts: Vec<Error>,
+    pub(super) unreadable: Vec<Error>,
 }
 
 impl Usage {
@@ -123,44 +124,44 @@ impl Usage {
         // Claims come first, since an install saves its lockfile before it drops its claim.
         for (_, path) in named_by_digest(&store.claims_folder())? {
             if !is_stale(&path) {
-                releases.extend(usage.or_doubt(read_claim(store, &path)).unwrap_or_default());
+                releases.extend(usage.or_unreadable(read_claim(store, &path)).unwrap_or_default());
             }
         }
         for (record, folder) in projects(store)? {
             let lock = match folder {
                 Some(folder) if is_gone(&folder) => continue,
-                Some(folder) => read_lockfile(&folder).map_err(Error::from).inspect(|lock| {
+                Some(folder) => read_lockfile(&folder).inspect(|lock| {
                     let unused = unused_supplements(&folder, lock.as_ref());
                     packages.extend(unused.into_iter().map(|name| (name, None)));
                 }),
                 None => Err(damaged(&record)),
             };
-            releases.extend(usage.or_doubt(lock).iter().flat_map(release_digests));
+            releases.extend(usage.or_unreadable(lock).iter().flat_map(release_digests));
             usage.used.insert(record);
         }
         for digest in releases {
             let files = files_of(store, digest, &mut packages)
                 .context(|| format!("cannot read release {digest}"));
-            let files = usage.or_doubt(files);
+            let files = usage.or_unreadable(files);
             usage.used.extend(files);
         }
         // What a head lists lets an install work offline.
         for (id, _) in named_by_digest(&store.registries_folder())? {
-            if let Some(head) = usage.or_doubt(tolerate_damage(store.head(id))) {
+            if let Some(head) = usage.or_unreadable(tolerate_damage(store.head(id))) {
                 usage.used.extend(head.head().blobs.iter().map(|b| store.blob_path(b.digest)));
-                let indexes = usage.or_doubt(index_files(store, &head, &packages));
+                let indexes = usage.or_unreadable(index_files(store, &head, &packages));
                 usage.used.extend(indexes);
             }
         }
         Ok(usage)
     }
 
-    fn or_doubt<T: Default>(&mut self, read: Result<T>) -> T {
-        read.map_err(|doubt| self.doubts.push(doubt)).unwrap_or_default()
+    fn or_unreadable<T: Default>(&mut self, read: Result<T>) -> T {
+        read.map_err(|error| self.unreadable.push(error)).unwrap_or_default()
     }
 
     pub(super) fn keeps(&self, file: &Path) -> bool {
-        !self.doubts.is_empty() || file.ancestors().any(|path| self.used.contains(path))
+        !self.unreadable.is_empty() || file.ancestors().any(|path| self.used.contains(path))
     }
 }
 
@@ -174,7 +175,8 @@ pub(super) fn is_gone(folder: &Path) -> bool {
 
 /// Every install looks at these, although the lockfile has no use for them.
 fn unused_supplements(project: &Path, lock: Option<&Lockfile>) -> Vec<PackageName> {
-    let listed = Project::at(project).map(|it| it.manifest.supplements).unwrap_or_default();
+    let manifest = read_document(&project.join(manifest::FILE_NAME), Manifest::parse);
+    let listed = manifest.ok().flatten().unwrap_or_default().0.supplements;
     let locked = || lock.into_iter().flat_map(Lockfile::releases);
     listed.into_keys().filter(|name| locked().all(|(other, _)| other != name)).collect()
 }

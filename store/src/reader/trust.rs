@@ -47,7 +47,7 @@ impl Store {
     }
 
     /// The release that a lockfile names, merged with its supplements.
-    pub(crate) fn locked_release(
+    pub fn locked_release(
         &self,
         name: &PackageName,
         locked: &LockedPackage,

@@ -4,19 +4,19 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use kpm_format::{Error, Result, ResultExt, lockfile, tarball};
-use kpm_registry::durable::{self, Staged, Temporary, folder_of};
-use kpm_runtime::internal::bundle::{DESCRIPTION, has_extension, is_packed};
-use kpm_runtime::internal::is_file;
 
-use crate::ops::store::files_under;
+use crate::atomic::{self, Staged, Temporary, folder_of};
+use crate::bundle::{DESCRIPTION, has_extension, is_packed};
+use crate::files::is_file;
+use crate::writer::files_under;
 
-pub(super) struct Output {
+pub struct Output {
     destination: Destination,
     form: Form,
     bytes: u64,
 }
 
-pub(super) struct Destination {
+pub struct Destination {
     /// With links followed.
     path: PathBuf,
     is_file: bool,
@@ -27,7 +27,7 @@ enum Form {
     Folder(Temporary),
 }
 
-pub(super) fn vacant_or_bundle(typed: &Path) -> Result<Destination> {
+pub fn vacant_or_bundle(typed: &Path) -> Result<Destination> {
     let path = typed.canonicalize().or_else(|_| std::path::absolute(typed))?;
     let destination = Destination { path, is_file: has_extension(typed) };
     destination.check().map(|()| destination)
@@ -62,7 +62,7 @@ fn holds_only_a_bundle(folder: &Path) -> io::Result<bool> {
 }
 
 impl Output {
-    pub(super) fn new(Destination { path, is_file }: &Destination) -> Result<Self> {
+    pub fn new(Destination { path, is_file }: &Destination) -> Result<Self> {
         create_public_folders(folder_of(path))?;
         let form = if *is_file {
             let staged = Staged::new(path)?;
@@ -75,13 +75,13 @@ impl Output {
         Ok(Self { destination, form, bytes: 0 })
     }
 
-    pub(super) fn add(&mut self, name: &str, contents: &[u8]) -> io::Result<()> {
+    pub fn add(&mut self, name: &str, contents: &[u8]) -> io::Result<()> {
         self.bytes += contents.len() as u64;
         match &mut self.form {
             Form::File(writer) => writer.append(name, contents),
             Form::Folder(staging) => {
                 // Or it would make the folders again while they are being removed.
-                let _step = durable::uninterrupted();
+                let _step = atomic::uninterrupted();
                 let path = staging.path().join("new").join(name);
                 create_public_folders(folder_of(&path))?;
                 let mut file = fs_err::File::create_new(&path)?;
@@ -92,14 +92,14 @@ impl Output {
     }
 
     /// Returns the bundle's size.
-    pub(super) fn finish(self) -> Result<u64> {
+    pub fn finish(self) -> Result<u64> {
         // Something may have been put there since the start.
         self.destination.check()?;
         let path = &self.destination.path;
         match self.form {
             Form::File(writer) => {
                 writer.finish()?.replace_among_many()?;
-                durable::sync_folders([folder_of(path)])?;
+                atomic::sync_folders([folder_of(path)])?;
                 Ok(fs_err::metadata(path)?.len())
             }
             Form::Folder(staging) => replace_folder(staging, path).map(|()| self.bytes),
@@ -110,8 +110,8 @@ impl Output {
 /// The earlier bundle ends up in `staging`, and is deleted with it.
 fn replace_folder(staging: Temporary, destination: &Path) -> Result<()> {
     let (new, old) = (staging.path().join("new"), staging.path().join("old"));
-    durable::sync_tree(&new)?;
-    let _step = durable::uninterrupted();
+    atomic::sync_tree(&new)?;
+    let _step = atomic::uninterrupted();
     if !fs_err::exists(destination)? {
         fs_err::rename(new, destination)?;
     } else if !exchange(&new, destination)
@@ -127,7 +127,7 @@ fn replace_folder(staging: Temporary, destination: &Path) -> Result<()> {
             return Err(Error::from(error).with_hint(hint));
         }
     }
-    Ok(durable::sync_folders([folder_of(destination)])?)
+    Ok(atomic::sync_folders([folder_of(destination)])?)
 }
 
 /// Swaps two folders in one step. False if their file system cannot.
@@ -152,7 +152,7 @@ fn create_public_folders(folder: &Path) -> io::Result<()> {
         return Ok(());
     }
     create_public_folders(folder_of(folder))?;
-    durable::create_folders(folder)?;
+    atomic::create_folders(folder)?;
     if cfg!(unix) { make_public(fs_err::File::open(folder)?.file(), folder) } else { Ok(()) }
 }
 

@@ -7,7 +7,7 @@ use kpm_format::document::{self, Document};
 use kpm_format::{Code, Digest, Profile, limits};
 use serde::{Deserialize, Serialize};
 
-use crate::store::Store;
+use crate::reader::Store;
 
 #[derive(Clone, Debug)]
 pub struct Compiled {

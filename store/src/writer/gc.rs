@@ -9,22 +9,23 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kpm_format::Result;
-use kpm_registry::durable::{create_folders, folder_of, is_staged};
 
 use super::usage::{Usage, is_gone, projects};
 use super::{StoreWriter, files_under, is_stale, named_by_digest, size_of, unless_gone};
-use crate::shell::Shell;
+use crate::atomic::{create_folders, folder_of, is_staged};
 
-pub(crate) struct Summary {
-    pub(crate) location: String,
-    pub(crate) bytes: u64,
-    pub(crate) projects: Vec<String>,
+pub struct Summary {
+    pub location: String,
+    pub bytes: u64,
+    pub projects: Vec<String>,
 }
 
 #[derive(Default)]
-pub(crate) struct Collected {
-    pub(crate) files: usize,
-    pub(crate) bytes: u64,
+pub struct Collected {
+    pub files: usize,
+    pub bytes: u64,
+    /// Why some project's needs are unknown, in which case everything was kept.
+    pub unreadable: Vec<kpm_format::Error>,
 }
 
 impl Collected {
@@ -44,7 +45,7 @@ impl Collected {
 }
 
 impl StoreWriter {
-    pub(crate) fn summary(&self) -> Result<Summary> {
+    pub fn summary(&self) -> Result<Summary> {
         let known = projects(&self.store)?.into_iter().filter_map(|(_, folder)| folder);
         let mut projects: Vec<_> = known
             .filter(|folder| !is_gone(folder))
@@ -58,16 +59,13 @@ impl StoreWriter {
         })
     }
 
-    pub(crate) fn collect(&self, shell: &Shell, dry_run: bool) -> Result<Collected> {
+    pub fn collect(&self, dry_run: bool) -> Result<Collected> {
         let is_undone = dry_run || unless_full(self.undo_other_collections())?.is_some();
         let usage = Usage::read(&self.store)?;
-        for doubt in &usage.doubts {
-            shell.warn(format!("keeping everything, since a project's needs are unknown\n{doubt}"));
-        }
         let mut unused = self.collectable()?;
         unused.retain(|file| !usage.keeps(file));
 
-        let mut collected = Collected::default();
+        let mut collected = Collected { unreadable: usage.unreadable, ..Collected::default() };
         for file in self.leftovers()? {
             match dry_run {
                 true => collected.add(&file),

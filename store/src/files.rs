@@ -7,7 +7,7 @@ use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::{Error, Result, limits};
 
 /// An empty variable counts as unset.
-pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
+pub fn path_from_env(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
@@ -56,7 +56,7 @@ pub fn read_document<T, E: kpm_format::Diagnostic>(
     }
 }
 
-pub(crate) fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = fs_err::File::open(path)?;
     let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize);
     file.take(limit).read_to_end(&mut bytes)?;

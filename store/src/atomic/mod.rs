@@ -203,7 +203,7 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
     platform::sync_folder(folder).map_err(|error| cannot_write(folder, &error))
 }
 
-pub(crate) fn remove(path: &Path) -> io::Result<()> {
+pub fn remove(path: &Path) -> io::Result<()> {
     fs_err::remove_file(path)?;
     sync_folder(folder_of(path))
 }

@@ -1,4 +1,4 @@
-//! Writing to the store, and checking it. The runtime holds its layout and reads it.
+//! Writing to the store, and checking it.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,16 +6,16 @@ use std::time::{Duration, SystemTime};
 
 use kpm_format::blob::Blob;
 use kpm_format::{Digest, ErrorKind, Result, limits};
-use kpm_registry::BlobCache;
-use kpm_registry::durable::{self, Staged};
-use kpm_runtime::internal::{Compiled, Store};
 use kpm_signing::{Envelope, Publisher, VerifiedHead, VerifiedRelease};
 use rayon::prelude::*;
+
+use crate::atomic::{self, Staged};
+use crate::{Compiled, Store};
 
 mod gc;
 mod usage;
 
-pub(crate) use usage::Claim;
+pub use usage::Claim;
 
 /// No process is taken to go this long without touching a temporary file of its own.
 const STALE_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
@@ -27,45 +27,45 @@ fn blob_stamp() -> SystemTime {
 }
 
 #[derive(Clone)]
-pub(crate) struct StoreWriter {
-    pub(crate) store: Store,
+pub struct StoreWriter {
+    pub store: Store,
 }
 
 #[derive(Default)]
-pub(crate) struct Verification {
-    pub(crate) checked: usize,
-    pub(crate) removed: Vec<PathBuf>,
+pub struct Verification {
+    pub checked: usize,
+    pub removed: Vec<PathBuf>,
 }
 
 impl StoreWriter {
-    pub(crate) fn locate() -> Result<Self> {
+    pub fn locate() -> Result<Self> {
         Ok(Self { store: Store::locate()? })
     }
 
     /// Whether a blob is as [`Self::settle`] left it.
-    pub(crate) fn is_settled(&self, blob: &Blob) -> bool {
+    pub fn is_settled(&self, blob: &Blob) -> bool {
         self.store.blob_path(blob.digest).metadata().is_ok_and(|metadata| {
             metadata.len() == blob.size && metadata.modified().is_ok_and(|at| at == blob_stamp())
         })
     }
 
     /// Hashes the blob. Copying a store changes its stamps and not its bytes.
-    pub(crate) fn has_blob(&self, blob: &Blob) -> bool {
-        BlobCache::get(self, blob).is_some_and(|stored| blob.verify(&stored).is_ok())
+    pub fn has_blob(&self, blob: &Blob) -> bool {
+        self.cached(blob).is_some_and(|stored| blob.verify(&stored).is_ok())
     }
 
     /// The caller has verified `stored`.
-    pub(crate) fn put_blob(&self, blob: &Blob, stored: &[u8]) -> io::Result<()> {
+    pub fn put_blob(&self, blob: &Blob, stored: &[u8]) -> io::Result<()> {
         self.stage_blob(blob)?.with_contents(stored)?.replace_among_many()
     }
 
-    pub(crate) fn stage_blob(&self, blob: &Blob) -> io::Result<Staged> {
+    pub fn stage_blob(&self, blob: &Blob) -> io::Result<Staged> {
         Staged::new(&self.store.blob_path(blob.digest))
     }
 
     /// Makes the store survive a power cut, with these blobs, which the caller has verified.
-    pub(crate) fn settle<'a>(&self, blobs: impl Iterator<Item = &'a Blob>) -> Result<()> {
-        durable::sync_folders(self.lasting_folders()?)?;
+    pub fn settle<'a>(&self, blobs: impl Iterator<Item = &'a Blob>) -> Result<()> {
+        atomic::sync_folders(self.lasting_folders()?)?;
         for blob in blobs {
             // Without a stamp, the next install only hashes the blob once more.
             let _ = std::fs::File::open(self.store.blob_path(blob.digest))
@@ -86,13 +86,13 @@ impl StoreWriter {
         Ok(folders)
     }
 
-    pub(crate) fn put_release(&self, release: &VerifiedRelease) -> io::Result<()> {
+    pub fn put_release(&self, release: &VerifiedRelease) -> io::Result<()> {
         // A copy that a collection has set aside can be read, and may be about to go.
         if !self.has_release(release.digest())
             || self.store.release(release.digest()).ok().flatten().as_ref()
                 != Some(release.envelope())
         {
-            durable::write(
+            atomic::write(
                 &self.store.release_path(release.digest()),
                 &release.envelope().to_json(),
             )?;
@@ -100,16 +100,16 @@ impl StoreWriter {
         Ok(())
     }
 
-    pub(crate) fn remember_head(&self, head: &VerifiedHead) -> Result<()> {
+    pub fn remember_head(&self, head: &VerifiedHead) -> Result<()> {
         Ok(advance(&self.store, &self.store.head_path(head), &head.to_json())?)
     }
 
     /// Says whether the store could be written to.
-    pub(crate) fn try_remember_head(&self, head: &VerifiedHead) -> io::Result<bool> {
+    pub fn try_remember_head(&self, head: &VerifiedHead) -> io::Result<bool> {
         unless_read_only(advance(&self.store, &self.store.head_path(head), &head.to_json()))
     }
 
-    pub(crate) fn remember_publisher(
+    pub fn remember_publisher(
         &self,
         publisher: &Publisher,
         registry: Option<Digest>,
@@ -118,7 +118,7 @@ impl StoreWriter {
     }
 
     /// Drops what is remembered of a publisher under a registry whose owner has disowned it.
-    pub(crate) fn forget_publisher(
+    pub fn forget_publisher(
         &self,
         publisher: &Publisher,
         registry: Option<Digest>,
@@ -127,7 +127,7 @@ impl StoreWriter {
     }
 
     /// Keeps the verdict on a stored release for loading, which may find no index later.
-    pub(crate) fn remember_listing(
+    pub fn remember_listing(
         &self,
         registry: Digest,
         release: Digest,
@@ -136,29 +136,28 @@ impl StoreWriter {
         let mark = self.store.unlisted_path(registry, release);
         let written = match (is_listed, mark.exists()) {
             (true, true) => unless_gone(fs_err::remove_file(mark)),
-            (false, false) if self.has_release(release) => durable::write(&mark, b""),
+            (false, false) if self.has_release(release) => atomic::write(&mark, b""),
             _ => Ok(()),
         };
         unless_read_only(written).map(drop)
     }
 
-    pub(crate) fn has_release(&self, digest: Digest) -> bool {
+    pub fn has_release(&self, digest: Digest) -> bool {
         self.store.release_path(digest).exists()
     }
 
     /// Notes that the registry has just confirmed a head or keysets. A read-only store cannot.
-    pub(crate) fn confirm(&self, state: &Path) {
+    pub fn confirm(&self, state: &Path) {
         let _ = std::fs::File::open(state).and_then(|file| file.set_modified(SystemTime::now()));
     }
 
-    /// How long ago the registry last confirmed a head or keysets, in words.
-    pub(crate) fn age_of(&self, state: &Path) -> String {
-        let age = || state.metadata().ok()?.modified().ok()?.elapsed().ok();
-        age().map_or("an unknown time".into(), |age| indicatif::HumanDuration(age).to_string())
+    /// How long ago the registry last confirmed a head or keysets.
+    pub fn age_of(&self, state: &Path) -> Option<Duration> {
+        state.metadata().ok()?.modified().ok()?.elapsed().ok()
     }
 
     /// Hashes or verifies every file, and removes the damaged ones for an install to fetch again.
-    pub(crate) fn verify(&self, on_bytes: impl Fn(u64) + Sync) -> Result<Verification> {
+    pub fn verify(&self, on_bytes: impl Fn(u64) + Sync) -> Result<Verification> {
         let store = &self.store;
         let blobs = named_by_digest(&store.blobs_folder())?;
         let check_blob = |(digest, path): &(Digest, PathBuf)| {
@@ -218,7 +217,7 @@ impl StoreWriter {
         Ok(files)
     }
 
-    pub(crate) fn blob_bytes(&self) -> Result<u64> {
+    pub fn blob_bytes(&self) -> Result<u64> {
         let blobs = named_by_digest(&self.store.blobs_folder())?;
         Ok(blobs.iter().map(|(_, path)| size_of(path)).sum())
     }
@@ -242,7 +241,7 @@ fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
 }
 
 /// Says whether it was written. A store that somebody else fills can still be installed from.
-pub(crate) fn unless_read_only(written: io::Result<()>) -> io::Result<bool> {
+pub fn unless_read_only(written: io::Result<()>) -> io::Result<bool> {
     use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
     match written {
         Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(false),
@@ -255,30 +254,26 @@ fn entries(folder: &Path) -> io::Result<Vec<fs_err::DirEntry>> {
 }
 
 /// Everything but folders, at any depth. Links are not followed.
-pub(crate) fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in entries(folder)? {
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            files.extend(files_under(&entry.path())?);
-        } else {
-            files.push(entry.path());
-        }
-    }
-    Ok(files)
+pub fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let file = |entry: walkdir::DirEntry| (!entry.file_type().is_dir()).then(|| entry.into_path());
+    let entries = walkdir::WalkDir::new(folder).min_depth(1).into_iter();
+    entries
+        .filter_map(|entry| unless_gone(entry.map(file).map_err(Into::into)).transpose())
+        .collect()
 }
 
 /// Treats a damaged file as absent.
 fn tolerate_damage<T>(read: Result<Option<T>>) -> Result<Option<T>> {
     match read {
         Err(error) if error.kind == ErrorKind::Integrity => Ok(None),
-        read => Ok(read?),
+        read => read,
     }
 }
 
 /// Writes a state, then drops the earlier ones in its folder.
 fn advance(store: &Store, path: &Path, contents: &[u8]) -> io::Result<()> {
-    durable::write(path, contents)?;
-    let states = store.states(durable::folder_of(path)).map_err(io::Error::other)?;
+    atomic::write(path, contents)?;
+    let states = store.states(atomic::folder_of(path)).map_err(io::Error::other)?;
     for earlier in states.iter().filter(|state| state.as_path() < path) {
         // Another install may have removed it first, and one left behind does no harm.
         let _ = std::fs::remove_file(earlier);
@@ -293,28 +288,30 @@ fn named_by_digest(folder: &Path) -> Result<Vec<(Digest, PathBuf)>> {
     Ok(entries(folder)?.iter().filter_map(named).collect())
 }
 
-impl BlobCache for StoreWriter {
-    fn has(&self, blob: &Blob) -> bool {
+/// The cache of a registry client, which checks what it gets from here.
+impl StoreWriter {
+    pub fn has_cached(&self, blob: &Blob) -> bool {
         let metadata = self.store.blob_path(blob.digest).metadata();
         metadata.is_ok_and(|metadata| metadata.len() == blob.size)
     }
 
-    fn get(&self, blob: &Blob) -> Option<Vec<u8>> {
-        self.has(blob).then(|| std::fs::read(self.store.blob_path(blob.digest)).ok())?
+    pub fn cached(&self, blob: &Blob) -> Option<Vec<u8>> {
+        self.has_cached(blob).then(|| std::fs::read(self.store.blob_path(blob.digest)).ok())?
     }
 
-    fn put(&self, blob: &Blob, stored: &[u8]) {
+    pub fn cache(&self, blob: &Blob, stored: &[u8]) {
         // An index that cannot be cached is fetched again next time.
         let _ = self.put_blob(blob, stored);
     }
 
-    fn get_view(&self, index: Digest) -> Option<Vec<u8>> {
+    /// The last view of the namespace index with this digest.
+    pub fn cached_view(&self, index: Digest) -> Option<Vec<u8>> {
         self.store.read(&self.store.view_path(index), limits::DOCUMENT_BYTES.max).ok()?
     }
 
-    fn put_view(&self, index: Digest, json: &[u8]) {
-        if self.get_view(index).as_deref() != Some(json) {
-            let _ = durable::write(&self.store.view_path(index), json);
+    pub fn cache_view(&self, index: Digest, json: &[u8]) {
+        if self.cached_view(index).as_deref() != Some(json) {
+            let _ = atomic::write(&self.store.view_path(index), json);
         }
     }
 }
