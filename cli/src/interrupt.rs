@@ -38,7 +38,8 @@ mod unix {
             let caught = receiver.recv().ok().and_then(|mut signals| signals.forever().next());
             caught.map(stop)
         })?;
-        let wanted: Vec<_> = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(is_heeded).collect();
+        let wanted: Vec<_> =
+            [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|it| !is_ignored(it)).collect();
         sender.send(Signals::new(&wanted)?).map_err(|_| io::ErrorKind::BrokenPipe)?;
         if wanted.contains(&SIGINT) {
             // A second Ctrl-C waits for nothing, not even a disk that hangs.
@@ -58,12 +59,12 @@ mod unix {
 
     /// `nohup` and a script's `&` start a program with some signals ignored, and they stay so.
     #[expect(unsafe_code)]
-    fn is_heeded(signal: &c_int) -> bool {
+    fn is_ignored(signal: &c_int) -> bool {
         // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it.
         unsafe {
             let mut current: libc::sigaction = std::mem::zeroed();
             libc::sigaction(*signal, std::ptr::null(), &raw mut current);
-            current.sa_sigaction != libc::SIG_IGN
+            current.sa_sigaction == libc::SIG_IGN
         }
     }
 }

@@ -5,13 +5,11 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
-use indicatif::{
-    DecimalBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
-};
+use console::Term;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use kpm_format::{Error, Result, ResultExt, redact, text};
+use kpm_project::{Event, Level, Reporter, Unit};
 use serde::Serialize;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 const VERB: Style = AnsiColor::Green.on_default().bold();
 const WARNING: Style = AnsiColor::Yellow.on_default().bold();
@@ -32,11 +30,7 @@ impl Shell {
     }
 
     /// Prints a command's result: `data` under `--json`, and otherwise the lines of `text`.
-    pub(crate) fn report(
-        &self,
-        data: &impl Serialize,
-        text: impl FnOnce() -> String,
-    ) -> Result<()> {
+    pub(crate) fn print(&self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let output = match self.json {
             true => escape_json(&serde_json::to_string_pretty(data).map_err(Error::new)?),
             false => escape_lines(&text()),
@@ -86,42 +80,43 @@ impl Shell {
         Ok(Some(matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
     }
 
-    /// A bar that counts bytes, on terminals only. It clears itself when dropped.
-    pub(crate) fn progress(&self, verb: &'static str, total_bytes: u64) -> ProgressBar {
-        let template =
-            "{prefix:.green.bold} {bar:30} {decimal_bytes}/{decimal_total_bytes} {wide_msg}";
-        self.bar(verb, total_bytes, template)
-    }
-
-    /// The same, for a number of steps.
-    pub(crate) fn counter(&self, verb: &'static str, steps: usize) -> ProgressBar {
-        self.bar(verb, steps as u64, "{prefix:.green.bold} {bar:30} {pos}/{len} {wide_msg}")
-    }
-
-    fn bar(&self, verb: &'static str, total: u64, template: &str) -> ProgressBar {
-        let style =
-            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = ProgressBar::new(total).with_style(style).with_prefix(verb);
-        self.bars.add(bar.with_finish(ProgressFinish::AndClear))
-    }
-
-    /// Writes the server's events to stderr, as a JSON object on each line. `--quiet` leaves out
-    /// the line for each request.
-    pub(crate) fn start_log(&self) -> Result<()> {
-        let requests = if self.quiet { LevelFilter::OFF } else { LevelFilter::INFO };
-        let wanted = Targets::new()
-            .with_targets([("server", LevelFilter::INFO), ("audit", LevelFilter::INFO)])
-            .with_target("request", requests);
-        let lines = tracing_subscriber::fmt::layer().json().flatten_event(true);
-        let lines = lines.with_span_list(false).with_writer(io::stderr);
-        tracing_subscriber::registry().with(wanted).with(lines).try_init().map_err(Error::new)
-    }
-
-    fn message(&self, style: Style, label: &str, message: &dyn Display) {
+    pub(crate) fn message(&self, style: Style, label: &str, message: &dyn Display) {
         let text = escape_lines(&redact(message.to_string().trim_end())).replace('\n', "\n  ");
         // With stderr gone there is nowhere left to complain.
         let _ =
             self.bars.suspend(|| writeln!(anstream::stderr(), "{style}{label}{style:#} {text}"));
+    }
+}
+
+impl Reporter for Shell {
+    fn report(&self, event: Event) {
+        match event.level() {
+            Level::Status(verb) => self.status(verb, event),
+            Level::Note => self.note(event),
+            Level::Warning => self.warn(event),
+        }
+    }
+
+    /// It shows on terminals only, and clears itself when dropped.
+    fn progress(&self, verb: &'static str, total: u64, unit: Unit) -> ProgressBar {
+        let count = match unit {
+            Unit::Bytes => "{decimal_bytes}/{decimal_total_bytes}",
+            Unit::Steps => "{pos}/{len}",
+        };
+        let template = format!("{{prefix:.green.bold}} {{bar:30}} {count} {{wide_msg}}");
+        let style = ProgressStyle::with_template(&template)
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = ProgressBar::new(total).with_style(style).with_prefix(verb);
+        self.bars.add(bar.with_finish(ProgressFinish::AndClear))
+    }
+
+    fn ask_secret(&self, prompt: &str) -> Result<Option<String>> {
+        let terminal = Term::stderr();
+        if !(io::stdin().is_terminal() && terminal.is_term()) {
+            return Ok(None);
+        }
+        terminal.write_str(prompt)?;
+        Ok(Some(terminal.read_secure_line()?))
     }
 }
 
@@ -153,39 +148,6 @@ fn escape_json(json: &str) -> String {
         }
     }
     escaped
-}
-
-/// A size as people read it: `28.74 kB`.
-pub(crate) fn size(bytes: u64) -> impl Display {
-    DecimalBytes(bytes)
-}
-
-/// The first `most` lines, and how many more there are.
-pub(crate) fn first_lines(mut lines: Vec<String>, most: usize) -> String {
-    if lines.len() > most + 1 {
-        let more = lines.drain(most..).len();
-        lines.push(format!("and {more} more"));
-    }
-    lines.join("\n")
-}
-
-/// Lines up rows of cells in columns. No cell can start another row.
-pub(crate) fn columns<Row: AsRef<[String]>>(rows: &[Row]) -> String {
-    // One long cell, such as a mangled name, should not push every other row aside.
-    const WIDEST: usize = 60;
-    let mut widths = Vec::new();
-    for row in rows {
-        widths.resize(widths.len().max(row.as_ref().len()), 0);
-        for (width, cell) in widths.iter_mut().zip(row.as_ref()) {
-            *width = cell.chars().count().clamp(*width, WIDEST);
-        }
-    }
-    let line = |row: &Row| {
-        let cells = row.as_ref().iter().map(|cell| text::escape_controls(cell));
-        let cells = cells.zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
 }
 
 #[cfg(test)]

@@ -95,8 +95,8 @@ impl Blob {
     pub fn check_limits(&self) -> Result<(), LimitError> {
         self.class.limit().check(self.plain)?;
         // zstd adds a little to what it cannot compress.
-        let most_stored = self.plain + self.plain / 128 + 1024;
-        Limit::new("stored bytes for a blob of its plain size", most_stored).check(self.size)
+        let max_stored = self.plain + self.plain / 128 + 1024;
+        Limit::new("stored bytes for a blob of its plain size", max_stored).check(self.size)
     }
 
     pub fn verify(&self, stored: &[u8]) -> Result<(), BlobError> {

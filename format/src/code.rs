@@ -48,7 +48,7 @@ pub enum Code {
 #[serde(deny_unknown_fields)]
 pub struct Opaque {
     /// What its container says of it. Unique within a module.
-    pub(crate) label: String,
+    pub label: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

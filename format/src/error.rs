@@ -118,6 +118,12 @@ impl<E: Diagnostic> From<E> for Error {
 
 impl Diagnostic for std::io::Error {}
 
+impl Diagnostic for text::EncodingError {
+    fn hint(&self) -> Option<String> {
+        Some("save the file as UTF-8".into())
+    }
+}
+
 impl<T: Diagnostic> Diagnostic for Box<T> {
     fn kind(&self) -> ErrorKind {
         T::kind(self)

@@ -76,7 +76,7 @@ impl Kernel {
 pub struct Fingerprint(u64);
 
 impl Fingerprint {
-    pub(crate) fn of(bytes: &[u8]) -> Self {
+    pub fn of(bytes: &[u8]) -> Self {
         Self(Digest::of(bytes).prefix())
     }
 }

@@ -14,7 +14,7 @@ use crate::{ModuleName, text};
 
 const ELEMENTS: Limit = Limit::new("elements in a test's buffer", 1 << 25);
 const TOTAL_ELEMENTS: Limit = Limit::new("elements in a package's test buffers", 1 << 27);
-const MOST_SHOWN: usize = 3;
+const MAX_SHOWN: usize = 3;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KnownAnswers {
@@ -139,7 +139,7 @@ impl KnownAnswer {
         for (index, (actual, expected)) in actual.zip(expected.numbers()).enumerate() {
             if !self.agrees(element, actual, expected) {
                 count += 1;
-                if count <= MOST_SHOWN {
+                if count <= MAX_SHOWN {
                     shown.push(format!("{name}[{index}] is {actual}, not {expected}"));
                 }
             }

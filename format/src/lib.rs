@@ -1,4 +1,4 @@
-//! What kpm stores, and readers for kernel binaries.
+//! What kpm stores: its documents, names, targets and manifest, and the shared error type.
 //!
 //! This crate is pure: no network, clock or environment. `docs/formats.md` specifies the bytes.
 //!
@@ -12,25 +12,21 @@ mod macros;
 
 pub mod api;
 pub mod archive;
-pub mod audit;
-pub mod binary;
 pub mod blob;
 mod code;
 mod digest;
-mod directory;
 pub mod document;
+mod environment;
 mod error;
 pub mod index;
 pub mod kernel;
 pub mod known_answer;
 pub mod launch;
-mod lenient_toml;
 pub mod limits;
 pub mod lockfile;
 pub mod manifest;
 mod name;
 mod profile;
-mod profile_spec;
 mod redact;
 pub mod release;
 mod requirement;
@@ -39,15 +35,15 @@ pub mod tarball;
 mod target;
 mod target_list;
 pub mod text;
-mod toml_limits;
+mod toml_file;
 mod version;
 
-pub use code::Code;
+pub use code::{Code, Opaque};
 pub use digest::{Digest, Hasher};
+pub use environment::Environment;
 pub use error::{Diagnostic, Error, ErrorKind, ParseError, Result, ResultExt};
 pub use name::{ModuleName, Namespace, PackageName};
-pub use profile::Profile;
-pub use profile_spec::ProfileSpec;
+pub use profile::{Profile, ProfileSpec};
 pub use redact::redact;
 pub use requirement::{Declared, Requirement};
 pub use target::Target;

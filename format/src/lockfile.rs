@@ -10,9 +10,9 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use crate::api::Api;
 use crate::api::cpu::Os;
 use crate::document::{DocumentError, Header, check_nothing_dropped};
-use crate::lenient_toml::{self, TomlError};
 use crate::manifest::Binding;
 use crate::release::{Release, TableId};
+use crate::toml_file::{self, TomlError};
 use crate::{Diagnostic, Digest, PackageName, Profile, Target, text};
 
 pub const FILE_NAME: &str = "kpm.lock";
@@ -88,19 +88,19 @@ impl PinnedTable {
 
 impl Lockfile {
     pub fn parse(bytes: &[u8]) -> Result<Self, LockfileError> {
-        let text = lenient_toml::decode(bytes)?;
-        if let Some(line) = lenient_toml::merge_marker(&text) {
+        let text = toml_file::decode(bytes)?;
+        if let Some(line) = toml_file::merge_marker(&text) {
             return Err(LockfileError::MergeConflict { line });
         }
-        lenient_toml::parse_exact::<Header>(&text)?.check("lockfile", FORMAT)?;
-        Ok(lenient_toml::parse_exact(&text)?)
+        toml_file::parse::<Header>(&text)?.check("lockfile", FORMAT)?;
+        Ok(toml_file::parse(&text)?)
     }
 
     /// Refuses if replacing this stored lockfile would drop what a newer kpm put in it.
     pub fn check_replaceable(stored: &[u8]) -> Result<(), LockfileError> {
         let Ok(lock) = Self::parse(stored) else { return Ok(()) };
-        let stored = lenient_toml::parse_exact(&lenient_toml::decode(stored)?)?;
-        Ok(check_nothing_dropped("lockfile", &stored, &lenient_toml::parse_exact(&lock.render())?)?)
+        let stored = toml_file::parse(&toml_file::decode(stored)?)?;
+        Ok(check_nothing_dropped("lockfile", &stored, &toml_file::parse(&lock.render())?)?)
     }
 
     /// Every release that it names: each package, then that package's supplements.
@@ -151,7 +151,7 @@ impl Lockfile {
 
     fn write_body(&self, out: &mut String) -> std::fmt::Result {
         for (name, profile) in &self.profiles {
-            write!(out, "\n[profiles.{}]\n{}", key(name), lenient_toml::render_fields(profile))?;
+            write!(out, "\n[profiles.{}]\n{}", key(name), toml_file::render_fields(profile))?;
         }
         for (name, package) in &self.packages {
             writeln!(out, "\n[packages.\"{name}\"]")?;

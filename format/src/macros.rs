@@ -9,7 +9,7 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any($crate::text::TextVisitor::new())
+                deserializer.deserialize_str($crate::text::TextVisitor::new())
             }
         }
     )+};

@@ -27,7 +27,8 @@ pub struct Release {
     pub dependencies: BTreeMap<PackageName, VersionReq>,
     /// Present in a supplement, which holds binaries compiled from this other release's IR.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub base: Option<Base>,
+    #[serde(rename = "base")]
+    pub original: Option<Original>,
     /// The targets that count as coverage where every module is optional, as
     /// [`Code::target_name`](crate::Code::target_name) spells them.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -49,7 +50,7 @@ pub struct Release {
 
 /// The one release that a supplement applies to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Base {
+pub struct Original {
     pub name: PackageName,
     pub version: Version,
     pub release: Digest,
@@ -109,7 +110,7 @@ impl Release {
             description: None,
             license: None,
             dependencies: BTreeMap::new(),
-            base: None,
+            original: None,
             supports: Vec::new(),
             unbuilt: Vec::new(),
             directory: 0,
@@ -196,7 +197,7 @@ impl Release {
             return Err("a group has no tables, or mixes data files with code".into());
         }
         for table in &group.tables {
-            if table.replaces.is_some() != self.base.is_some() {
+            if table.replaces.is_some() != self.original.is_some() {
                 return Err("a supplement's tables, and no others, say what they replace".into());
             }
             self.expect_meta(table.table)?;

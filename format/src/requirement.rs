@@ -58,18 +58,17 @@ impl Requirement {
         let fixed = |kernel: &Kernel| {
             kernel.shared_bytes.unwrap_or(0).saturating_sub(kernel.reserved_shared_bytes)
         };
-        let most_static = kernels.iter().map(fixed).max().filter(|bytes| *bytes > everywhere);
-        let rounded =
-            most_static.map(|bytes| bytes.checked_next_multiple_of(1024).unwrap_or(bytes));
+        let max_static = kernels.iter().map(fixed).max().filter(|bytes| *bytes > everywhere);
+        let rounded = max_static.map(|bytes| bytes.checked_next_multiple_of(1024).unwrap_or(bytes));
         // Past 48 KiB a declared launch always counts, since it also ranks variants of one target.
-        let most_launched = (kernels.iter())
+        let max_launched = (kernels.iter())
             .filter(|kernel| kernel.launch.dynamic_shared_bytes > 0)
             .map(|kernel| fixed(kernel).saturating_add(kernel.launch.dynamic_shared_bytes))
             .max()
             .filter(|bytes| *bytes > everywhere.min(48 << 10));
         let declared = &mut self.declared;
-        if declared.shared_bytes.is_none() || declared.shared_bytes < most_static {
-            declared.shared_bytes = rounded.max(most_launched);
+        if declared.shared_bytes.is_none() || declared.shared_bytes < max_static {
+            declared.shared_bytes = rounded.max(max_launched);
         }
         // A cubin exists only if ptxas accepted its static size.
         if matches!(&self.code, Code::Ptx(ptx) if ptx.target.suffix != Suffix::Exact) {
@@ -118,7 +117,8 @@ impl<'de> Deserialize<'de> for Requirement {
         Ok(match (Code::deserialize(&facts), Declared::deserialize(&declared)) {
             (Ok(code), Ok(declared)) => Self { code, declared },
             _ => {
-                let kind = all.get("kind").and_then(Value::as_str).unwrap_or("unknown").to_owned();
+                let kind = all.get("kind").and_then(Value::as_str).unwrap_or("unknown");
+                let kind = text::escape_controls(kind).into_owned();
                 Code::Unknown(Unknown { kind, json: Value::Object(all).to_string() }).into()
             }
         })

@@ -7,6 +7,7 @@ use crate::api::Api;
 use crate::api::bitcode::BitcodeTarget;
 use crate::api::cpu::CpuTarget;
 use crate::api::cuda::CudaTarget;
+use crate::api::devices::DEVICES;
 use crate::api::hip::AmdTarget;
 use crate::api::metal::Platform;
 use crate::api::opencl::OpenClTarget;
@@ -37,34 +38,6 @@ pub enum Target {
     Bitcode(BitcodeTarget),
 }
 
-/// Products by the names people know them by. AMD's have their features at the factory setting.
-#[rustfmt::skip]
-const PRODUCTS: &[(&str, &[&str])] = &[
-    ("sm_60", &["p100"]),
-    ("sm_61", &["p40", "gtx1070", "gtx1080", "gtx1080ti"]),
-    ("sm_70", &["v100"]),
-    ("sm_72", &["xavier"]),
-    ("sm_75", &["t4", "rtx2070", "rtx2080", "rtx2080ti"]),
-    ("sm_80", &["a100", "a30"]),
-    ("sm_86", &["a10", "a10g", "a40", "a6000", "rtx3060", "rtx3070", "rtx3080", "rtx3090"]),
-    ("sm_87", &["orin"]),
-    ("sm_89", &["l4", "l40", "l40s", "rtx4060", "rtx4070", "rtx4080", "rtx4090"]),
-    ("sm_90", &["h100", "h200", "gh200"]),
-    ("sm_100", &["b200", "gb200"]),
-    ("sm_103", &["b300", "gb300"]),
-    ("sm_110", &["thor"]),
-    ("sm_120", &["rtx5060", "rtx5070", "rtx5080", "rtx5090"]),
-    ("sm_121", &["gb10"]),
-    ("gfx906:sramecc+:xnack-", &["mi50"]),
-    ("gfx908:sramecc+:xnack-", &["mi100"]),
-    ("gfx90a:sramecc+:xnack-", &["mi210", "mi250", "mi250x"]),
-    ("gfx942:sramecc+:xnack-", &["mi300a", "mi300x", "mi325x"]),
-    ("gfx950:sramecc+:xnack-", &["mi350x", "mi355x"]),
-    ("gfx1030", &["rx6800", "rx6800xt", "rx6900xt"]),
-    ("gfx1100", &["rx7900xt", "rx7900xtx", "w7900"]),
-    ("gfx1201", &["rx9070", "rx9070xt", "r9700"]),
-];
-
 impl Target {
     pub fn api(&self) -> Api {
         match self {
@@ -87,7 +60,7 @@ impl FromStr for Target {
         let lower = text.trim().to_ascii_lowercase();
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| lower.starts_with(prefix));
         let product = lower.replace([' ', '-', '_'], "");
-        if let Some((target, _)) = PRODUCTS.iter().find(|(_, names)| names.contains(&&*product)) {
+        if let Some(target) = DEVICES.product(&product) {
             target.parse()
         } else if lower == "vulkan" {
             Ok(Self::Vulkan)
@@ -111,7 +84,7 @@ impl FromStr for Target {
         } else if starts(&["llvm"]) {
             text.parse().map(Self::Bitcode)
         } else {
-            let products = PRODUCTS.iter().flat_map(|(_, names)| names.iter().copied());
+            let products = DEVICES.products();
             let examples = "write it like `sm_90`, `compute_80`, `gfx942`, `x86-64-v3` or `h100`";
             let problem =
                 text::did_you_mean(&product, products.chain(["vulkan", "d3d12", "macos"]))
@@ -146,11 +119,8 @@ mod tests {
 
     #[test]
     fn products_stand_for_their_targets() {
-        for (target, names) in PRODUCTS {
-            for name in *names {
-                assert_eq!(name.parse::<Target>().unwrap().to_string(), *target);
-            }
-        }
+        assert!(DEVICES.products().all(|name| name.parse::<Target>().is_ok()));
+        assert_eq!("MI300X".parse::<Target>().unwrap().to_string(), "gfx942:sramecc+:xnack-");
         assert_eq!("RTX 4090".parse::<Target>().unwrap().to_string(), "sm_89");
     }
 

@@ -5,20 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::api::cuda::CudaTarget;
-use crate::api::hip::Processor;
+use crate::api::cuda::{CudaTarget, Suffix};
+use crate::api::devices::{Amd, DEVICES};
 use crate::{ParseError, Target, limits, text};
-
-const GENERATIONS: &[(&str, &[&str])] = &[
-    ("maxwell", &["5.0", "5.2"]),
-    ("pascal", &["6.0", "6.1"]),
-    ("volta", &["7.0"]),
-    ("turing", &["7.5"]),
-    ("ampere", &["8.0", "8.6"]),
-    ("ada", &["8.9"]),
-    ("hopper", &["9.0"]),
-    ("blackwell", &["10.0", "10.3", "12.0", "12.1"]),
-];
 
 const KEYWORDS: [(&str, Wanted); 4] = [
     ("native", Wanted::Native),
@@ -124,10 +113,12 @@ fn item(typed: &str) -> Result<Vec<Wanted>, ParseError> {
         .find_map(|&(suffix, cubin, ptx)| Some((lower.strip_suffix(suffix)?, cubin, ptx)));
     let (name, cubin, ptx) = suffixed.unwrap_or((&lower, true, is_bare_number(&lower)));
 
-    let targets = match GENERATIONS.iter().find(|row| row.0 == name) {
-        Some((_, members)) => members.iter().map(|member| member.parse()).collect(),
-        None => single(&typed[..name.len()]).map(|target| vec![target]),
-    }?;
+    let generation = DEVICES.nvidia.iter().filter(|row| row.generation.as_deref() == Some(name));
+    let plain = |sm| Target::Cubin(CudaTarget { sm, suffix: Suffix::Plain });
+    let mut targets: Vec<_> = generation.map(|row| plain(row.arch)).collect();
+    if targets.is_empty() {
+        targets.push(single(&typed[..name.len()])?);
+    }
     let nvidia = |target: &Target| match target {
         Target::Cubin(target) => Some(*target),
         _ => None,
@@ -158,10 +149,10 @@ fn single(typed: &str) -> Result<Target, ParseError> {
 }
 
 /// `10.3.0`, as `HSA_OVERRIDE_GFX_VERSION` spells gfx1030.
-fn amd_processor_numbered(text: &str) -> Option<&'static Processor> {
+fn amd_processor_numbered(text: &str) -> Option<&'static Amd> {
     let numbers: Vec<u8> = text.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
     let [major, minor @ ..10, stepping @ ..16] = numbers[..] else { return None };
-    Processor::named(&format!("gfx{major}{minor}{stepping:x}"))
+    Amd::named(&format!("gfx{major}{minor}{stepping:x}"))
 }
 
 /// The way out of a mistake that people are known to make.
@@ -174,13 +165,16 @@ fn advice(lower: &str) -> Option<String> {
                       `gfx1100`, or name a generic target, such as `gfx11-generic`";
         return Some(advice.into());
     }
-    let mended = [
+    let fixed = [
         lower.replace(".a", "a").replace(".f", "f"),
         lower.replace("-xnack", ":xnack+"),
         lower.split('(').next().unwrap_or_default().to_owned(),
     ];
-    let words = KEYWORDS.map(|row| row.0).into_iter().chain(GENERATIONS.iter().map(|row| row.0));
-    let near = mended.iter().map(String::as_str).find(|text| text.parse::<Target>().is_ok());
+    let words = KEYWORDS
+        .map(|row| row.0)
+        .into_iter()
+        .chain(DEVICES.nvidia.iter().filter_map(|row| row.generation.as_deref()));
+    let near = fixed.iter().map(String::as_str).find(|text| text.parse::<Target>().is_ok());
     let near = near.or_else(|| text::closest(lower, words.chain(["opencl"])))?;
     Some(format!("did you mean `{near}`?"))
 }
@@ -203,7 +197,7 @@ impl FromIterator<Target> for TargetList {
 impl<'de> Deserialize<'de> for TargetList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut list = Self::default();
-        deserializer.deserialize_any(Adding(&mut list)).map(|()| list)
+        deserializer.deserialize_str(Adding(&mut list)).map(|()| list)
     }
 }
 
@@ -218,7 +212,7 @@ impl<'de> de::DeserializeSeed<'de> for Adding<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
+        deserializer.deserialize_str(self)
     }
 }
 
@@ -231,15 +225,6 @@ impl<'de> de::Visitor<'de> for Adding<'_> {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
         self.0.add(text).map_err(E::custom)
-    }
-
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<(), E> {
-        self.visit_str(&number.to_string())
-    }
-
-    /// A compute capability has one digit after its point, so a float loses nothing of it.
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<(), E> {
-        self.visit_str(&format!("{number:?}"))
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {

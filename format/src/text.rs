@@ -5,49 +5,28 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
+use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::Diagnostic;
-
 #[derive(Debug, thiserror::Error)]
-#[error("line {line} is not UTF-8 or UTF-16 text")]
+#[error("line {line} is not UTF-8 text, or UTF-16 with a byte order mark")]
 pub struct EncodingError {
     line: usize,
 }
 
-impl Diagnostic for EncodingError {
-    fn hint(&self) -> Option<String> {
-        Some("save the file as UTF-8".into())
-    }
-}
-
-/// Decodes UTF-8 or UTF-16, with or without a byte-order mark. Line ends stay as they are.
+/// Decodes UTF-8, or UTF-16 that has a byte order mark. Line ends stay as they are.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, EncodingError> {
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=255, 0, 1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=255, 0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest)
-            .map(Cow::Borrowed)
-            .map_err(|error| EncodingError { line: line_after(&rest[..error.valid_up_to()]) }),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, str>, EncodingError> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| EncodingError { line: line_after(text.as_bytes()) })?);
-    }
-    if !odd.is_empty() {
-        return Err(EncodingError { line: line_after(text.as_bytes()) });
-    }
-    Ok(text.into())
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+    // UTF-16 with no mark is valid UTF-8, with a NUL beside each letter.
+    text.filter(|text| !text.trim_end_matches('\0').contains('\0')).ok_or_else(|| {
+        let valid = bytes[..Encoding::utf8_valid_up_to(bytes)].split(|byte| *byte == 0).next();
+        EncodingError { line: line_after(valid.unwrap_or_default()) }
+    })
 }
 
 /// The number of the line that follows `before`.
-pub(crate) fn line_after(before: &[u8]) -> usize {
+pub fn line_after(before: &[u8]) -> usize {
     memchr::memchr_iter(b'\n', before).count() + 1
 }
 
@@ -108,7 +87,7 @@ pub fn deserialize_optional_line<'de, D: Deserializer<'de>>(
     Ok(Option::deserialize(deserializer)?.map(into_line))
 }
 
-pub(crate) fn into_line(text: String) -> String {
+pub fn into_line(text: String) -> String {
     if text.contains(is_control) { escape_controls(&text).into_owned() } else { text }
 }
 
@@ -128,9 +107,37 @@ pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// The first `most` items, and how many of `total` that leaves out.
-pub fn abridge(items: impl IntoIterator<Item: fmt::Display>, total: usize, most: usize) -> String {
-    let shown = join(items.into_iter().take(most));
-    if total > most { format!("{shown} and {} more", total - most) } else { shown }
+pub fn abridge(items: impl IntoIterator<Item: fmt::Display>, total: usize, max: usize) -> String {
+    let shown = join(items.into_iter().take(max));
+    if total > max { format!("{shown} and {} more", total - max) } else { shown }
+}
+
+/// The first `most` lines, and how many more there are.
+pub fn first_lines(mut lines: Vec<String>, max: usize) -> String {
+    if lines.len() > max + 1 {
+        let more = lines.drain(max..).len();
+        lines.push(format!("and {more} more"));
+    }
+    lines.join("\n")
+}
+
+/// Lines up rows of cells in columns. No cell can start another row.
+pub fn columns<Row: AsRef<[String]>>(rows: &[Row]) -> String {
+    // One long cell, such as a mangled name, should not push every other row aside.
+    const WIDEST: usize = 60;
+    let mut widths = Vec::new();
+    for row in rows {
+        widths.resize(widths.len().max(row.as_ref().len()), 0);
+        for (width, cell) in widths.iter_mut().zip(row.as_ref()) {
+            *width = cell.chars().count().clamp(*width, WIDEST);
+        }
+    }
+    let line = |row: &Row| {
+        let cells = row.as_ref().iter().map(|cell| escape_controls(cell));
+        let cells = cells.zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
 }
 
 /// Reads a value from a string.
@@ -169,9 +176,10 @@ mod tests {
             [b"\xff\xfe", &little[..]].concat(),
             [b"\xfe\xff", &big[..]].concat(),
         ];
-        for bytes in marked.iter().chain([&little, &big]) {
+        for bytes in &marked {
             assert_eq!(decode(bytes).unwrap(), text);
         }
+        assert!(decode(&little).is_err() && decode(&big).is_err());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The bodies of the server's API, which `server/openapi.json` describes.
+//! The bodies of the server's API, which the server's `openapi.json` describes.
 //!
 //! Each may gain fields, so both sides ignore those that they do not know.
 
@@ -11,51 +11,51 @@ use crate::RegistryError;
 
 /// The body of every answer that is not a success.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Refusal {
-    pub(crate) error: String,
+pub struct Refusal {
+    pub error: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) hint: Option<String>,
+    pub hint: Option<String>,
 }
 
 /// A publisher's chain, in its stored form.
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Keysets(Value);
+pub struct Keysets(Value);
 
 impl Keysets {
-    pub(crate) fn of(publisher: &Publisher) -> Result<Self, RegistryError> {
+    pub fn of(publisher: &Publisher) -> Result<Self, RegistryError> {
         Ok(serde_json::from_slice(&publisher.to_json()).map_err(std::io::Error::from)?)
     }
 
-    pub(crate) fn verify(&self) -> Result<Publisher, RegistryError> {
+    pub fn verify(&self) -> Result<Publisher, RegistryError> {
         Ok(Publisher::from_json(self.0.to_string().as_bytes())?)
     }
 }
 
 /// A release that is offered for publishing.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Offer {
-    pub(crate) release: Envelope,
-    pub(crate) keysets: Keysets,
+pub struct Offer {
+    pub release: Envelope,
+    pub keysets: Keysets,
     #[serde(default)]
-    pub(crate) dry_run: bool,
+    pub dry_run: bool,
 }
 
 /// The answer to an [`Offer`].
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Wanted {
-    pub(crate) new: bool,
-    pub(crate) missing: Vec<Digest>,
+pub struct Wanted {
+    pub new: bool,
+    pub missing: Vec<Digest>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Yank {
-    pub(crate) yanked: bool,
+pub struct Yank {
+    pub yanked: bool,
     #[serde(default)]
-    pub(crate) reason: String,
+    pub reason: String,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Committed {
-    pub(crate) changed: bool,
+pub struct Committed {
+    pub changed: bool,
 }

@@ -54,7 +54,7 @@ impl Key {
     }
 
     /// The key with exactly this path, if there is one.
-    pub(crate) fn parse(path: &str) -> Option<Self> {
+    pub fn parse(path: &str) -> Option<Self> {
         let key = match path.split('/').collect::<Vec<_>>()[..] {
             ["head"] => Self::Head,
             ["log", sequence] => Self::Log(sequence.parse().ok()?),
@@ -80,7 +80,7 @@ impl Key {
     }
 
     /// Whether its bytes never change. A release's can, when it is signed again.
-    pub(crate) fn is_immutable(&self) -> bool {
+    pub fn is_immutable(&self) -> bool {
         !matches!(self, Self::Head | Self::Log(_) | Self::Release(..) | Self::NamespaceView(..))
     }
 }

@@ -1,4 +1,4 @@
-//! kpm's repository: its layout, its storage, and the client, writer and server over them.
+//! kpm's repository: its layout, its storage, and the client, writer and mirror over them.
 //!
 //! A repository is only files and holds no secrets. `docs/formats.md` specifies it.
 //!
@@ -7,22 +7,20 @@
 
 #![doc(hidden)]
 
-mod api;
+pub mod api;
 mod client;
 mod error;
 pub mod gc;
 mod layout;
 mod location;
 pub mod mirror;
-mod page_cache;
 mod remote;
+pub mod scope;
 pub mod search;
-pub mod server;
 pub mod storage;
 mod survey;
 #[cfg(test)]
 mod tests;
-pub mod tokens;
 mod writer;
 
 pub use client::{Client, Expected};

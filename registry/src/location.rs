@@ -1,13 +1,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
 
 use kpm_format::ParseError;
 use reqwest::Url;
-
-use crate::RegistryError;
-use crate::storage::{Bucket, Folder, Storage};
 
 /// Where a repository is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,14 +24,6 @@ impl Location {
         match self {
             Self::Folder(path) => Self::Folder(base.join(path)),
             remote => remote,
-        }
-    }
-
-    pub fn storage(&self) -> Result<Arc<dyn Storage>, RegistryError> {
-        match self {
-            Self::Folder(path) => Ok(Arc::new(Folder::new(path.clone()))),
-            Self::S3 { bucket, prefix } => Ok(Arc::new(Bucket::new(bucket, prefix)?)),
-            Self::Http(_) => Err(RegistryError::NotStorage(self.to_string())),
         }
     }
 }

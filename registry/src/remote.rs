@@ -54,7 +54,7 @@ impl Remote {
     }
 
     /// What [`Self::publish`] would do, with the same checks and no write.
-    pub async fn rehearse(
+    pub async fn dry_run(
         &self,
         release: &VerifiedRelease,
         publisher: &Publisher,

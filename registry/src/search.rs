@@ -126,7 +126,7 @@ impl Search {
 
 /// The version to show when none is named: the newest, preferring one that is not yanked and then
 /// one that is no pre-release. `None` if every version is revoked.
-pub(crate) async fn default_release<'a>(
+pub async fn default_release<'a>(
     client: &Client,
     head: &VerifiedHead,
     package: &'a PackageIndex,
@@ -144,7 +144,7 @@ pub(crate) async fn default_release<'a>(
 }
 
 /// `None` if the release, or the key that signed it, is revoked.
-pub(crate) async fn unrevoked_release(
+pub async fn unrevoked_release(
     client: &Client,
     head: &VerifiedHead,
     name: &PackageName,

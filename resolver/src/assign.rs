@@ -8,7 +8,7 @@ use kpm_format::manifest::Policy;
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Diagnostic, Digest, ErrorKind, Profile, text};
 
-use crate::{Misfit, Rejection, check, plan, rules};
+use crate::{NoMatch, Rejection, check, plan, rules};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
@@ -37,7 +37,7 @@ impl fmt::Display for NearMatch {
 #[non_exhaustive]
 pub enum AssignError {
     #[error(transparent)]
-    Misfit(#[from] Box<Misfit>),
+    NoMatch(#[from] Box<NoMatch>),
     #[error(
         "{package} is not pinned for {device}, and the policy is `unpinned = \"deny\"`{}",
         unpinned_evidence(.pinned, .near)
@@ -74,7 +74,7 @@ impl Diagnostic for AssignError {
 
     fn hint(&self) -> Option<String> {
         Some(match self {
-            Self::Misfit(misfit) => return misfit.hint(),
+            Self::NoMatch(no_match) => return no_match.hint(),
             Self::Unpinned { device, .. } => format!(
                 "pin it with `kpm profile add NAME{}`\n\
                  or allow unpinned devices: set `unpinned = \"warn\"` under [policy]",

@@ -1,34 +1,12 @@
 //! What a release gives the GPUs that most people have, driver by driver.
 
 use kpm_format::api::Api;
+use kpm_format::api::devices::DEVICES;
 use kpm_format::release::Release;
 use kpm_format::{MajorMinor, Profile};
 
 use crate::coverage::{code_variants, covers};
 use crate::{Options, newest, rules};
-
-/// Each one's name, and its profile as such a card is usually set up.
-const GPUS: &[(&str, &str)] = &[
-    ("V100", "sm_70"),
-    ("T4", "sm_75"),
-    ("A100", "sm_80"),
-    ("RTX 30", "sm_86"),
-    ("RTX 40", "sm_89"),
-    ("H100", "sm_90"),
-    ("B200", "sm_100"),
-    ("B300", "sm_103"),
-    ("RTX 50", "sm_120"),
-    ("MI100", "gfx908:sramecc+:xnack-"),
-    ("MI200", "gfx90a:sramecc+:xnack-"),
-    ("MI300", "gfx942:sramecc+:xnack-"),
-    ("MI350", "gfx950:sramecc+:xnack-"),
-    ("RX 6800", "gfx1030"),
-    ("RX 7900", "gfx1100"),
-    ("RX 9070", "gfx1201"),
-    ("Iris Xe", "tgllp"),
-    ("Arc A770", "dg2"),
-    ("Max 1550", "pvc"),
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Support {
@@ -63,7 +41,7 @@ pub struct Row {
 pub fn coverage(release: &Release) -> Vec<Row> {
     let apis = release.apis();
     let codes: Vec<_> = code_variants(release).map(|variant| &variant.code).collect();
-    let row = |&(gpu, spec): &(&'static str, &str)| {
+    let row = |(gpu, spec): (&'static str, String)| {
         let device = Some(newest(&spec.parse().ok()?)).filter(|it| apis.contains(&it.api()))?;
         let runtimes = rules::of(&device).runtimes(&codes).into_iter();
         let span = |profile: Profile| {
@@ -80,7 +58,7 @@ pub fn coverage(release: &Release) -> Vec<Row> {
         };
         Some(Row { gpu, api: device.api(), architecture: device.architecture(), spans, last })
     };
-    GPUS.iter().filter_map(row).collect()
+    DEVICES.common().filter_map(row).collect()
 }
 
 fn support(release: &Release, profile: &Profile) -> Support {
@@ -90,15 +68,5 @@ fn support(release: &Release, profile: &Profile) -> Support {
         Support::Ir
     } else {
         Support::None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn every_gpu_has_a_valid_profile() {
-        for (gpu, spec) in super::GPUS {
-            assert!(spec.parse::<kpm_format::ProfileSpec>().is_ok(), "{gpu}");
-        }
     }
 }

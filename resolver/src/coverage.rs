@@ -5,20 +5,7 @@ use kpm_format::release::{Group, Release, TableId};
 use kpm_format::{Profile, Requirement};
 
 use crate::select::admit;
-use crate::{Misfit, Options, Rejection, select};
-
-/// The best table of each group that has one for the device, data files included.
-pub fn plan(
-    release: &Release,
-    profile: &Profile,
-    options: Options,
-) -> Result<Vec<TableId>, Box<Misfit>> {
-    if !covers(release, profile, options) {
-        return Err(Box::new(Misfit::of_release(release, profile, options)));
-    }
-    let best = |group| best_table(release, group, profile, options);
-    Ok((0..release.groups.len()).filter_map(best).collect())
-}
+use crate::{Options, Rejection, select};
 
 /// The publisher's best table in a group, unless that is IR which a supplement replaces.
 pub fn best_table(
@@ -51,8 +38,8 @@ fn ranked_tables(
     profile: &Profile,
     options: Options,
 ) -> impl Iterator<Item = TableId> {
-    let selection = select(release.groups[group].requirements(), profile, options);
-    selection.ranked.into_iter().map(move |table| TableId { group, table })
+    let ranking = select(release.groups[group].requirements(), profile, options);
+    ranking.ranked.into_iter().map(move |table| TableId { group, table })
 }
 
 /// Whether the release has code for `api`. One with no code at all serves every API.

@@ -1,7 +1,7 @@
 //! Which kernel binary loads on which device, and why.
 //!
 //! `check` judges one variant, `select` ranks a module's variants, `plan` does so for a whole
-//! release, and `assign` honours a lockfile's pins. When nothing fits, `Misfit` says why and what
+//! release, and `assign` honours a lockfile's pins. When nothing fits, `NoMatch` says why and what
 //! would help. `docs/choosing.md` states the rules.
 //!
 //! This crate is pure: no network, clock or environment.
@@ -15,9 +15,9 @@ mod assign;
 pub mod common_gpus;
 mod complete;
 mod coverage;
-mod misfit;
+mod no_match;
 mod occupancy;
-mod rejection;
+mod plan;
 mod rules;
 mod select;
 #[cfg(feature = "solve")]
@@ -27,10 +27,11 @@ mod tests;
 
 pub use assign::{AssignError, Assignment, assign};
 pub use complete::{complete, newest};
-pub use coverage::{best_table, frozen_from, plan, serves};
-pub use misfit::Misfit;
+pub use coverage::{best_table, frozen_from, serves};
+pub use no_match::NoMatch;
 pub use occupancy::Occupancy;
-pub use rejection::Rejection;
+pub use plan::plan;
 pub use rules::check;
 pub use rules::cuda::CudaRejection;
-pub use select::{Options, Selection, select, why_chosen, why_outranked};
+pub use rules::rejection::Rejection;
+pub use select::{Options, Ranking, select, why_chosen, why_outranked};

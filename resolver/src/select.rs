@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use kpm_format::manifest::Policy;
 use kpm_format::{Code, Profile, Requirement};
 
-use crate::rejection::Outranked;
+use crate::rules::rejection::Outranked;
 use crate::rules::{self, Fit, Form};
 use crate::{Rejection, check};
 
@@ -28,13 +28,13 @@ impl From<Policy> for Options {
 
 /// The verdict on each variant, by its index in the input.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selection {
+pub struct Ranking {
     /// All that load, best first. The order does not depend on the input's.
     pub ranked: Vec<usize>,
     pub rejected: Vec<(usize, Rejection)>,
 }
 
-impl Selection {
+impl Ranking {
     pub fn chosen(&self) -> Option<usize> {
         self.ranked.first().copied()
     }
@@ -78,7 +78,7 @@ pub fn select<'a>(
     requirements: impl IntoIterator<Item = &'a Requirement>,
     profile: &Profile,
     options: Options,
-) -> Selection {
+) -> Ranking {
     let (mut loading, mut rejected) = (Vec::new(), Vec::new());
     for (index, requirement) in requirements.into_iter().enumerate() {
         match admit(requirement, profile, options) {
@@ -87,7 +87,7 @@ pub fn select<'a>(
         }
     }
     loading.sort();
-    Selection { ranked: loading.into_iter().map(|(_, index)| index).collect(), rejected }
+    Ranking { ranked: loading.into_iter().map(|(_, index)| index).collect(), rejected }
 }
 
 /// The first rule on which `loser`, which loads, ranks below `winner`.

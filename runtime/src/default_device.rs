@@ -41,7 +41,7 @@ pub(crate) fn first_fitting<T>(
         devices.filter(move |it| it.local.as_ref().is_some_and(|local| local.class == class))
     };
     let first_of = |devices: &mut dyn Iterator<Item = &Device>| {
-        let mut first_misfit = None;
+        let mut first_no_match = None;
         for device in devices {
             let outcome = match apis.contains(&device.spec.api()) {
                 true => attempt(device),
@@ -49,12 +49,12 @@ pub(crate) fn first_fitting<T>(
             };
             match outcome {
                 Err(error) if error.kind == ErrorKind::NothingFits => {
-                    first_misfit.get_or_insert(Err(error));
+                    first_no_match.get_or_insert(Err(error));
                 }
                 outcome => return Some(outcome),
             }
         }
-        first_misfit
+        first_no_match
     };
     let offer_cpu = |error: Error| match error.hint.clone() {
         Some(hint) if has_cpu_code && error.kind != ErrorKind::Integrity => error

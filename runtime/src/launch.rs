@@ -212,8 +212,8 @@ fn block_size(kernel: &Kernel, api: Api, launch: Launch) -> Result<[u32; 3], Str
         (Some(required), _) if required != block => {
             Err(format!("it requires the block {required:?}, and was given {block:?}"))
         }
-        (_, Some(most)) if threads > most.into() => {
-            Err(format!("it takes at most {most} threads in a block, and was given {threads}"))
+        (_, Some(max)) if threads > max.into() => {
+            Err(format!("it takes at most {max} threads in a block, and was given {threads}"))
         }
         _ => Ok(block),
     }

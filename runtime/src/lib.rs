@@ -72,11 +72,8 @@ mod default_device;
 mod device;
 mod error;
 mod frames;
-mod kernel;
 mod launch;
-mod module;
-mod package;
-mod project;
+mod loader;
 mod sync;
 
 // What is `pub` in these is reached only through `internal`.
@@ -87,11 +84,11 @@ mod selector;
 
 pub use device::Device;
 pub use error::{Error, ErrorKind};
-pub use kernel::Kernel;
 pub use launch::{Argument, Launch};
-pub use module::Module;
-pub use package::Package;
-pub use project::Project;
+pub use loader::kernel::Kernel;
+pub use loader::module::Module;
+pub use loader::package::Package;
+pub use loader::project::Project;
 
 /// For the `kpm` command and the bindings alone, which pin this crate exactly. Nothing here is
 /// offered, and any release may change it.
@@ -103,8 +100,8 @@ pub mod internal {
         set_python_path,
     };
     pub use crate::launch::{argument_from_bytes, argument_of, bind};
-    pub use crate::module::code_of;
-    pub use crate::package::{apis_of, files_digest, is_ir_file};
-    pub use crate::project::{bundle_of, named_project};
+    pub use crate::loader::module::code_of;
+    pub use crate::loader::package::{apis_of, files_digest, is_ir_file};
+    pub use crate::loader::project::{bundle_of, open_project};
     pub use crate::selector::Selector;
 }

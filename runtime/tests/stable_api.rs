@@ -135,11 +135,11 @@ const _: [ErrorKind; 7] = [
 #[test]
 fn every_public_method_is_named() {
     let sources = [
-        ("Project", include_str!("../src/project.rs")),
+        ("Project", include_str!("../src/loader/project.rs")),
         ("Device", include_str!("../src/device.rs")),
-        ("Package", include_str!("../src/package.rs")),
-        ("Module", include_str!("../src/module.rs")),
-        ("Kernel", include_str!("../src/kernel.rs")),
+        ("Package", include_str!("../src/loader/package.rs")),
+        ("Module", include_str!("../src/loader/module.rs")),
+        ("Kernel", include_str!("../src/loader/kernel.rs")),
         ("Launch", include_str!("../src/launch.rs")),
         ("Argument", include_str!("../src/launch.rs")),
         ("Error", include_str!("../src/error.rs")),

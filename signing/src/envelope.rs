@@ -69,9 +69,9 @@ impl Envelope {
 
     /// Adds those of `other`'s signatures that are valid for this payload, as far as they fit.
     pub fn with_signatures_of(mut self, other: Self) -> Self {
-        let (message, most) = (self.signed_message(), SIGNATURES.max as usize);
-        for signature in other.signatures.into_iter().take(most) {
-            let is_wanted = self.signatures.len() < most && !self.signatures.contains(&signature);
+        let (message, max) = (self.signed_message(), SIGNATURES.max as usize);
+        for signature in other.signatures.into_iter().take(max) {
+            let is_wanted = self.signatures.len() < max && !self.signatures.contains(&signature);
             if is_wanted && signature.signer(&message).is_some() {
                 self.signatures.push(signature);
             }

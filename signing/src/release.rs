@@ -62,8 +62,8 @@ impl VerifiedRelease {
     }
 
     /// Whether this is a supplement of that very release.
-    pub fn supplements_release(&self, base: &Self) -> bool {
-        self.base.as_ref().is_some_and(|named| named.release == base.digest)
+    pub fn supplements_release(&self, original: &Self) -> bool {
+        self.original.as_ref().is_some_and(|named| named.release == original.digest)
     }
 
     /// The merged view of this release and a supplement of it. Its name, digest and envelope stay

@@ -9,24 +9,24 @@ use crate::TrustError;
 
 /// Appends the supplement's tables to the groups of `base`, and their blobs to its list.
 pub(crate) fn merge(
-    base: &mut Release,
+    original: &mut Release,
     base_digest: Digest,
     supplement: &Release,
 ) -> Result<(), TrustError> {
-    let named = supplement.base.as_ref().map(|base| base.release);
+    let named = supplement.original.as_ref().map(|original| original.release);
     if named != Some(base_digest) {
         let found = named.map_or("none".into(), |digest| digest.to_string());
         return Err(TrustError::mismatch("base of a supplement", base_digest, found));
     }
     let mut positions: HashMap<Digest, BlobIndex> =
-        base.blobs.iter().enumerate().map(|(index, blob)| (blob.digest, index)).collect();
-    let mut tables = base.tables_by_digest();
+        original.blobs.iter().enumerate().map(|(index, blob)| (blob.digest, index)).collect();
+    let mut tables = original.tables_by_digest();
     for (id, table) in supplement.tables() {
         let code = &table.requirement.code;
         let modules = supplement.groups[id.group].modules;
         let replaced = table.replaces.and_then(|digest| tables.get(&digest).copied());
-        let Some(ir) = replaced.filter(|&ir| may_replace(base, ir, code, modules)) else {
-            let expected = format!("a binary in place of IR that `{}` has", base.name);
+        let Some(ir) = replaced.filter(|&ir| may_replace(original, ir, code, modules)) else {
+            let expected = format!("a binary in place of IR that `{}` has", original.name);
             return Err(TrustError::mismatch("table in a supplement", expected, code));
         };
         // Two supplements can hold the same table, and a pin must name one place.
@@ -36,8 +36,8 @@ pub(crate) fn merge(
         let mut adopt = |index: BlobIndex| {
             let blob = &supplement.blobs[index];
             *positions.entry(blob.digest).or_insert_with(|| {
-                base.blobs.push(blob.clone());
-                base.blobs.len() - 1
+                original.blobs.push(blob.clone());
+                original.blobs.len() - 1
             })
         };
         let adopted = TableRef {
@@ -46,21 +46,21 @@ pub(crate) fn merge(
             frames: table.frames.iter().copied().map(adopt).collect(),
             ..table.clone()
         };
-        if base.supports.contains(&base.table(ir).requirement.code.target_name()) {
-            base.supports.push(code.target_name());
+        if original.supports.contains(&original.table(ir).requirement.code.target_name()) {
+            original.supports.push(code.target_name());
         }
-        let group = &mut base.groups[ir.group].tables;
+        let group = &mut original.groups[ir.group].tables;
         tables.insert(supplement.table_digest(id), TableId { table: group.len(), ..ir });
         group.push(adopted);
     }
     Ok(())
 }
 
-fn may_replace(base: &Release, ir: TableId, code: &Code, modules: usize) -> bool {
-    let replaced = &base.table(ir).requirement.code;
+fn may_replace(original: &Release, ir: TableId, code: &Code, modules: usize) -> bool {
+    let replaced = &original.table(ir).requirement.code;
     let is_its_binary = !code.is_ir() && code.api().is_some() && code.api() == replaced.api();
     // A kind from a newer kpm is never chosen, and leaves the other tables usable.
     (is_its_binary || matches!(code, Code::Unknown(_)))
         && replaced.is_fallback()
-        && base.groups[ir.group].modules == modules
+        && original.groups[ir.group].modules == modules
 }

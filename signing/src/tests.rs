@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use kpm_format::Digest;
 use kpm_format::blob::{Blob, Class};
-use kpm_format::release::{Base, Group, Release, TableRef};
+use kpm_format::release::{Group, Original, Release, TableRef};
 use kpm_format::table::Directory;
 
 use crate::*;
@@ -316,16 +316,20 @@ fn nothing_expires_unless_the_root_says_so() {
 }
 
 /// A release of one module with one table, whose blob is made from `code`.
-fn with_table(code: &str, base: Option<&VerifiedRelease>, replaces: Option<Digest>) -> Envelope {
+fn with_table(
+    code: &str,
+    original: Option<&VerifiedRelease>,
+    replaces: Option<Digest>,
+) -> Envelope {
     let mut release = release("acme/blas", AUTHOR).parse::<Release>().unwrap();
     release.blobs.push(Blob::seal(Class::Meta, code.as_bytes(), 1).unwrap().0);
     let requirement = serde_json::from_str(code).unwrap();
     let table = TableRef { requirement, table: 1, details: vec![], frames: vec![], replaces };
     release.groups.push(Group { modules: 1, optional: false, tables: vec![table] });
-    release.base = base.map(|base| Base {
-        name: base.name.clone(),
-        version: base.version.clone(),
-        release: base.digest(),
+    release.original = original.map(|original| Original {
+        name: original.name.clone(),
+        version: original.version.clone(),
+        release: original.digest(),
     });
     Envelope::sign(&release, &[key(AUTHOR)])
 }
@@ -340,8 +344,9 @@ fn a_supplement_adds_only_binaries_for_the_ir_of_its_own_base() {
     let [ir, other, binary] =
         [PTX, NEWER_PTX, CUBIN].map(|code| verify(with_table(code, None, None)).unwrap());
     let table = |release: &VerifiedRelease| Some(release.blobs[1].digest);
-    let supplement =
-        |code, base, replaced| verify(with_table(code, Some(base), table(replaced))).unwrap();
+    let supplement = |code, original, replaced| {
+        verify(with_table(code, Some(original), table(replaced))).unwrap()
+    };
 
     let merged = ir.clone().with_supplement(supplement(CUBIN, &ir, &ir)).unwrap();
     assert_eq!((merged.digest(), merged.groups[0].tables.len()), (ir.digest(), 2));

@@ -47,8 +47,8 @@ impl Description {
         [checksum(&json, lock).as_bytes(), b"\n", &json].concat()
     }
 
-    pub fn read(store: &Store, root: &Path) -> Result<(Self, Lockfile)> {
-        let read = |name| store.read(&root.join(name), limits::DOCUMENT_BYTES.max + 1);
+    pub fn read(store: &Store, dir: &Path) -> Result<(Self, Lockfile)> {
+        let read = |name| store.read(&dir.join(name), limits::DOCUMENT_BYTES.max + 1);
         let stored = read(DESCRIPTION)?;
         let lock = read(lockfile::FILE_NAME)?;
         let (Some(stored), Some(lock)) = (stored, lock) else {

@@ -7,6 +7,7 @@ use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::{Error, Result, limits};
 
 /// An empty variable counts as unset.
+#[expect(clippy::disallowed_methods, reason = "for an application, and for the command's start")]
 pub fn path_from_env(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
@@ -29,8 +30,8 @@ pub fn find_upwards(start: &Path, file_name: &str) -> Option<PathBuf> {
 }
 
 /// `kpm.lock`, with what this machine packed from its folders.
-pub fn read_lockfile(root: &Path) -> Result<Option<Lockfile>> {
-    let read = |path| read_document(&root.join(path), Lockfile::parse);
+pub fn read_lockfile(dir: &Path) -> Result<Option<Lockfile>> {
+    let read = |path| read_document(&dir.join(path), Lockfile::parse);
     match read(lockfile::FILE_NAME)? {
         Some(lock) if !lock.folders.is_empty() => {
             // Damaged drafts count as not installed, and an install writes them again.

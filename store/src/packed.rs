@@ -26,13 +26,13 @@ impl Packed {
         Ok(Self::new(path, Input::File(file.into_parts().0), members))
     }
 
-    pub fn from_bytes(root: &Path, bytes: Cow<'static, [u8]>) -> Result<Self> {
+    pub fn from_bytes(dir: &Path, bytes: Cow<'static, [u8]>) -> Result<Self> {
         let members = tarball::members(&mut io::Cursor::new(&*bytes))?;
-        Ok(Self::new(root, Input::Memory(bytes), members))
+        Ok(Self::new(dir, Input::Memory(bytes), members))
     }
 
-    fn new(root: &Path, input: Input, listed: Vec<Member>) -> Self {
-        let members = listed.into_iter().map(|member| (root.join(&member.name), member));
+    fn new(dir: &Path, input: Input, listed: Vec<Member>) -> Self {
+        let members = listed.into_iter().map(|member| (dir.join(&member.name), member));
         Self { input, members: members.collect() }
     }
 

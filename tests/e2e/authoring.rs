@@ -1,8 +1,11 @@
 //! `key new`, `import`, `pack`, `inspect` and `verify`.
 
+use kpm_format::blob::Class;
 use serde_json::{Value, json};
 
-use crate::support::{Kpkg, World, contents_under, cubin, files_under, fixture, fixture_digest};
+use crate::support::{
+    Kpkg, Terminal, World, contents_under, cubin, files_under, fixture, fixture_digest,
+};
 
 fn targets(report: &Value) -> Vec<&str> {
     let variants = report["variants"].as_array().unwrap().iter();
@@ -172,4 +175,40 @@ fn import_finds_containers_anywhere_in_a_file() {
         targets(&world.kpm_with("inspect --json", &[exported]).succeeds().json()),
         ["gfx942"]
     );
+}
+
+fn packed_readme(folder: &Terminal) -> Option<String> {
+    folder.kpm("pack -o package.kpkg").succeeds();
+    let archive = Kpkg::open(folder.path("package.kpkg"));
+    let blob = &archive.release.blobs[archive.release.readme?];
+    assert_eq!(blob.class, Class::Meta);
+    let (_, range) = archive.members.iter().find(|(name, _)| name.ends_with(&blob.digest.hex()))?;
+    let plain = blob.open(&folder.bytes("package.kpkg")[range.clone()]).unwrap();
+    Some(String::from_utf8(plain).unwrap())
+}
+
+#[test]
+fn the_readme_ships_unless_the_manifest_says_otherwise() {
+    let world = World::unconnected();
+    let folder = world.package("acme/gemm", "1.0.0").cubin("sm_90").folder();
+    assert_eq!(packed_readme(&folder), None);
+    folder.write("README.md", "\u{feff}# gemm\r\nFast.\r\n");
+    assert_eq!(packed_readme(&folder).unwrap(), "# gemm\nFast.\n");
+
+    folder.edit("kpm.toml", "[package]", "[package]\nreadme = false");
+    assert_eq!(packed_readme(&folder), None);
+    folder.edit("kpm.toml", "readme = false", "readme = 'docs\\public.md'");
+    folder.kpm("pack").exits(1).says("docs/public.md");
+    folder.write("docs/public.md", "Public.");
+    assert_eq!(packed_readme(&folder).unwrap(), "Public.");
+    folder.write("docs/public.md", "x".repeat((1 << 20) + 1));
+    folder.kpm("pack").exits(1).says("bytes in a README");
+}
+
+#[test]
+fn a_missing_input_of_an_import_is_named() {
+    let user = World::empty();
+    let run = user.kpm("import libfft.so --name acme/fft --version 1.0.0 -o fft").exits(1);
+    run.says("`libfft.so`").says("there is no such file").never_mentions("metadata");
+    assert!(!user.has("fft"));
 }

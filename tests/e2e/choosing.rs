@@ -186,3 +186,26 @@ fn a_project_for_gpus_does_not_run_on_the_cpu_where_the_gpu_is_missing() {
     refusal.says("CUDA: ").says("CPU: the project has no profile");
     assert_eq!(world.load("acme/gemm", "kernels", Some("cpu")).unwrap().kind, "cpu");
 }
+
+#[test]
+fn a_sibling_chip_takes_the_generic_code_that_covers_it() {
+    let world = World::new();
+    let package = world.package("acme/gemm", "1.0.0").hsaco("gfx1100");
+    package.file("amd/llvm22/kernels.gfx11-generic.v6.hsaco").publish();
+    for gpu in ["gfx1103", "gfx1151"] {
+        let user = world.checkout(gpu).with_amd(gpu, "6.4");
+        user.kpm("install acme/gemm").succeeds();
+        assert_eq!(user.load("acme/gemm", "kernels", None).unwrap().target, "gfx11-generic");
+    }
+    world.with_amd("gfx1201", "6.4").kpm("install acme/gemm").exits(3).says("gfx1201");
+}
+
+#[test]
+fn a_shader_for_32_lanes_is_refused_where_only_64_are_granted() {
+    let folder = World::unconnected().package("acme/k", "1.0.0").file("vulkan/reduce.spv").folder();
+    folder.edit("kpm.toml", "optional = false", "subgroup_size = 32");
+    folder.kpm("pack -o k.kpkg").succeeds();
+    let explain = |profile| folder.kpm(&format!("explain k.kpkg --profile {profile}"));
+    explain("vulkan+subgroup64@1.2").exits(3).prints("needs subgroups of 32");
+    explain("vulkan+subgroup32+subgroup64@1.2").succeeds();
+}

@@ -261,7 +261,7 @@ fn frozen_bitcode_runs_on_a_machine_with_no_clang() {
     let gemm = world.package("acme/gemm", "1.0.0").file("cpu/kernels.x86_64.neutral.llvm19.bc");
     gemm.file("amd/llvm19/kernels.neutral.llvm19.bc").publish_tested("");
     world.kpm("key new").succeeds();
-    world.kpm("install acme/gemm --no-compile").succeeds();
+    world.kpm("install acme/gemm --profile cpu --no-compile").succeeds();
     world.kpm("profile add amd gfx1100@6.2").succeeds();
     world.kpm_with("freeze --compiler", &[&clang]).succeeds().prints("clang version 22");
 

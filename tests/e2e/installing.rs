@@ -1,5 +1,7 @@
 //! `install`, `list`, `remove` and `export`.
 
+use std::path::PathBuf;
+
 use crate::support::{Fault, World, contents_under, cubin, digest, files_under, fixture_digest};
 
 const INSTALL: &str = "install acme/gemm --profile sm_90@12.4";
@@ -166,4 +168,42 @@ fn a_failed_download_changes_nothing_and_can_be_retried() {
     }
     world.kpm(INSTALL).succeeds();
     assert_eq!(world.exported("sm_90@12.4"), [fixture_digest(&cubin("sm_90"))].into());
+}
+
+#[test]
+fn path_gives_real_files_and_mends_them() {
+    let world = World::new();
+    let package = |version| {
+        world.package("acme/gemm", version).data("include/gemm.h", "int n;").data("tune.json", "{}")
+    };
+    package("1.0.0").cubin("sm_90").publish();
+    world.package("acme/bare", "1.0.0").cubin("sm_90").publish();
+    world.kpm("install acme/gemm acme/bare --profile sm_90@12.4").succeeds();
+    let path = |line: &str| PathBuf::from(world.kpm(line).succeeds().stdout.trim());
+
+    let header = path("path acme/gemm include/gemm.h");
+    assert_eq!(world.read(&header), "int n;");
+    let folder = path("path acme/gemm");
+    let sound = contents_under(&folder);
+    assert_eq!(sound.len(), 2);
+
+    world.write(&header, "int m;");
+    world.write(folder.join("include/stdio.h"), "");
+    assert_eq!(path("path acme/gemm .\\include\\"), folder.join("include"));
+    assert_eq!(contents_under(&folder), sound);
+
+    package("1.0.1").cubin("sm_80").cubin("sm_90").publish();
+    world.kpm("install acme/gemm@1.0.1 --profile sm_90").succeeds();
+    assert_eq!(path("path acme/gemm"), folder);
+
+    world.kpm("path acme/gemm include/gem.h").exits(1).says("did you mean `include/gemm.h`");
+    world.kpm("path acme/gemm ..").exits(1).says("no data file");
+    world.kpm("path acme/bare").exits(1).says("no data files");
+    world.checkout("fresh").kpm("path acme/gemm").exits(1).says("kpm install");
+
+    world.kpm("store gc").succeeds();
+    assert_eq!(contents_under(&folder), sound);
+    world.kpm("remove acme/gemm").succeeds();
+    world.kpm("store gc").succeeds();
+    assert!(!world.has(&header));
 }

@@ -278,8 +278,8 @@ fn a_purge_names_a_release_that_shares_only_its_readme() {
         folder.write("README.md", readme);
         publish(&world, &folder, "").succeeds();
     }
-    let rehearse = || govern(&world, "purge acme/gemm@1.2.0 --dry-run").succeeds();
-    world.cd(World::REGISTRY).changing_nothing(rehearse).says("@1.1.0").never_mentions("@1.0.0");
+    let dry_run = || govern(&world, "purge acme/gemm@1.2.0 --dry-run").succeeds();
+    world.cd(World::REGISTRY).changing_nothing(dry_run).says("@1.1.0").never_mentions("@1.0.0");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The lockfile, `--locked` and `--offline`.
 
-use crate::support::{World, cubin, fixture_digest, hsaco, ptx};
+use crate::support::{World, cubin, files_under, fixture_digest, hsaco, ptx, with_changed_byte};
 
 pub(crate) mod concurrency;
 mod store;
@@ -144,4 +144,45 @@ fn a_pin_holds_where_a_newer_driver_could_load_a_nearer_cubin() {
     updated.kpm("install --locked --profile sm_86@13.0").succeeds().never_mentions("warning");
     assert_eq!(updated.exported("sm_86@13.0"), [fixture_digest(&cubin("sm_80"))].into());
     assert_eq!(updated.exported("sm_86@13.0"), world.exported("sm_86@12.4"));
+}
+
+#[test]
+fn a_first_lockfile_is_reported_even_if_it_is_empty() {
+    let world = World::new();
+    world.kpm("lock").succeeds().says("Locked").never_mentions("Unchanged");
+    assert_eq!(world.locked(), [""; 0]);
+    world.kpm("lock").succeeds().says("Unchanged");
+}
+
+#[test]
+fn an_offline_install_still_checks_signatures() {
+    let (world, http) = World::over_http();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    world.kpm(INSTALL).succeeds();
+    http.take_requests();
+
+    let stored = files_under(&world.store());
+    let release = stored.iter().find(|file| file.to_string_lossy().contains("/releases/")).unwrap();
+    let signature = world.read(release).find("\"sig\":\"").unwrap() + 20;
+    with_changed_byte(release, signature, || drop(world.kpm("install --locked --offline").fails()));
+    world.kpm("install --locked --offline").succeeds();
+    assert_eq!(http.take_requests(), [""; 0]);
+}
+
+#[test]
+fn machines_with_different_gpus_write_one_lockfile_and_keep_each_others_pins() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").cubin("sm_90").hsaco("gfx942").publish();
+    world.append("kpm.toml", "[profiles]\na = 'a100@12.4'\nh = 'h100@12.4'\nm = 'mi300x@6.2'");
+    let machines = [
+        world.checkout("laptop"),
+        world.checkout("hopper").with_nvidia("sm_90", "13.0", "580.65.06"),
+        world.checkout("instinct").with_amd("gfx942:sramecc+:xnack-", "6.4"),
+    ];
+    for machine in &machines {
+        machine.kpm("install acme/gemm").succeeds();
+        machine.changing_nothing(|| machine.kpm("install").succeeds());
+        assert_eq!(machine.read("kpm.lock"), machines[0].read("kpm.lock"));
+    }
+    assert_eq!(machines[0].read("kpm.lock").matches("pins.").count(), 3);
 }

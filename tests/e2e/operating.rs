@@ -247,3 +247,18 @@ fn a_server_takes_the_open_files_that_its_connections_need() {
     assert!(!server.process.stderr().contains("open files"));
     assert!(under("-n 64").process.stderr().contains("open files, and the limit is 64"));
 }
+
+#[test]
+fn a_server_whose_index_key_was_retired_says_what_its_operator_must_do() {
+    let world = World::unconnected();
+    let (server, token) = (world.author.serve(World::REGISTRY), token(&world, "ci --publish acme"));
+    let govern = |line: &str| world.author.kpm(&format!("{line} --registry {}", World::REGISTRY));
+    let old = govern("registry show --json").json()["index_keys"][0].clone();
+    govern(&format!("registry key retire {}", old.as_str().unwrap())).succeeds();
+
+    let folder = world.package("acme/gemm", "1.0.0").cubin("sm_90").folder();
+    let publish =
+        |url: &str| holding(&folder, url, &token).kpm(&format!("publish --registry {url}"));
+    publish(&server.url).fails().says("retired").says("restart it").never_mentions("key add");
+    publish(&world.author.serve(World::REGISTRY).url).succeeds();
+}

@@ -1,6 +1,6 @@
 //! `registry init`, `registry add`, `publish` and `serve`.
 
-use crate::support::{Http, World, contents_under, cubin, files_under, fixture_digest};
+use crate::support::{Http, Terminal, World, contents_under, cubin, files_under, fixture_digest};
 
 const REGISTRY: &str = World::REGISTRY;
 
@@ -116,4 +116,31 @@ fn serve_offers_what_is_published_while_it_runs() {
     world.kpm("install acme/gemm --profile sm_90@12.4").succeeds();
     assert_eq!(archive.targets_among(&http.take_requests()), ["sm_90"]);
     assert_eq!(world.exported("sm_90@12.4"), [fixture_digest(&cubin("sm_90"))].into());
+}
+
+#[test]
+fn a_dry_run_foretells_a_publish_and_writes_nothing() {
+    let world = World::unconnected();
+    let registry = world.cd(World::REGISTRY);
+    let publish = |folder: &Terminal, flags: &str| {
+        folder.kpm_with(&format!("publish --json {flags} --registry"), &[&registry.path("")])
+    };
+    let dry_run = |folder: &Terminal| {
+        registry.changing_nothing(|| folder.changing_nothing(|| publish(folder, "--dry-run")))
+    };
+    let package = |name, version| world.package(name, version).cubin("sm_90");
+
+    for folder in [package("acme/gemm", "1.0.0"), package("acme/gemm", "1.1.0").cubin("sm_80")] {
+        let folder = folder.folder();
+        let mut foretold = dry_run(&folder).succeeds().says("Would publish").json();
+        foretold["dry_run"] = false.into();
+        assert_eq!(foretold, publish(&folder, "").succeeds().json());
+        assert_eq!(dry_run(&folder).succeeds().json()["changed"], false);
+    }
+    dry_run(&package("acme/gemm", "1.0.0").cubin("sm_80").folder()).fails().says("1.0.0");
+    // An archive is signed and compressed already.
+    for flag in ["--key other", "--level 19", "--no-base"] {
+        publish(&world.author, &format!("gemm.kpkg {flag}")).exits(2).says("cannot be used with");
+    }
+    dry_run(&package("other/gemm", "1.0.0").folder()).fails().says("does not grant");
 }

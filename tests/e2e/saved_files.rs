@@ -11,7 +11,7 @@ fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 /// The same text, as editors and shells write it.
-fn as_saved(text: &str) -> [(&'static str, Vec<u8>); 8] {
+fn as_saved(text: &str) -> [(&'static str, Vec<u8>); 7] {
     let windows = text.replace('\n', "\r\n");
     let marked = format!("\u{feff}{windows}");
     let indented = text.lines().map(|line| format!("  {line} \t\n")).collect::<String>();
@@ -21,7 +21,6 @@ fn as_saved(text: &str) -> [(&'static str, Vec<u8>); 8] {
         ("by Notepad", marked.clone().into()),
         ("by PowerShell", utf16(&marked, u16::to_le_bytes)),
         ("as big-endian UTF-16", utf16(&marked, u16::to_be_bytes)),
-        ("as UTF-16 with no mark", utf16(&windows, u16::to_le_bytes)),
         ("with no last line break", text.trim_end().into()),
         ("with stray space", format!("\n\n{indented}\n\n").into()),
     ]

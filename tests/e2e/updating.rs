@@ -117,3 +117,15 @@ fn each_namespace_comes_from_one_registry_and_never_falls_through() {
         world.kpm("install acme/secret").fails().says("no package `acme/secret`")
     });
 }
+
+#[test]
+fn a_recorded_profile_does_not_take_the_name_of_this_machines_device() {
+    let world = World::new();
+    let package = world.package("acme/k", "1.0.0").file("vulkan/saxpy.spv").module("cl");
+    package.file("opencl/kernels.spirv1.0.spv").publish();
+    world.kpm("install acme/k --profile vulkan@1.3 --profile dg2").succeeds();
+    world.kpm("profile").succeeds().prints("vulkan-device  vulkan@1.3");
+    world.load("acme/k", "kernels", Some("vulkan-device")).unwrap();
+    let local = world.load("acme/k", "kernels", Some("vulkan")).unwrap_err();
+    local.says("this machine has no device `vulkan`");
+}

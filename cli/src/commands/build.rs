@@ -1,10 +1,11 @@
 use std::num::NonZeroUsize;
 
+use kpm_author::build;
+use kpm_author::build::Options;
 use kpm_format::{Error, Result, TargetList};
+use kpm_project::{Context, Project};
 use serde_json::json;
 
-use crate::ops::build::{self, Options};
-use crate::ops::project::Project;
 use crate::shell::Shell;
 
 /// Compile the package's sources for each of its targets
@@ -21,7 +22,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let targets: TargetList = self.targets.join(";").parse()?;
         if targets.is_empty() && !self.targets.is_empty() {
             return Err(Error::usage("`--target` names no target"));
@@ -31,15 +32,15 @@ impl Args {
             jobs: self.jobs.map(NonZeroUsize::get),
             is_draft: false,
         };
-        let project = Project::find()?;
+        let project = Project::find(cx)?;
         project.package()?;
-        let built = build::build(shell, &project, &options)?;
+        let built = build::build(cx, &project, &options)?;
         let compiled = built.outputs.iter().filter(|output| output.compiled).count();
         if built.outputs.is_empty() {
             shell.note("there is nothing to build: no module has a `source` for these targets");
         } else if compiled == 0 {
             shell.status("Fresh", built.summary());
         }
-        shell.report(&json!({ "compiled": compiled, "outputs": built.outputs }), String::new)
+        shell.print(&json!({ "compiled": compiled, "outputs": built.outputs }), String::new)
     }
 }

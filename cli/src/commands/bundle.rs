@@ -1,13 +1,14 @@
 use std::path::PathBuf;
 
+use indicatif::DecimalBytes;
 use kpm_format::{Result, text};
+use kpm_project::export::bundle::{Bundled, Options, bundle};
+use kpm_project::{Context, Project};
 use serde_json::json;
 
 use super::flags::OfflineFlag;
 use super::json::ReleaseJson;
-use crate::ops::bundle::{Bundled, Options, bundle};
-use crate::ops::project::Project;
-use crate::shell::{Shell, size};
+use crate::shell::Shell;
 
 /// Write the locked code as a folder or one file that loads anywhere, with no store
 #[derive(clap::Args)]
@@ -26,18 +27,18 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let options =
-            Options { profiles: self.profiles, no_ir: self.no_ir, offline: self.offline.offline };
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let cx = &self.offline.apply(cx);
+        let options = Options { profiles: self.profiles, no_ir: self.no_ir };
         let Bundled { lock, profiles, size: bytes, fetched_bytes } =
-            bundle(shell, &Project::find()?, &self.destination, &options)?;
+            bundle(cx, &Project::find(cx)?, &self.destination, &options)?;
         let path = self.destination.display().to_string();
         let contents = format!(
             "{} for {}",
             text::count(lock.packages.len(), "package"),
             text::count(profiles.len(), "profile")
         );
-        shell.status("Bundled", format!("{contents} ({}) in {path}", size(bytes)));
+        shell.status("Bundled", format!("{contents} ({}) in {path}", DecimalBytes(bytes)));
 
         let packages = lock.packages.iter().map(|(name, it)| ReleaseJson::of_locked(name, it));
         let profiles = profiles.iter().map(|(profile, pinned_by)| {
@@ -51,6 +52,6 @@ impl Args {
             "profiles": profiles.collect::<Vec<_>>(),
             "fetched_bytes": fetched_bytes,
         });
-        shell.report(&report, String::new)
+        shell.print(&report, String::new)
     }
 }

@@ -1,13 +1,14 @@
+use kpm_format::text::columns;
 use kpm_format::{Error, ErrorKind, Result, text};
+use kpm_project::analyze::check::{Cell, Lowest, Status, check};
+use kpm_project::lock::budgets;
+use kpm_project::lock::budgets::Audit;
+use kpm_project::{Context, Project};
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::{CodeCount, PackageJson, count_code, describe_code};
-use crate::ops::budgets::{self, Audit};
-use crate::ops::check::{Cell, Lowest, Status, check};
-use crate::ops::project::Project;
-use crate::ops::sources::Sources;
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Show what every profile will run, and enforce the budgets. Needs no GPU
 #[derive(clap::Args)]
@@ -56,16 +57,16 @@ impl<'a> From<&'a Cell> for ProfileJson<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project = Project::find()?;
-        let sources = Sources::new(shell, &project, self.offline.offline)?;
-        let cells = check(&sources, &project, &self.profiles)?;
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let project = Project::find(cx)?;
+        let cx = &self.offline.apply(cx);
+        let cells = check(cx, &project, &self.profiles)?;
         let by_package = || cells.chunk_by(|a, b| a.release.name == b.release.name);
         let packages = by_package().map(|cells| PackageJson {
             release: (&cells[0].release).into(),
             profiles: cells.iter().map(ProfileJson::from).collect(),
         });
-        shell.report(&Report { packages: packages.collect() }, || {
+        shell.print(&Report { packages: packages.collect() }, || {
             by_package().map(describe).collect::<Vec<_>>().join("\n")
         })?;
 
@@ -73,7 +74,7 @@ impl Args {
             format!("`{}` {} on `{}`", cell.release.name, cell.release.version, cell.device())
         };
         let audits = cells.iter().filter_map(|cell| Some((subject(cell), cell.audit.as_ref()?)));
-        let budgets = budgets::conclude(&sources, audits);
+        let budgets = budgets::conclude(cx, audits);
         let gaps: Vec<_> = cells.iter().filter_map(|cell| cell.gap.as_ref()).collect();
         let Some((&last, others)) = gaps.split_last() else { return budgets };
         budgets.err().iter().chain(others.iter().copied()).for_each(|error| shell.error(error));

@@ -2,13 +2,15 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use kpm_format::api::Api;
+use kpm_format::text::columns;
 use kpm_format::{Error, ErrorKind, Profile, Result, text};
+use kpm_project::edit::profiles;
+use kpm_project::{Context, devices};
 use kpm_runtime::internal::{DeviceClass, LocalDevice, NoDevice, driver};
 use serde::Serialize;
 
 use super::flags::parse_api;
-use crate::ops::{devices, probe, profiles};
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Show this machine's devices, or save one's profile for use elsewhere
 #[derive(clap::Args)]
@@ -26,24 +28,24 @@ pub(crate) struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
-    devices: Vec<DeviceJson>,
+struct Report<'a> {
+    devices: Vec<DeviceJson<'a>>,
     /// The APIs that gave no device.
     unavailable: Vec<Unavailable>,
 }
 
 #[derive(Serialize)]
-struct DeviceJson {
+struct DeviceJson<'a> {
     id: String,
     api: Api,
-    name: &'static str,
+    name: &'a str,
     profile: String,
     class: DeviceClass,
-    uuid: Option<&'static str>,
-    pci: Option<&'static str>,
-    warnings: &'static [String],
+    uuid: Option<&'a str>,
+    pci: Option<&'a str>,
+    warnings: &'a [String],
     /// All that a saved profile holds.
-    details: &'static Profile,
+    details: &'a Profile,
 }
 
 #[derive(Serialize)]
@@ -55,13 +57,13 @@ struct Unavailable {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         self.save.as_deref().map(profiles::check_replaceable).transpose()?;
         let unknown = |text: &str| {
             Error::usage(format!("`{text}` does not name a device"))
                 .with_hint("give `cuda:1` or the like, a UUID or a PCI address")
         };
-        let select = |text: &str| probe::select(text).unwrap_or_else(|| Err(unknown(text)));
+        let select = |text: &str| cx.machine.select(text).unwrap_or_else(|| Err(unknown(text)));
         let only = self.device.as_deref().map(select).transpose()?;
         let apis: BTreeSet<_> = match only {
             Some(device) => [device.profile.api()].into(),
@@ -71,7 +73,7 @@ impl Args {
             None => self.apis.iter().copied().collect(),
         };
         let (mut report, mut shown) = (Report::default(), Vec::new());
-        for (api, probed) in probe::under(&apis) {
+        for (api, probed) in cx.machine.probe(&apis) {
             for (position, device) in probed.iter().flatten().enumerate() {
                 if only.is_none_or(|only| std::ptr::eq(only, device)) {
                     report.devices.push(DeviceJson::new(device, position));
@@ -86,18 +88,18 @@ impl Args {
                 });
             }
         }
-        shell.report(&report, || describe(&report))?;
+        shell.print(&report, || describe(&report))?;
         let Some(path) = self.save else { return Ok(()) };
         let device = devices::preferred(shown)?.ok_or_else(|| {
             Error::new(format!("there is no {} device to save", text::join(&apis)))
                 .with_kind(ErrorKind::NothingFits)
         })?;
-        profiles::save(shell, device, &path)
+        profiles::save(cx, device, &path)
     }
 }
 
-impl DeviceJson {
-    fn new(device: &'static LocalDevice, position: usize) -> Self {
+impl<'a> DeviceJson<'a> {
+    fn new(device: &'a LocalDevice, position: usize) -> Self {
         let LocalDevice { name, profile, class, uuid, pci, warnings, .. } = device;
         let (api, uuid, pci) = (profile.api(), uuid.as_deref(), pci.as_deref());
         Self {
@@ -161,7 +163,7 @@ mod tests {
     #[test]
     fn many_features_do_not_push_a_row_out_of_line() {
         let long = "x86-64-v4+amx-bf16+amx-int8+amx-tile+avx512bf16+avx512vnni+avxvnni@2.39";
-        let details = Box::leak(Box::new(Profile::opencl(None, "3.0".parse().unwrap())));
+        let details = &Profile::opencl(None, "3.0".parse().unwrap());
         let device = |(id, profile): (&str, &str)| DeviceJson {
             id: id.into(),
             api: Api::Cpu,

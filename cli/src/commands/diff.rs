@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
 use kpm_format::{Error, Result, text};
+use kpm_project::Context;
+use kpm_project::analyze::diff;
+use kpm_project::analyze::diff::{Aspect, TargetDiff};
+use kpm_project::analyze::listing::{Depth, Listing};
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::ReleaseJson;
-use crate::ops::diff::{self, Aspect, TargetDiff};
-use crate::ops::listing::{Depth, Listing};
 use crate::shell::Shell;
 
 /// Compare two releases or kernel files, for each target and kernel
@@ -32,11 +34,11 @@ struct Report<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let cx = &self.offline.apply(cx);
         let read = |typed: &PathBuf| {
             let subject = std::slice::from_ref(typed);
-            Listing::of_arguments(shell, subject, Depth::Kernels, self.offline.offline)
-                .map(Listing::into_published)
+            Listing::of_arguments(cx, subject, Depth::Kernels).map(Listing::into_published)
         };
         let (mut old, new) = (read(&self.old)?, read(&self.new)?);
         match (&old.release, &new.release) {
@@ -58,7 +60,7 @@ impl Args {
             new: is.as_ref().map(ReleaseJson::from),
             targets: &targets,
         };
-        shell.report(&report, || {
+        shell.print(&report, || {
             let heading = was.iter().zip(&is).map(|(was, is)| {
                 format!("{} {} -> {} {}\n", was.name, was.version, is.name, is.version)
             });

@@ -1,18 +1,19 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use kpm_format::text::columns;
 use kpm_format::{Result, text};
+use kpm_project::analyze::explain::{Explanation, Verdict, choose_devices, explain, groups};
+use kpm_project::analyze::listing::{Depth, ListedModule, Listing};
+use kpm_project::devices::Requested;
+use kpm_project::{Context, Project, devices};
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::VariantJson;
-use crate::ops::devices::{self, Requested};
-use crate::ops::explain::{Explanation, Verdict, choose_devices, explain, groups};
-use crate::ops::listing::{Depth, ListedModule, Listing};
-use crate::ops::project::Project;
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
-const MOST_NAMES: usize = 3;
+const MAX_NAMES: usize = 3;
 
 /// Show which variant a device gets, and why each other one lost
 #[derive(clap::Args)]
@@ -64,22 +65,17 @@ struct RejectedJson<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project = Project::try_find()?;
-        let requested = Requested::parse_all(&self.profiles, project.as_ref())?;
-        let mut listing = Listing::for_profiles(
-            shell,
-            &self.subject,
-            &requested,
-            Depth::Variants,
-            self.offline.offline,
-        )?;
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let cx = &self.offline.apply(cx);
+        let project = Project::try_find(cx)?;
+        let requested = Requested::parse_all(cx, &self.profiles, project.as_ref())?;
+        let mut listing = Listing::for_profiles(cx, &self.subject, &requested, Depth::Variants)?;
         let policy = project.map(|project| project.manifest.policy).unwrap_or_default();
-        let devices = choose_devices(shell, &listing, &requested);
+        let devices = choose_devices(cx, &listing, &requested);
         let explanations: Vec<_> =
             devices.iter().map(|device| explain(&listing, device, policy)).collect();
         let no_device = devices.is_empty().then(|| {
-            devices::none_here(&listing.title(), groups(&listing).into_values().flatten())
+            devices::none_here(cx, &listing.title(), groups(&listing).into_values().flatten())
         });
         if let Some(name) = &self.module {
             listing.keep_only(name)?;
@@ -88,25 +84,25 @@ impl Args {
         let report = Report {
             profiles: explanations.iter().map(|explanation| json(&listing, explanation)).collect(),
         };
-        shell.report(&report, || {
+        shell.print(&report, || {
             explanations
                 .iter()
                 .map(|explanation| describe(&listing, explanation))
                 .collect::<Vec<_>>()
                 .join("\n")
         })?;
-        let mut misfits: Vec<_> = explanations
+        let mut no_matches: Vec<_> = explanations
             .into_iter()
-            .filter_map(|explanation| explanation.misfit)
+            .filter_map(|explanation| explanation.no_match)
             .chain(no_device)
             .collect();
         // One local device that nothing fits does not fail a machine that has a covered one.
-        if requested.is_empty() && misfits.len() < devices.len() {
-            misfits.iter().for_each(|misfit| shell.warn(misfit));
+        if requested.is_empty() && no_matches.len() < devices.len() {
+            no_matches.iter().for_each(|no_match| shell.warn(no_match));
             return Ok(());
         }
-        let last = misfits.pop();
-        misfits.iter().for_each(|misfit| shell.error(misfit));
+        let last = no_matches.pop();
+        no_matches.iter().for_each(|no_match| shell.error(no_match));
         last.map_or(Ok(()), Err)
     }
 }
@@ -128,7 +124,7 @@ fn json<'a>(listing: &'a Listing, explanation: &'a Explanation) -> ProfileJson<'
     };
     ProfileJson {
         profile: explanation.profile.to_string(),
-        covered: explanation.misfit.is_none(),
+        covered: explanation.no_match.is_none(),
         pinned_by: explanation.pinned_by.as_deref(),
         modules: listing.modules.iter().map(module_json).collect(),
     }
@@ -175,7 +171,7 @@ fn describe(listing: &Listing, explanation: &Explanation) -> String {
         }
         let names = modules.iter().map(|module| &module.name);
         text +=
-            &format!("  {}\n{}", text::abridge(names, modules.len(), MOST_NAMES), columns(&rows));
+            &format!("  {}\n{}", text::abridge(names, modules.len(), MAX_NAMES), columns(&rows));
     }
     text
 }

@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
+use indicatif::DecimalBytes;
 use kpm_format::{Result, text};
+use kpm_project::export::export;
+use kpm_project::{Context, Project, bundle_to_read};
 use serde_json::json;
 
-use crate::ops::export::export;
-use crate::ops::project::{Project, bundle_to_read};
-use crate::shell::{Shell, size};
+use crate::shell::Shell;
 
 /// Write the installed variants that a device gets as plain files
 ///
@@ -22,17 +23,17 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let root = match bundle_to_read()? {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let dir = match bundle_to_read(cx)? {
             Some(bundle) => bundle,
-            None => Project::find_to_read()?.root,
+            None => Project::find_to_read(cx)?.dir,
         };
-        let files = export(shell, &root, self.profile.as_deref(), &self.folder)?;
-        let total = size(files.iter().map(|file| file.size).sum());
+        let files = export(cx, &dir, self.profile.as_deref(), &self.folder)?;
+        let total = DecimalBytes(files.iter().map(|file| file.size).sum());
         shell.status(
             "Exported",
             format!("{} ({total}) to {}", text::count(files.len(), "file"), self.folder.display()),
         );
-        shell.report(&json!({ "files": files }), String::new)
+        shell.print(&json!({ "files": files }), String::new)
     }
 }

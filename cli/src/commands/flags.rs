@@ -2,13 +2,12 @@
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp};
+use kpm_author::owner::Owner;
+use kpm_author::signer::Signer;
+use kpm_author::{keys, pack};
 use kpm_format::api::Api;
 use kpm_format::{Digest, Result, text};
-
-use crate::ops::keys::{self, Signer};
-use crate::ops::owner::Owner;
-use crate::ops::pack;
-use crate::shell::Shell;
+use kpm_project::Context;
 
 #[derive(clap::Args)]
 pub(super) struct KeyFlag {
@@ -22,21 +21,21 @@ pub(super) struct KeyFlag {
 }
 
 impl KeyFlag {
-    pub(super) fn signer(&self, shell: &Shell) -> Result<Signer> {
-        self.signer_at(shell, None, true)
+    pub(super) fn signer(&self, cx: &Context) -> Result<Signer> {
+        self.signer_at(cx, None, true)
     }
 
     /// `registry` is asked for keysets that this machine lacks.
     pub(super) fn signer_at(
         &self,
-        shell: &Shell,
+        cx: &Context,
         registry: Option<&str>,
         may_make_key: bool,
     ) -> Result<Signer> {
         if may_make_key && self.key.is_empty() {
-            keys::ensure_default(shell)?;
+            keys::ensure_default(cx)?;
         }
-        Signer::find(keys::load_all(shell, &self.key)?, self.signs_for, registry)
+        Signer::find(cx, keys::load_all(cx, &self.key)?, self.signs_for, registry)
     }
 }
 
@@ -73,8 +72,8 @@ pub(super) struct OwnerFlags {
 }
 
 impl OwnerFlags {
-    pub(super) fn owner(&self, shell: &Shell) -> Result<Owner> {
-        Owner::open(self.registry.typed(), keys::load_all(shell, &self.keys)?)
+    pub(super) fn owner(&self, cx: &Context) -> Result<Owner> {
+        Owner::open(cx, self.registry.typed(), keys::load_all(cx, &self.keys)?)
     }
 }
 
@@ -82,7 +81,13 @@ impl OwnerFlags {
 pub(super) struct OfflineFlag {
     /// Ask no registry, and use only what the store has
     #[arg(long, env = "KPM_OFFLINE", value_parser = clap::builder::FalseyValueParser::new())]
-    pub(super) offline: bool,
+    offline: bool,
+}
+
+impl OfflineFlag {
+    pub(super) fn apply(&self, cx: &Context) -> Context {
+        cx.with_offline(self.offline)
+    }
 }
 
 #[derive(clap::Args)]

@@ -1,15 +1,16 @@
 use std::path::PathBuf;
 
-use kpm_format::audit::Concern;
+use kpm_author::freeze::{Added, Frozen, Options, freeze};
+use kpm_format::manifest::Concern;
+use kpm_format::text::columns;
 use kpm_format::{PackageName, Result, text};
+use kpm_project::{Context, Project};
 use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{KeyFlag, OfflineFlag};
 use super::json::{CodeJson, ReleaseJson};
-use crate::ops::freeze::{Added, Frozen, Options, freeze};
-use crate::ops::project::Project;
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Compile IR fallbacks once, into signed binaries that kpm.lock pins
 ///
@@ -47,23 +48,24 @@ struct SupplementJson<'a> {
     #[serde(flatten)]
     release: ReleaseJson<'a>,
     archive: &'a str,
-    base: ReleaseJson<'a>,
+    #[serde(rename = "base")]
+    original: ReleaseJson<'a>,
     frozen: Vec<serde_json::Value>,
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let Self { packages, profiles, compiler, name, allow, key, offline } = self;
-        let options =
-            Options { packages, profiles, compiler, name, allow, offline: offline.offline };
-        let written = Project::find()?
-            .change(shell, |project| freeze(shell, project, &options, || key.signer(shell)))?;
+        let (cx, options) =
+            (&offline.apply(cx), Options { packages, profiles, compiler, name, allow });
+        let written = Project::find(cx)?
+            .change(cx, |project| freeze(cx, project, &options, || key.signer(cx)))?;
         if written.is_empty() {
             shell.note("nothing to freeze: none of these pins is IR");
         }
         let (mut supplements, mut rows) = (Vec::new(), Vec::new());
-        for Frozen { release, base, archive, added } in &written {
-            let title = format!("{} {}", base.name, base.version);
+        for Frozen { release, original, archive, added } in &written {
+            let title = format!("{} {}", original.name, original.version);
             let into = format!("{} {}", release.name, release.version);
             shell.status("Froze", format!("{title} into {into}; commit `{archive}`"));
             rows.extend(added.iter().map(|Added { profile, from, to, modules, compiler }| {
@@ -71,10 +73,10 @@ impl Args {
                 [title.clone(), profile.clone(), change, compiler.clone()]
             }));
             let frozen = added.iter().map(added_json).collect();
-            let (release, base) = (release.into(), base.into());
-            supplements.push(SupplementJson { release, archive, base, frozen });
+            let (release, original) = (release.into(), original.into());
+            supplements.push(SupplementJson { release, archive, original, frozen });
         }
-        shell.report(&json!({ "supplements": supplements }), || columns(&rows))
+        shell.print(&json!({ "supplements": supplements }), || columns(&rows))
     }
 }
 

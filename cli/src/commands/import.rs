@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
+use kpm_author::import::{Damage, ImportReport, import, triton};
 use kpm_format::manifest::Package;
+use kpm_format::text::columns;
 use kpm_format::{PackageName, Result, text};
+use kpm_project::Context;
 use semver::Version;
 use serde_json::json;
 
-use crate::ops::import::{Account, Damage, import, triton};
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Make a package folder from the GPU code in libraries, programs or wheels
 ///
@@ -36,44 +38,44 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let Self { files, name, version, output, ptx } = self;
-        let compiled = triton::find(&files, shell)?;
-        let account = if compiled.is_empty() {
-            import(&files, &name, &version, &output, shell)?
+        let compiled = triton::find(&files, cx)?;
+        let imported = if compiled.is_empty() {
+            import(&files, &name, &version, &output, cx)?
         } else {
-            triton::import(compiled, ptx, &name, &version, &output, shell)?
+            triton::import(compiled, ptx, &name, &version, &output, cx)?
         };
         shell.status("Imported", format!("{name} {version} into {}", output.display()));
-        let damaged = account.damaged.iter().map(|Damage { file, offset, problem }| {
+        let damaged = imported.damaged.iter().map(|Damage { file, offset, problem }| {
             json!({ "file": file, "offset": offset, "problem": problem })
         });
         let report = json!({
             "name": name,
             "version": version,
             "path": output.display().to_string(),
-            "container_count": account.containers,
-            "entries": account.entries,
-            "duplicate_container_count": account.duplicates.containers,
-            "duplicate_entry_count": account.duplicates.entries,
-            "module_count": account.modules,
-            "variant_count": account.variants,
-            "unread_variant_count": account.carried_unread,
+            "container_count": imported.containers,
+            "entries": imported.entries,
+            "duplicate_container_count": imported.duplicates.containers,
+            "duplicate_entry_count": imported.duplicates.entries,
+            "module_count": imported.modules,
+            "variant_count": imported.variants,
+            "unread_variant_count": imported.carried_unread,
             "damaged": damaged.collect::<Vec<_>>(),
-            "supports": account.supports,
-            "stubs": account.stubs,
+            "supports": imported.supports,
+            "stubs": imported.stubs,
         });
-        shell.report(&report, || describe(&account))
+        shell.print(&report, || describe(&imported))
     }
 }
 
-fn describe(account: &Account) -> String {
-    let Account { containers, duplicates, carried_unread, modules, variants, .. } = account;
+fn describe(imported: &ImportReport) -> String {
+    let ImportReport { containers, duplicates, carried_unread, modules, variants, .. } = imported;
     let mut rows = Vec::new();
     let mut row = |shown: bool, label: &str, value: String| {
         rows.extend(shown.then(|| [label.to_owned(), value]));
     };
-    let kinds = text::join(account.entries.iter().map(|(kind, count)| format!("{count} {kind}")));
+    let kinds = text::join(imported.entries.iter().map(|(kind, count)| format!("{count} {kind}")));
     row(true, "found", format!("{kinds} in {}", text::count(*containers, "container")));
     row(
         duplicates.containers > 0,
@@ -84,12 +86,12 @@ fn describe(account: &Account) -> String {
             text::count(duplicates.containers, "duplicate container")
         ),
     );
-    row(!account.damaged.is_empty(), "left out", format!("{} damaged", account.damaged.len()));
+    row(!imported.damaged.is_empty(), "left out", format!("{} damaged", imported.damaged.len()));
     let written = [text::count(*variants, "variant"), text::count(*modules, "module")];
     row(true, "wrote", written.join(" in "));
     row(*carried_unread > 0, "unread", format!("{carried_unread} of them, carried as they are"));
-    row(!account.supports.is_empty(), "supports", text::join(&account.supports));
-    let stubs = format!("{} (too few kernels to count)", text::join(&account.stubs));
-    row(!account.stubs.is_empty(), "stubs", stubs);
+    row(!imported.supports.is_empty(), "supports", text::join(&imported.supports));
+    let stubs = format!("{} (too few kernels to count)", text::join(&imported.stubs));
+    row(!imported.stubs.is_empty(), "stubs", stubs);
     columns(&rows)
 }

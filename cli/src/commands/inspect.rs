@@ -1,18 +1,22 @@
 use std::path::PathBuf;
 
+use indicatif::DecimalBytes;
 use kpm_format::kernel::{Kernel, Parameter};
 use kpm_format::launch::Argument;
+use kpm_format::text::columns;
 use kpm_format::{Code, Result, text};
+use kpm_project::Context;
+use kpm_project::analyze::listing::{Depth, ListedModule, Listing};
+use kpm_project::sources::ListedVariant;
 use kpm_resolver::Occupancy;
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
 use super::json::{ReleaseJson, VariantJson, count_code};
-use crate::ops::listing::{Depth, ListedModule, ListedVariant, Listing};
-use crate::shell::{Shell, columns, size};
+use crate::shell::Shell;
 
 /// Past this many, a package is summed up unless a module is named.
-const MOST_KERNEL_ROWS: usize = 200;
+const MAX_KERNEL_ROWS: usize = 200;
 
 /// Show the variants and kernels in files, an archive or a package
 #[derive(clap::Args)]
@@ -93,9 +97,9 @@ impl<'a> KernelJson<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let mut listing =
-            Listing::of_arguments(shell, &self.subject, Depth::Kernels, self.offline.offline)?;
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let cx = &self.offline.apply(cx);
+        let mut listing = Listing::of_arguments(cx, &self.subject, Depth::Kernels)?;
         if let Some(name) = &self.module {
             listing.keep_only(name)?;
         }
@@ -119,8 +123,8 @@ impl Args {
         let kernel_rows: usize =
             report.variants.iter().map(|variant| variant.kernels.len() + 1).sum();
         let in_full =
-            self.module.is_some() || listing.release.is_none() || kernel_rows <= MOST_KERNEL_ROWS;
-        shell.report(&report, || {
+            self.module.is_some() || listing.release.is_none() || kernel_rows <= MAX_KERNEL_ROWS;
+        shell.print(&report, || {
             heading(&listing) + &if in_full { every_kernel(&listing) } else { summary(&listing) }
         })
     }
@@ -176,7 +180,7 @@ fn describe(module: &ListedModule, variant: &ListedVariant) -> String {
     format!(
         "{source}: {}, {}{compiler}\n{}",
         variant.requirement,
-        size(variant.size),
+        DecimalBytes(variant.size),
         kernel_table(&variant.details.kernels, &variant.requirement.code)
     )
 }

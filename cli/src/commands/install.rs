@@ -1,14 +1,15 @@
 use std::path::PathBuf;
 
+use indicatif::DecimalBytes;
+use kpm_format::text::columns;
 use kpm_format::{Result, text};
+use kpm_project::Context;
+use kpm_project::install::{Installed, Options, Selection, install};
 use serde::Serialize;
 
 use super::flags::{OfflineFlag, SoftwareFlag};
 use super::json::{CodeCount, PackageJson, count_code, describe_code};
-use crate::ops::install::{Installed, Options, Want, install};
-use crate::ops::project::Project;
-use crate::ops::spec::{Subject, is_package_folder};
-use crate::shell::{Shell, columns, size};
+use crate::shell::Shell;
 
 /// Add packages to the project, and fetch the code that its devices need
 ///
@@ -56,41 +57,25 @@ struct ProfileJson<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project =
-            if self.packages.is_empty() { Project::find()? } else { Project::find_or_start()? };
-        let run = |project| self.install(shell, project);
-        let installed =
-            if self.locked { project.read_only(shell, run) } else { project.change(shell, run) };
-        report(shell, &installed?)
-    }
-
-    fn install(&self, shell: &Shell, mut project: Project) -> Result<Installed> {
-        let (folders, others): (Vec<_>, Vec<_>) =
-            self.packages.iter().partition(|typed| is_package_folder(typed));
-        folders.into_iter().try_for_each(|folder| project.add_folder(folder))?;
-        let add = others.into_iter().map(|typed| Subject::parse(typed)).collect::<Result<_>>()?;
-        let options = Options {
-            add,
-            profiles: self.profiles.clone(),
-            locked: self.locked,
-            offline: self.offline.offline,
-            software: self.software.software,
-            compile: !self.no_compile,
-        };
-        install(shell, project, &options)
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let Self { packages: add, profiles, locked, no_compile, software, offline } = self;
+        let options =
+            Options { add, profiles, locked, software: software.software, compile: !no_compile };
+        report(shell, &install(&offline.apply(cx), &options)?)
     }
 }
 
 fn report(
     shell: &Shell,
-    Installed { resolution, wants, fetched_bytes, compiled }: &Installed,
+    Installed { resolution, selections, fetched_bytes, compiled }: &Installed,
 ) -> Result<()> {
     let (mut packages, mut rows) = (Vec::new(), Vec::new());
     for (name, release) in &resolution.releases {
         let title = format!("{name} {}", release.version);
         let mut profiles = Vec::new();
-        for Want { profile, assignment, .. } in wants.iter().filter(|want| want.package == *name) {
+        for Selection { profile, assignment, .. } in
+            selections.iter().filter(|selection| selection.package == *name)
+        {
             let code = count_code(release, assignment.tables.iter().copied());
             rows.push([title.clone(), profile.to_string(), describe_code(&code)]);
             profiles.push(ProfileJson {
@@ -105,10 +90,10 @@ fn report(
     let fetched = if *fetched_bytes == 0 {
         "nothing to fetch".into()
     } else {
-        format!("{} fetched", size(*fetched_bytes))
+        format!("{} fetched", DecimalBytes(*fetched_bytes))
     };
     shell.status("Installed", format!("{} ({fetched})", text::count(packages.len(), "package")));
-    shell.report(&Report { packages, fetched_bytes: *fetched_bytes, compiled: *compiled }, || {
+    shell.print(&Report { packages, fetched_bytes: *fetched_bytes, compiled: *compiled }, || {
         columns(&rows)
     })
 }

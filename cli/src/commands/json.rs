@@ -7,12 +7,11 @@ use std::path::Path;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Code, Digest, PackageName, Requirement, text};
+use kpm_project::sources::ListedVariant;
+use kpm_project::variants::modules_by_code;
 use kpm_signing::VerifiedRelease;
 use semver::Version;
 use serde::Serialize;
-
-use crate::ops::listing::ListedVariant;
-use crate::ops::variants::modules_by_code;
 
 #[derive(Serialize)]
 pub(super) struct ReleaseJson<'a> {

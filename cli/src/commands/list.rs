@@ -1,12 +1,14 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use kpm_format::lockfile::{Lockfile, PinnedTable};
-use kpm_format::{Digest, PackageName, Result, text};
+use kpm_format::lockfile::PinnedTable;
+use kpm_format::text::columns;
+use kpm_format::{Digest, Result, text};
+use kpm_project::Context;
+use kpm_project::analyze::listing::locked_and_direct;
 use serde::Serialize;
 
 use super::json::ReleaseJson;
-use crate::ops::project::{Project, bundle_to_read};
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Show the locked packages, and what each profile gets
 #[derive(clap::Args)]
@@ -34,8 +36,8 @@ struct ProfileJson<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let (lock, dependencies) = locked_and_direct()?;
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let (lock, dependencies) = locked_and_direct(cx)?;
         if let Some(name) = dependencies.iter().find(|name| !lock.packages.contains_key(name)) {
             shell.warn(format!("`{name}` is in kpm.toml and is not locked yet; run `kpm install`"));
         }
@@ -55,21 +57,8 @@ impl Args {
             let release = ReleaseJson::of_locked(name, locked);
             packages.push(PackageJson { release, registry: locked.registry, direct, profiles });
         }
-        shell.report(&Report { packages }, || text)
+        shell.print(&Report { packages }, || text)
     }
-}
-
-/// A bundle shows only the profiles that it has the code of.
-fn locked_and_direct() -> Result<(Lockfile, BTreeSet<PackageName>)> {
-    let opened = bundle_to_read()?.map(kpm_runtime::Project::open).transpose();
-    let opened = opened?;
-    if let Some((description, lock)) = opened.as_ref().and_then(kpm_runtime::internal::bundle_of) {
-        let mut lock = lock.clone();
-        lock.profiles.retain(|name, _| description.profiles.contains(name));
-        return Ok((lock, description.dependencies.clone()));
-    }
-    let project = Project::find_to_read()?;
-    Ok((project.read_lock()?.unwrap_or_default(), project.manifest.wanted().into_keys().collect()))
 }
 
 fn describe(pin: &[PinnedTable]) -> String {

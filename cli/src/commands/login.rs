@@ -1,19 +1,17 @@
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Read};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use console::Term;
 use kpm_format::{Error, Result, ResultExt, text};
+use kpm_project::{Context, Reporter};
 use kpm_registry::storage::{Http, Login, Logins};
 use kpm_registry::{Client, Location, Url};
-use kpm_store::home;
 use serde_json::json;
 
-use crate::ops::blocking::block_on;
 use crate::shell::Shell;
 
 /// Enough to tell that a token is too long, even in UTF-16.
-const MOST_INPUT_BYTES: u64 = 64 << 10;
+const MAX_INPUT_BYTES: u64 = 64 << 10;
 
 /// Store a token for a registry's URL. It is read from standard input, or asked for
 #[derive(clap::Args)]
@@ -35,33 +33,35 @@ pub(crate) struct LogoutArgs {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         if self.misplaced_token.is_some() {
             return Err(Error::usage("a token on the command line is visible to other users")
                 .with_hint("give only the URL, then paste the token or pipe it in"));
         }
         let url = parse_url(&self.url)?;
-        let (location, logins) = (Location::Http(url.clone()), Logins::new(Some(&home()?)));
-        let is_overridden = Logins::from_environment(&url)?.is_some();
+        let (location, logins) =
+            (Location::Http(url.clone()), Logins::new(Some(&cx.home()?), &cx.environment));
+        let is_overridden = logins.find_in_environment(&url)?.is_some();
         if url.scheme() == "http" && !is_loopback(&url) {
             shell.warn(format!("{location} is plain HTTP, so the network can read the token"));
         }
-        let login = Login::new(url.clone(), &read_token(&location)?)?;
-        let client = Client::new(Arc::new(Http::new(url, Some(login.clone()))?));
-        let head = block_on(client.head(None)).context(|| "the token was not stored".into())?;
+        let login = Login::new(url.clone(), &read_token(shell, &location)?)?;
+        let client = Client::new(Arc::new(Http::new(url, Some(login.clone()), &cx.environment)?));
+        let head = cx.block_on(client.head(None)).context(|| "the token was not stored".into())?;
         logins.save(&login)?;
         shell.status("Logged in", format!("to {location}"));
         if is_overridden {
             shell.warn("$KPM_TOKENS has a token for this URL too, which comes first");
         }
-        shell.report(&json!({ "url": location.to_string(), "id": head.roots().id() }), String::new)
+        shell.print(&json!({ "url": location.to_string(), "id": head.roots().id() }), String::new)
     }
 }
 
 impl LogoutArgs {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let url = parse_url(&self.url)?;
-        let (location, logins) = (Location::Http(url.clone()), Logins::new(Some(&home()?)));
+        let (location, logins) =
+            (Location::Http(url.clone()), Logins::new(Some(&cx.home()?), &cx.environment));
         let removed = logins.remove(&url)?;
         match removed {
             true => shell.status("Logged out", format!("of {location}")),
@@ -70,7 +70,7 @@ impl LogoutArgs {
         if logins.find(&url)?.is_some() {
             shell.warn("a token still applies to it, from $KPM_TOKENS or for a shorter URL");
         }
-        shell.report(&json!({ "url": location.to_string(), "changed": removed }), String::new)
+        shell.print(&json!({ "url": location.to_string(), "changed": removed }), String::new)
     }
 }
 
@@ -88,13 +88,11 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn read_token(location: &Location) -> Result<String> {
-    let terminal = Term::stderr();
-    if io::stdin().is_terminal() && terminal.is_term() {
-        terminal.write_str(&format!("Token for {location}: "))?;
-        return Ok(terminal.read_secure_line()?);
+fn read_token(shell: &Shell, location: &Location) -> Result<String> {
+    if let Some(token) = shell.ask_secret(&format!("Token for {location}: "))? {
+        return Ok(token);
     }
     let mut bytes = Vec::new();
-    io::stdin().take(MOST_INPUT_BYTES).read_to_end(&mut bytes)?;
+    io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(text::decode(&bytes).map_err(|_| Error::new("the token is not text"))?.into_owned())
 }

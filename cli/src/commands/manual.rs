@@ -52,11 +52,11 @@ impl ManArgs {
         fs_err::create_dir_all(&folder)?;
         clap_mangen::generate_to(Cli::command(), &folder)?;
         shell.status("Wrote", format!("the manual pages to {}", folder.display()));
-        shell.report(&json!({ "path": folder.display().to_string() }), String::new)
+        shell.print(&json!({ "path": folder.display().to_string() }), String::new)
     }
 }
 
 fn print(shell: &Shell, text: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(text);
-    shell.report(&json!({ "text": text }), || text.to_string())
+    shell.print(&json!({ "text": text }), || text.to_string())
 }

@@ -1,15 +1,15 @@
 use std::collections::BTreeSet;
 
+use indicatif::DecimalBytes;
 use kpm_format::{Digest, Result, ResultExt, text};
+use kpm_project::devices::Requested;
+use kpm_project::{Context, Project};
 use kpm_registry::Location;
-use kpm_registry::mirror::{Mirror, Names, ScopeChange};
+use kpm_registry::mirror::Mirror;
+use kpm_registry::scope::{Names, ScopeChange};
 use serde_json::json;
 
-use crate::ops::blocking::block_on;
-use crate::ops::devices::Requested;
-use crate::ops::logins;
-use crate::ops::project::Project;
-use crate::shell::{Shell, size};
+use crate::shell::Shell;
 
 /// Copy a registry, or bring a copy up to date. It needs no keys
 #[derive(clap::Args)]
@@ -46,15 +46,16 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let (change, Self { from, to, .. }) = (self.change()?, &self);
-        let mirror = Mirror::new(logins::source(from)?, to.storage()?);
-        let bar = shell.progress("Mirroring", 0);
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let (change, Self { from, to, .. }) = (self.change(cx)?, &self);
+        let mirror = Mirror::new(cx.source(from)?, cx.storage(to)?);
+        let bar = cx.progress("Mirroring", 0);
         let progress = |done, total| {
             bar.set_length(total);
             bar.set_position(done);
         };
-        let done = block_on(mirror.sync(self.id, &change, &progress))
+        let done = cx
+            .block_on(mirror.sync(self.id, &change, &progress))
             .context(|| format!("cannot mirror {from}"))?;
         drop(bar);
 
@@ -63,7 +64,7 @@ impl Args {
             shell.status("Unchanged", format!("{to} is up to date, with {releases}"));
         } else {
             let files = text::count(done.copied_files as usize, "file");
-            let size = size(done.copied_bytes);
+            let size = DecimalBytes(done.copied_bytes);
             shell.status("Mirrored", format!("{releases} to {to}, copying {files} ({size})"));
         }
         if done.deleted_files > 0 {
@@ -110,10 +111,10 @@ impl Args {
             "pruned_files": done.pruned_files,
             "partial": !done.scope.is_whole(),
         });
-        shell.report(&report, || done.id.to_string())
+        shell.print(&report, || done.id.to_string())
     }
 
-    fn change(&self) -> Result<ScopeChange> {
+    fn change(&self, cx: &Context) -> Result<ScopeChange> {
         let mut names = Names::default();
         for typed in &self.packages {
             match typed.trim().trim_end_matches(['/', '*']) {
@@ -123,7 +124,8 @@ impl Args {
         }
         let mut profiles = self.all_profiles.then(BTreeSet::new);
         if !self.profiles.is_empty() {
-            let requested = Requested::parse_all(&self.profiles, Project::try_find()?.as_ref())?;
+            let requested =
+                Requested::parse_all(cx, &self.profiles, Project::try_find(cx)?.as_ref())?;
             profiles = Some(requested.iter().map(|it| kpm_resolver::newest(&it.spec)).collect());
         }
         Ok(ScopeChange {

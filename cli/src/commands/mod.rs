@@ -39,6 +39,7 @@ mod yank;
 
 use clap::{Parser, Subcommand};
 use kpm_format::Result;
+use kpm_project::Context;
 
 use crate::shell::Shell;
 
@@ -58,6 +59,9 @@ pub(crate) struct Cli {
     /// Print no progress, only results, warnings and errors
     #[arg(long, short, global = true, display_order = 100)]
     pub(crate) quiet: bool,
+    /// Log requests, choices, child processes and timings. $KPM_LOG sets a filter instead
+    #[arg(long, short, global = true, display_order = 100)]
+    pub(crate) verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -100,41 +104,41 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         match self {
-            Self::Search(args) => args.run(shell),
-            Self::Install(args) => args.run(shell),
-            Self::Remove(args) => args.run(shell),
-            Self::Lock(args) => args.run(shell),
-            Self::Update(args) => args.run(shell),
-            Self::List(args) => args.run(shell),
-            Self::Check(args) => args.run(shell),
-            Self::Freeze(args) => args.run(shell),
-            Self::Export(args) => args.run(shell),
-            Self::Bundle(args) => args.run(shell),
-            Self::Path(args) => args.run(shell),
-            Self::Profile(args) => args.run(shell),
-            Self::Registry(args) => args.run(shell),
-            Self::Login(args) => args.run(shell),
-            Self::Logout(args) => args.run(shell),
-            Self::Device(args) => args.run(shell),
-            Self::Test(args) => args.run(shell),
-            Self::Inspect(args) => args.run(shell),
-            Self::Explain(args) => args.run(shell),
-            Self::Diff(args) => args.run(shell),
-            Self::Verify(args) => args.run(shell),
-            Self::New(args) => args.run(shell),
-            Self::Key(args) => args.run(shell),
-            Self::Import(args) => args.run(shell),
-            Self::Build(args) => args.run(shell),
-            Self::Pack(args) => args.run(shell),
-            Self::Publish(args) => args.run(shell),
-            Self::Yank(args) => args.run(shell),
-            Self::Purge(args) => args.run(shell),
-            Self::Serve(args) => args.run(shell),
-            Self::Token(args) => args.run(shell),
-            Self::Mirror(args) => args.run(shell),
-            Self::Store(args) => args.run(shell),
+            Self::Search(args) => args.run(shell, cx),
+            Self::Install(args) => args.run(shell, cx),
+            Self::Remove(args) => args.run(shell, cx),
+            Self::Lock(args) => args.run(shell, cx),
+            Self::Update(args) => args.run(shell, cx),
+            Self::List(args) => args.run(shell, cx),
+            Self::Check(args) => args.run(shell, cx),
+            Self::Freeze(args) => args.run(shell, cx),
+            Self::Export(args) => args.run(shell, cx),
+            Self::Bundle(args) => args.run(shell, cx),
+            Self::Path(args) => args.run(shell, cx),
+            Self::Profile(args) => args.run(shell, cx),
+            Self::Registry(args) => args.run(shell, cx),
+            Self::Login(args) => args.run(shell, cx),
+            Self::Logout(args) => args.run(shell, cx),
+            Self::Device(args) => args.run(shell, cx),
+            Self::Test(args) => args.run(shell, cx),
+            Self::Inspect(args) => args.run(shell, cx),
+            Self::Explain(args) => args.run(shell, cx),
+            Self::Diff(args) => args.run(shell, cx),
+            Self::Verify(args) => args.run(shell, cx),
+            Self::New(args) => args.run(shell, cx),
+            Self::Key(args) => args.run(shell, cx),
+            Self::Import(args) => args.run(shell, cx),
+            Self::Build(args) => args.run(shell, cx),
+            Self::Pack(args) => args.run(shell, cx),
+            Self::Publish(args) => args.run(shell, cx),
+            Self::Yank(args) => args.run(shell, cx),
+            Self::Purge(args) => args.run(shell, cx),
+            Self::Serve(args) => args.run(shell, cx),
+            Self::Token(args) => args.run(shell, cx),
+            Self::Mirror(args) => args.run(shell, cx),
+            Self::Store(args) => args.run(shell, cx),
             Self::Completions(args) => args.run(shell),
             Self::Man(args) => args.run(shell),
         }

@@ -1,7 +1,8 @@
+use kpm_author::new::{Template, create};
 use kpm_format::{PackageName, Result};
+use kpm_project::Context;
 use serde_json::json;
 
-use crate::ops::new::{Template, create};
 use crate::shell::Shell;
 
 /// Start a package in a new folder, with a kernel and its test
@@ -17,11 +18,11 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let Self { name, template } = self;
-        let folder = create(&std::env::current_dir()?, &name, template)?;
+        let folder = create(&cx.folder()?, &name, template)?;
         let short = name.short_name();
         shell.status("Created", format!("{name}; try it with `cd {short} && kpm test`"));
-        shell.report(&json!({ "name": name, "path": folder.display().to_string() }), String::new)
+        shell.print(&json!({ "name": name, "path": folder.display().to_string() }), String::new)
     }
 }

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
+use kpm_author::pack;
+use kpm_author::pack::{Base, Options};
 use kpm_format::Result;
+use kpm_project::{Context, Project};
 use serde::Serialize;
 
 use super::flags::PackingFlags;
 use super::json::ReleaseJson;
-use crate::ops::pack::{self, Base, Options};
-use crate::ops::project::Project;
 use crate::shell::Shell;
 
 /// Inspect the package's files, and sign them into an archive
@@ -34,21 +35,21 @@ struct Report<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let project = Project::find()?;
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let project = Project::find(cx)?;
         let output = self.output.map_or_else(|| pack::default_output(&project), Ok)?;
-        let signer = self.packing.key.signer(shell)?;
+        let signer = self.packing.key.signer(cx)?;
         let name = &project.package()?.name;
         let base = self.base.map(|path| Base::of_archive(&path, name, &signer.publisher));
         let base = base.transpose()?;
         let options = Options { level: self.packing.level, base: base.as_ref() };
-        let packed = pack::pack(shell, &project, &signer, options, &output)?;
-        pack::show_packed(shell, &packed.release, packed.size);
+        let packed = pack::pack(cx, &project, &signer, options, &output)?;
+        pack::show_packed(cx, &packed.release, packed.size);
         let report = Report {
             release: (&packed.release).into(),
             archive: output.display().to_string(),
             size: packed.size,
         };
-        shell.report(&report, || report.archive.clone())
+        shell.print(&report, || report.archive.clone())
     }
 }

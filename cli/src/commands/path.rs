@@ -1,8 +1,8 @@
 use kpm_format::{PackageName, Result};
+use kpm_project::export::data_files::unpack;
+use kpm_project::{Context, Project};
 use serde_json::json;
 
-use crate::ops::data_files::unpack;
-use crate::ops::project::Project;
 use crate::shell::Shell;
 
 /// Print the path of an installed package's data files, such as its headers
@@ -19,10 +19,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let part = self.file.as_deref().unwrap_or_default();
         let path =
-            unpack(&Project::find_to_read()?.root, &self.package, part)?.display().to_string();
-        shell.report(&json!({ "path": path }), || path.clone())
+            unpack(cx, &Project::find_to_read(cx)?.dir, &self.package, part)?.display().to_string();
+        shell.print(&json!({ "path": path }), || path.clone())
     }
 }

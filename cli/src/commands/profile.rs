@@ -1,10 +1,11 @@
 use kpm_format::Result;
+use kpm_format::text::columns;
+use kpm_project::edit::profiles::{add, remove};
+use kpm_project::{Context, Project};
 use serde_json::json;
 
 use super::flags::OfflineFlag;
-use crate::ops::profiles::{add, remove};
-use crate::ops::project::Project;
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Show or change the devices that the project is locked for
 #[derive(clap::Args)]
@@ -36,15 +37,13 @@ enum Action {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let project = match self.action.unwrap_or(Action::List) {
-            Action::List => Project::find()?,
-            Action::Add { name, profile, offline } => Project::find_or_start()?
-                .change(shell, |project| {
-                    add(shell, project, &name, profile.clone(), offline.offline)
-                })?,
+            Action::List => Project::find(cx)?,
+            Action::Add { name, profile, offline } => Project::find_or_start(cx)?
+                .change(cx, |project| add(&offline.apply(cx), project, &name, profile.clone()))?,
             Action::Remove { name } => {
-                Project::find()?.change(shell, |project| remove(shell, project, &name))?
+                Project::find(cx)?.change(cx, |project| remove(cx, project, &name))?
             }
         };
         let rows: Vec<_> =
@@ -53,6 +52,6 @@ impl Args {
             .iter()
             .map(|[name, profile]| json!({ "name": name, "profile": profile }))
             .collect();
-        shell.report(&json!({ "profiles": profiles }), || columns(&rows))
+        shell.print(&json!({ "profiles": profiles }), || columns(&rows))
     }
 }

@@ -1,14 +1,15 @@
 use std::path::PathBuf;
 
+use indicatif::DecimalBytes;
+use kpm_author::publish::Publishing;
 use kpm_format::Result;
+use kpm_project::registry::NamedRegistry;
+use kpm_project::{Context, Project};
 use serde::Serialize;
 
 use super::flags::{PackingFlags, RegistryFlag};
 use super::json::ReleaseJson;
-use crate::ops::project::Project;
-use crate::ops::publish::Publishing;
-use crate::ops::registry::NamedRegistry;
-use crate::shell::{Shell, size};
+use crate::shell::Shell;
 
 /// Put a release in a registry
 #[derive(clap::Args)]
@@ -39,15 +40,15 @@ struct Report<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let Self { archive, registry: flag, dry_run, no_base, packing } = self;
-        let registry = NamedRegistry::find(flag.typed())?;
-        let publishing = Publishing::to(shell, &registry, dry_run)?;
+        let registry = NamedRegistry::find(cx, flag.typed())?;
+        let publishing = Publishing::to(cx, &registry, dry_run)?;
         let (release, published) = match archive {
             Some(path) => publishing.archive(&path)?,
             None => {
-                let project = Project::find()?;
-                let signer = packing.key.signer_at(shell, flag.typed(), !dry_run)?;
+                let project = Project::find(cx)?;
+                let signer = packing.key.signer_at(cx, flag.typed(), !dry_run)?;
                 let base = if no_base { None } else { publishing.base(&project, &signer)? };
                 publishing.project(&project, &signer, packing.level, base)?
             }
@@ -57,11 +58,11 @@ impl Args {
             (format!("{} {}", release.name, release.version), &registry.location);
         if changed {
             let verb = if dry_run { "Would publish" } else { "Published" };
-            shell.status(verb, format!("{title} to {location} ({})", size(uploaded_bytes)));
+            shell.status(verb, format!("{title} to {location} ({})", DecimalBytes(uploaded_bytes)));
         } else {
             shell.status("Unchanged", format!("{location} has this very {title} already"));
         }
         let report = Report { release: (&release).into(), changed, uploaded_bytes, dry_run };
-        shell.report(&report, String::new)
+        shell.print(&report, String::new)
     }
 }

@@ -1,9 +1,10 @@
+use kpm_author::owner::{Carrier, PurgePlan};
 use kpm_format::{Result, text};
+use kpm_project::Context;
+use kpm_project::spec::ReleaseSpec;
 use serde_json::json;
 
 use super::flags::OwnerFlags;
-use crate::ops::owner::{Carrier, PurgePlan};
-use crate::ops::spec::ReleaseSpec;
 use crate::shell::Shell;
 
 const MAX_MODULES_SHOWN: usize = 5;
@@ -26,9 +27,9 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let Self { release, reason, dry_run, flags } = self;
-        let mut owner = flags.owner(shell)?;
+        let mut owner = flags.owner(cx)?;
         let PurgePlan { digest, tombstone, carriers, is_complete } =
             owner.plan_purge(&release, reason.unwrap_or_default())?;
         if !carriers.is_empty() {
@@ -55,7 +56,7 @@ impl Args {
             "deleted_files": deleted,
             "dry_run": dry_run,
         });
-        shell.report(&report, String::new)
+        shell.print(&report, String::new)
     }
 }
 

@@ -68,7 +68,8 @@ fn describe(command: &Command, heading: &str, page: &mut String) {
     let usage = usage.lines().map(str::trim).collect::<Vec<_>>().join("\n");
     let name = command.get_bin_name().unwrap();
     write!(page, "\n{heading} {name}\n\n{about}\n\n```text\n{usage}\n```\n").unwrap();
-    let is_own = |argument: &&Arg| !matches!(argument.get_long(), Some("json" | "quiet"));
+    let is_own =
+        |argument: &&Arg| !matches!(argument.get_long(), Some("json" | "quiet" | "verbose"));
     *page += &table(command.get_arguments().filter(is_own));
     children(command).for_each(|child| describe(child, &format!("{heading}#"), page));
 }
@@ -85,6 +86,7 @@ fn the_reference_is_current() {
     children(&kpm).for_each(|command| describe(command, "##", &mut page));
 
     let path = repository().join("docs/cli.md");
+    #[expect(clippy::disallowed_methods, reason = "a switch of the test itself")]
     if std::env::var_os(UPDATE).is_some() {
         fs_err::write(&path, &page).unwrap();
     }
@@ -113,7 +115,17 @@ fn unknown_word<'a>(mut command: &Command, line: &'a str) -> Option<&'a str> {
 #[test]
 fn every_command_that_a_page_or_a_hint_names_exists() {
     let (kpm, mut unknown) = (definition(), Vec::new());
-    let folders = ["docs", "cli/src", "registry/src", "resolver/src", "runtime/src", "signing/src"];
+    let folders = [
+        "docs",
+        "author/src",
+        "cli/src",
+        "project/src",
+        "store/src",
+        "registry/src",
+        "resolver/src",
+        "runtime/src",
+        "signing/src",
+    ];
     let files = folders.map(|it| kpm_store::files_under(&repository().join(it)).unwrap());
     let files: Vec<PathBuf> = files.concat();
     for file in files.iter().chain([&repository().join("README.md")]) {

@@ -1,8 +1,8 @@
 use kpm_format::{PackageName, Result};
+use kpm_project::edit::remove::remove;
+use kpm_project::{Context, Project};
 use serde_json::json;
 
-use crate::ops::project::Project;
-use crate::ops::remove::remove;
 use crate::shell::Shell;
 
 /// Take packages out of the project
@@ -14,9 +14,9 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let removed =
-            Project::find()?.change(shell, |project| remove(shell, project, &self.packages))?;
-        shell.report(&json!({ "removed": removed }), String::new)
+            Project::find(cx)?.change(cx, |project| remove(cx, project, &self.packages))?;
+        shell.print(&json!({ "removed": removed }), String::new)
     }
 }

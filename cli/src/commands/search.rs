@@ -1,12 +1,12 @@
+use kpm_format::text::columns;
 use kpm_format::{Result, text};
+use kpm_project::Context;
+use kpm_project::registry::NamedRegistry;
 use kpm_registry::search::{Found, Search, Summary};
 use serde_json::{Value, json};
 
 use super::flags::RegistryFlag;
-use crate::ops::blocking::block_on;
-use crate::ops::logins;
-use crate::ops::registry::NamedRegistry;
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Find packages in a registry
 #[derive(clap::Args)]
@@ -22,11 +22,11 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let NamedRegistry { location, id } = NamedRegistry::find(self.registry.typed())?;
-        let client = logins::client(&location)?;
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let NamedRegistry { location, id } = NamedRegistry::find(cx, self.registry.typed())?;
+        let client = cx.client(&location)?;
         let words = self.words.join(" ");
-        let Found { packages, damaged } = block_on(async {
+        let Found { packages, damaged } = cx.block_on(async {
             let head = client.head(id).await?;
             Search::default().find(&client, &head, &words, |_| true).await
         })?;
@@ -36,10 +36,10 @@ impl Args {
         if packages.is_empty() {
             shell.note(format!("no package that you may read at {location} matches"));
         }
-        shell.report(
-            &json!({ "packages": packages.iter().map(to_json).collect::<Vec<_>>() }),
-            || columns(&packages.iter().map(row).collect::<Vec<_>>()),
-        )
+        shell
+            .print(&json!({ "packages": packages.iter().map(to_json).collect::<Vec<_>>() }), || {
+                columns(&packages.iter().map(row).collect::<Vec<_>>())
+            })
     }
 }
 

@@ -3,14 +3,15 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kpm_format::{Error, Result, ResultExt};
-use kpm_registry::server::{self, BasePath, Limits, Settings, Tls};
+use kpm_author::keys;
+use kpm_format::{Result, ResultExt};
+use kpm_project::Context;
 use kpm_registry::{Client, Location};
+use kpm_server::{BasePath, Limits, Settings, Tls};
 use kpm_signing::{PrivateKey, Roots};
 use serde_json::json;
 
 use super::token::TokensFlag;
-use crate::ops::keys;
 use crate::shell::Shell;
 
 /// Serve a registry over HTTP, and print its URL
@@ -51,15 +52,15 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        tokio::runtime::Runtime::new()?.block_on(self.serve(shell))
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        tokio::runtime::Runtime::new()?.block_on(self.serve(shell, cx))
     }
 
-    async fn serve(self, shell: &Shell) -> Result<()> {
-        let storage = self.location.storage()?;
+    async fn serve(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let storage = cx.storage(&self.location)?;
         let head = Client::new(storage.clone()).head(None).await?;
         let registry = head.roots().id();
-        let index_key = usable_index_key(shell, head.roots())?;
+        let index_key = usable_index_key(shell, cx, head.roots())?;
         if index_key.is_some() {
             storage.probe().await?;
         }
@@ -71,7 +72,7 @@ impl Args {
             }
             None => None,
         };
-        let tokens = self.tokens.open(registry)?;
+        let tokens = self.tokens.open(cx, registry)?;
         if tokens.list()?.is_empty() && !self.public {
             shell.note("there is no token yet, so nobody can read; run `kpm token create`");
         }
@@ -88,7 +89,7 @@ impl Args {
         let (url, stopped) = (format!("{scheme}://{address}{base_path}"), stop_signal()?);
         shell.status("Serving", format!("{} as registry {registry}", self.location));
         let report = json!({ "url": url, "id": registry, "read_only": index_key.is_none() });
-        shell.report(&report, || url.clone())?;
+        let on_ready = || shell.print(&report, || url.clone());
 
         let limits = Limits {
             requests_per_second: self.rate_limit,
@@ -99,8 +100,7 @@ impl Args {
         let is_public = self.public;
         let settings =
             Settings { storage, registry, index_key, tokens, is_public, base_path, tls, limits };
-        shell.start_log()?;
-        Ok::<_, Error>(server::serve(listener, settings, stopped).await?)
+        kpm_server::serve(listener, settings, on_ready, stopped).await
     }
 }
 
@@ -118,9 +118,9 @@ fn allow_open_files(shell: &Shell, connections: NonZeroU32) {
     }
 }
 
-fn usable_index_key(shell: &Shell, roots: &Roots) -> Result<Option<PrivateKey>> {
-    let path = keys::index_key_path(roots.id())?;
-    let Some(key) = keys::find_index_key(roots.id())? else {
+fn usable_index_key(shell: &Shell, cx: &Context, roots: &Roots) -> Result<Option<PrivateKey>> {
+    let path = keys::index_key_path(cx, roots.id())?;
+    let Some(key) = keys::find_index_key(cx, roots.id())? else {
         shell.note(format!("serving read-only: there is no index key at `{}`", path.display()));
         return Ok(None);
     };

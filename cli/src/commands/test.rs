@@ -1,15 +1,17 @@
 use std::path::PathBuf;
 
+use kpm_author::test::{Options, Outcome, Tested, test};
 use kpm_format::api::Api;
+use kpm_format::text::columns;
 use kpm_format::{Error, ModuleName, Result, text};
+use kpm_project::Context;
+use kpm_project::spec::Subject;
 use kpm_runtime::internal::LocalDevice;
 use serde::Serialize;
 
 use super::flags::{OfflineFlag, SoftwareFlag, parse_api};
 use super::json::CodeJson;
-use crate::ops::spec::Subject;
-use crate::ops::test::{Options, Outcome, Tested, test};
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Run a package's known-answer tests on each device in this machine
 ///
@@ -53,12 +55,12 @@ struct ResultJson<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let Self { subject, all_variants, apis, software, offline } = self;
         let subject = subject.as_deref().map(Subject::parse).transpose()?;
-        let (software, offline) = (software.software, offline.offline);
+        let (cx, software) = (&offline.apply(cx), software.software);
         let Tested { package, by_device } =
-            test(shell, subject, &Options { all_variants, apis, software, offline })?;
+            test(cx, subject, &Options { all_variants, apis, software })?;
 
         let mut results = Vec::new();
         for (device, outcomes) in &by_device {
@@ -75,7 +77,7 @@ impl Args {
         }
         let passed = results.iter().filter(|result| result.passed).count();
         let failed = results.len() - passed;
-        shell.report(&Report { results, passed, failed }, || {
+        shell.print(&Report { results, passed, failed }, || {
             let blocks = by_device.iter().map(|(device, outcomes)| describe(device, outcomes));
             format!("{}{passed} passed, {failed} failed", blocks.collect::<String>())
         })?;

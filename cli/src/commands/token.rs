@@ -1,16 +1,16 @@
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
+use kpm_format::text::columns;
 use kpm_format::{Digest, Error, Result, text};
+use kpm_project::Context;
+use kpm_project::registry::NamedRegistry;
 use kpm_registry::Client;
-use kpm_registry::tokens::{Prefix, Rights, TokenName, Tokens};
-use kpm_store::home;
+use kpm_server::tokens::{Prefix, Rights, TokenName, Tokens};
 use serde_json::{Value, json};
 
 use super::flags::parse_duration;
-use crate::ops::blocking::block_on;
-use crate::ops::registry::NamedRegistry;
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Manage the tokens that `kpm serve` accepts; run it on the server
 #[derive(clap::Args)]
@@ -61,20 +61,20 @@ pub(super) struct TokensFlag {
 }
 
 impl TokensFlag {
-    pub(super) fn open(self, registry: Digest) -> Result<Tokens> {
+    pub(super) fn open(self, cx: &Context, registry: Digest) -> Result<Tokens> {
         let folder = match self.tokens {
             Some(folder) => folder,
-            None => home()?.join("server-tokens").join(registry.hex()),
+            None => cx.home()?.join("server-tokens").join(registry.hex()),
         };
         Ok(Tokens::new(folder, registry))
     }
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let registry = NamedRegistry::find(self.registry.as_deref())?;
-        let client = Client::new(registry.location.storage()?);
-        let tokens = self.tokens.open(block_on(client.head(registry.id))?.roots().id())?;
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let registry = NamedRegistry::find(cx, self.registry.as_deref())?;
+        let client = Client::new(cx.storage(&registry.location)?);
+        let tokens = self.tokens.open(cx, cx.block_on(client.head(registry.id))?.roots().id())?;
         match self.action {
             Action::Create { name, mut read, publish, no_ir, expires } => {
                 if read.is_empty() && publish.is_empty() {
@@ -91,17 +91,17 @@ impl Args {
                 let token = tokens.create(&name, rights)?;
                 report["token"] = token.as_str().into();
                 shell.status("Created", format!("token `{name}`; it cannot be shown again"));
-                shell.report(&report, || token)
+                shell.print(&report, || token)
             }
             Action::List => {
                 let tokens = tokens.list()?;
                 let all: Vec<_> = tokens.iter().map(|(name, it)| to_json(name, it)).collect();
-                shell.report(&json!({ "tokens": all }), || table(&tokens))
+                shell.print(&json!({ "tokens": all }), || table(&tokens))
             }
             Action::Delete { name } => {
                 tokens.delete(&name)?;
                 shell.status("Deleted", format!("token `{name}`"));
-                shell.report(&json!({ "name": name }), String::new)
+                shell.print(&json!({ "name": name }), String::new)
             }
         }
     }

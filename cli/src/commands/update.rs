@@ -1,14 +1,11 @@
-use kpm_format::lockfile::Lockfile;
+use kpm_format::text::columns;
 use kpm_format::{Digest, PackageName, Result};
+use kpm_project::Context;
+use kpm_project::edit::update::{Change, Relocked, changes, lock, update};
 use serde_json::json;
 
 use super::flags::OfflineFlag;
-use crate::ops::lock::{Locker, Resolution};
-use crate::ops::project::Project;
-use crate::ops::sources::Sources;
-use crate::ops::update::{Change, changes, update};
-use crate::ops::{budgets, diff};
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 /// Move packages to the newest versions that cover every profile
 ///
@@ -38,45 +35,26 @@ pub(crate) struct LockArgs {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        Project::find()?.change(shell, |project| {
-            let sources = Sources::new(shell, &project, self.offline.offline)?;
-            let old = project.read_lock()?.unwrap_or_default();
-            let new = update(&sources, &project, &old, &self.packages, self.publisher)?;
-            finish(&sources, &project, &old, &new, self.dry_run)
-        })
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let Self { packages, publisher, dry_run, offline } = self;
+        report(shell, update(&offline.apply(cx), &packages, publisher, dry_run)?, dry_run)
     }
 }
 
 impl LockArgs {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        Project::find()?.change(shell, |project| {
-            let sources = Sources::new(shell, &project, self.offline.offline)?;
-            let old = project.read_lock()?.unwrap_or_default();
-            finish(&sources, &project, &old, &Locker::new(&sources, &old).lock(&project)?, false)
-        })
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        report(shell, lock(&self.offline.apply(cx))?, false)
     }
 }
 
-fn finish(
-    sources: &Sources,
-    project: &Project,
-    old: &Lockfile,
-    new: &Resolution,
-    dry_run: bool,
-) -> Result<()> {
-    let (shell, changes) = (sources.shell, changes(old, &new.lock));
-    diff::of_pins(sources, old, new)?.iter().for_each(|summary| shell.status("Compared", summary));
-    budgets::enforce(sources, &project.manifest, old, new)?;
-    let is_first = project.read_lock()?.is_none();
-    if !dry_run {
-        project.save(Some(&new.lock))?;
-    }
-    let changed = is_first || new.lock.without_drafts() != old.without_drafts();
-    shell.report(&json!({ "changes": changes, "changed": changed, "dry_run": dry_run }), || {
+fn report(shell: &Shell, Relocked { old, new }: Relocked, dry_run: bool) -> Result<()> {
+    let (is_first, old) = (old.is_none(), old.unwrap_or_default());
+    let changes = changes(&old, &new);
+    let changed = is_first || new.without_drafts() != old.without_drafts();
+    shell.print(&json!({ "changes": changes, "changed": changed, "dry_run": dry_run }), || {
         columns(&changes.iter().map(row).collect::<Vec<_>>())
     })?;
-    if new.lock.profiles.is_empty() && !new.lock.packages.is_empty() {
+    if new.profiles.is_empty() && !new.packages.is_empty() {
         shell.warn(
             "the project has no profiles, so no code is pinned; add one with `kpm profile add`",
         );
@@ -85,7 +63,7 @@ fn finish(
         shell.note("this was a dry run, so kpm.lock is as it was");
     } else if changed {
         shell.status("Locked", "kpm.lock has changed; `kpm install` fetches the code");
-    } else if new.lock == *old {
+    } else if new == old {
         shell.status("Unchanged", "kpm.lock is up to date");
     } else {
         let message = "kpm.lock is up to date; `kpm install` takes a folder's new code";

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
 use kpm_format::{Digest, Result, text};
+use kpm_project::Context;
+use kpm_project::archive::OpenArchive;
 use serde::Serialize;
 
 use super::json::ReleaseJson;
-use crate::ops::archive::OpenArchive;
 use crate::shell::Shell;
 
 /// Check an archive's signature and every byte in it
@@ -25,10 +26,10 @@ struct Report<'a> {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let archive = OpenArchive::open(&self.archive, self.publisher)?;
-        let (variants, release) = (archive.verify_contents(shell)?, &archive.release);
-        shell.report(&Report { release: release.into(), variant_count: variants }, || {
+        let (variants, release) = (archive.verify_contents(cx)?, &archive.release);
+        shell.print(&Report { release: release.into(), variant_count: variants }, || {
             let intact = format!(
                 "{} {} is intact ({})",
                 release.name,

@@ -1,10 +1,11 @@
+use kpm_author::registry::OpenRegistry;
+use kpm_author::signer::rotation::Rotation;
 use kpm_format::Result;
+use kpm_project::Context;
+use kpm_project::spec::ReleaseSpec;
 use serde_json::json;
 
 use super::flags::{KeyFlag, RegistryFlag};
-use crate::ops::registry::OpenRegistry;
-use crate::ops::rotation::Rotation;
-use crate::ops::spec::ReleaseSpec;
 use crate::shell::Shell;
 
 /// Keep new projects from choosing a version
@@ -30,14 +31,14 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
-        let (registry, release) = (OpenRegistry::open(self.registry.typed())?, &self.release);
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
+        let (registry, release) = (OpenRegistry::open(cx, self.registry.typed())?, &self.release);
         let reason = (!self.undo).then(|| self.reason.as_deref().unwrap_or_default());
         kpm_format::limits::REASON_BYTES.check(reason.map_or(0, str::len) as u64)?;
         let mut changed = false;
         if self.revoke {
-            let signer = self.key.signer_at(shell, self.registry.typed(), false)?;
-            changed = Rotation::new(shell, signer, Some(&registry))?.revoke_release(release)?;
+            let signer = self.key.signer_at(cx, self.registry.typed(), false)?;
+            changed = Rotation::new(cx, signer, Some(&registry))?.revoke_release(release)?;
         }
         changed |= registry.yank(release, reason)?;
         let verb = match (self.revoke, changed, self.undo) {
@@ -54,6 +55,6 @@ impl Args {
             "reason": reason,
             "changed": changed,
         });
-        shell.report(&report, String::new)
+        shell.print(&report, String::new)
     }
 }

@@ -120,7 +120,7 @@ pub struct Ptx {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LtoIr {
-    pub(crate) target: CudaTarget,
+    pub target: CudaTarget,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

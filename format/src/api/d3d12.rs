@@ -72,7 +72,7 @@ impl D3d12Profile {
     }
 
     /// From the parts of `d3d12+WaveOps@6.6`.
-    pub(crate) fn spelled(extras: &[&str], runtime: &str) -> Result<Self, ParseError> {
+    pub(crate) fn from_text(extras: &[&str], runtime: &str) -> Result<Self, ParseError> {
         let model: MajorMinor = runtime.parse()?;
         let feature = |extra: &&str| match extra.strip_prefix("bit").map(str::parse::<u8>) {
             Some(Ok(bit)) => Ok(format!("bit{bit}")),

@@ -10,6 +10,7 @@ pub mod bitcode;
 pub mod cpu;
 pub mod cuda;
 pub mod d3d12;
+pub mod devices;
 pub mod hip;
 pub mod metal;
 pub mod opencl;

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::marker::PhantomData;
 
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::TargetList;
-use crate::lenient_toml::TextOr;
+use crate::toml_file::TextOr;
 
 /// The `[build]` table.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Build {
     /// Patterns. The files with one stem make one module.
-    #[serde(deserialize_with = "one_or_many")]
     pub sources: Vec<String>,
     /// For each module that lists none of its own.
     pub targets: TargetList,
@@ -116,7 +114,7 @@ impl<'de> Deserialize<'de> for Programs {
             TextOr::Text(path) => Program { path, targets: TargetList::default() },
             TextOr::Table(program) => program,
         };
-        Ok(Self(one_or_many(deserializer)?.into_iter().map(expand).collect()))
+        Ok(Self(Vec::deserialize(deserializer)?.into_iter().map(expand).collect()))
     }
 }
 
@@ -132,40 +130,9 @@ pub struct CommandTemplate {
     /// A program and its arguments, with placeholders such as `{source}`.
     pub run: Vec<String>,
     /// Patterns of the files that it reads besides the source.
-    #[serde(default, deserialize_with = "one_or_many")]
+    #[serde(default)]
     pub inputs: Vec<String>,
     /// A command whose first line of output names the compiler and its version.
     #[serde(default)]
     pub version: Vec<String>,
-}
-
-/// Reads a list, or one item without the brackets.
-pub(super) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de>,
-{
-    struct Visitor<T>(PhantomData<T>);
-
-    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("text in quotes, or a list")
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-            T::deserialize(StrDeserializer::new(text)).map(|item| vec![item])
-        }
-
-        fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Vec<T>, A::Error> {
-            T::deserialize(MapAccessDeserializer::new(map)).map(|item| vec![item])
-        }
-
-        fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
-            Vec::deserialize(SeqAccessDeserializer::new(items))
-        }
-    }
-
-    deserializer.deserialize_any(Visitor(PhantomData))
 }

@@ -6,17 +6,19 @@ use std::marker::PhantomData;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::lenient_toml::{self, TomlError};
+use crate::toml_file::{self, TomlError};
 use crate::{ModuleName, PackageName, limits};
 
 mod budget;
 mod build;
+mod concern;
 mod launch;
 mod package;
 mod project;
 
 pub use budget::{Budget, KernelBudget, Percent};
 pub use build::{Build, CommandTemplate, Compiler, Flags, Program};
+pub use concern::Concern;
 pub use launch::{KernelEntry, TestEntry};
 pub use package::{FileEntry, Module, Package, Readme};
 pub use project::{Binding, Dependency, Enforcement, Policy, ProfileEntry, Registry};
@@ -44,9 +46,10 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Also returns the text to edit: UTF-8, with keys in their canonical spelling.
+    /// Also returns the text to edit, as UTF-8.
     pub fn parse(bytes: &[u8]) -> Result<(Self, String), TomlError> {
-        let (manifest, text): (Self, _) = lenient_toml::parse(&lenient_toml::decode(bytes)?)?;
+        let text = toml_file::decode(bytes)?.into_owned();
+        let manifest: Self = toml_file::parse(&text)?;
         let modules = limits::MODULES.check(manifest.modules.len() as u64);
         modules.map_err(|error| TomlError::new(error, None))?;
         Ok((manifest, text))
@@ -139,16 +142,23 @@ mod tests {
     #[test]
     fn letter_case_and_separators_do_not_matter() {
         let typed = "[Policy]\nFallback = 'DENY' # kept\n[modules.Gemm]\nShared-Bytes = 4";
-        let (manifest, mended) = Manifest::parse(typed.as_bytes()).unwrap();
-        assert_eq!(mended, "[policy]\nfallback = 'deny' # kept\n[modules.Gemm]\nshared_bytes = 4");
+        let (manifest, _) = Manifest::parse(typed.as_bytes()).unwrap();
+        assert_eq!(manifest.modules.keys().next().unwrap().as_str(), "Gemm");
         assert_eq!(manifest.policy.fallback, Enforcement::Deny);
+    }
+
+    #[test]
+    fn a_large_manifest_is_read_as_leniently_as_a_small_one() {
+        let module = |n| format!("[Modules.m{n}]\nShared-Bytes = '4'\nFiles = {{ Path = 'a' }}\n");
+        let typed: String = (0..5000).map(module).collect();
+        assert_eq!(Manifest::parse(typed.as_bytes()).unwrap().0.modules.len(), 5000);
     }
 
     #[test]
     fn text_pasted_from_a_web_page_is_read_or_explained() {
         let typed = "[modules.a]\r\u{a0} shared_bytes =\u{a0}\"4\"\rfiles\u{a0}= ['a\u{a0}b']";
-        let (_, mended) = Manifest::parse(typed.as_bytes()).unwrap();
-        assert_eq!(mended, "[modules.a]\n  shared_bytes = 4\nfiles = ['a\u{a0}b']");
+        let (_, text) = Manifest::parse(typed.as_bytes()).unwrap();
+        assert_eq!(text, "[modules.a]\n  shared_bytes = \"4\"\nfiles = ['a\u{a0}b']");
         assert!(refusal("```toml\n[policy]\n```").contains("Markdown"));
     }
 

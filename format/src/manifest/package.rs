@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use semver::Version;
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Flags, KernelEntry};
-use crate::audit::Concern;
-use crate::lenient_toml::TextOr;
+use super::{Concern, Flags, KernelEntry};
+use crate::toml_file::TextOr;
 use crate::{Declared, DriverRange, PackageName, Target, TargetList};
 
 #[derive(Debug, Deserialize)]
@@ -22,7 +21,7 @@ pub struct Package {
     pub publisher: Option<crate::Digest>,
     pub readme: Option<Readme>,
     /// Patterns of data files.
-    #[serde(default, deserialize_with = "super::build::one_or_many")]
+    #[serde(default)]
     pub include: Vec<String>,
     /// The targets that count as coverage where every module is optional.
     #[serde(default, deserialize_with = "crate::target_list::fixed")]
@@ -67,7 +66,6 @@ pub struct Module {
     /// Each must have a variant, so that a build which lost one cannot ship.
     pub targets: TargetList,
     /// One file for each language.
-    #[serde(deserialize_with = "super::build::one_or_many")]
     pub source: Vec<String>,
     /// They follow those of `[build]`.
     pub flags: Flags,

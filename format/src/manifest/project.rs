@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use semver::VersionReq;
 use serde::{Deserialize, Serialize};
 
-use crate::lenient_toml::{self, TextOr, TomlError};
+use crate::toml_file::{self, TextOr, TomlError};
 use crate::{Digest, Namespace, ProfileSpec};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -106,7 +106,7 @@ impl Binding {
             #[serde(default)]
             registries: BTreeMap<String, Binding>,
         }
-        let (only, _): (RegistriesOnly, _) = lenient_toml::parse(&one_table(bytes, "registries")?)?;
+        let only: RegistriesOnly = toml_file::parse(&toml_file::decode(bytes)?)?;
         Ok(only.registries.into_values().collect())
     }
 }
@@ -114,7 +114,7 @@ impl Binding {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "TextOr<ProfileTable>")]
 pub enum ProfileEntry {
-    Spelled(ProfileSpec),
+    Text(ProfileSpec),
     /// The path of a saved profile.
     File(String),
 }
@@ -130,7 +130,7 @@ impl TryFrom<TextOr<ProfileTable>> for ProfileEntry {
 
     fn try_from(written: TextOr<ProfileTable>) -> Result<Self, Self::Error> {
         match written {
-            TextOr::Text(text) => text.parse().map(Self::Spelled),
+            TextOr::Text(text) => text.parse().map(Self::Text),
             TextOr::Table(table) => Ok(Self::File(super::portable_path(&table.file))),
         }
     }
@@ -170,24 +170,6 @@ impl Policy {
             #[serde(default)]
             policy: Policy,
         }
-        lenient_toml::parse(&one_table(bytes, "policy")?)
-            .map(|(only, _): (PolicyOnly, _)| only.policy)
+        toml_file::parse(&toml_file::decode(bytes)?).map(|only: PolicyOnly| only.policy)
     }
-}
-
-/// A manifest's text with all but one of its tables left out.
-fn one_table(bytes: &[u8], name: &str) -> Result<String, TomlError> {
-    let (mut tables, _): (toml::Table, _) = lenient_toml::parse(&lenient_toml::decode(bytes)?)?;
-    tables.retain(|key, _| key.eq_ignore_ascii_case(name));
-    // An entry's unknown keys are passed over here, which `Namespaces` must not be.
-    let entries = tables
-        .iter_mut()
-        .filter_map(|(_, table)| table.as_table_mut())
-        .flat_map(toml::Table::iter_mut);
-    for entry in entries.filter_map(|(_, entry)| entry.as_table_mut()) {
-        let fields = std::mem::take(entry).into_iter();
-        *entry = fields.map(|(key, value)| (lenient_toml::fold_key(&key), value)).collect();
-    }
-    let kept: toml::Table = tables.into_iter().map(|(_, value)| (name.into(), value)).collect();
-    Ok(kept.to_string())
 }

@@ -63,7 +63,7 @@ impl Client {
     }
 
     /// The last log entry. `head` only says where to start looking, so damage to it blocks nothing.
-    pub(crate) async fn newest_envelope(&self) -> Result<(Key, Envelope), RegistryError> {
+    pub async fn newest_envelope(&self) -> Result<(Key, Envelope), RegistryError> {
         let no_registry = || RegistryError::NoRegistry(self.location());
         let hint = match self.numbered(&Key::Head).await {
             Err(error) if !error.is_about_a_file() => return Err(error),
@@ -247,7 +247,7 @@ impl Client {
         Ok(document)
     }
 
-    pub(crate) async fn envelope(&self, key: &Key) -> Result<Option<Envelope>, RegistryError> {
+    pub async fn envelope(&self, key: &Key) -> Result<Option<Envelope>, RegistryError> {
         let bytes = self.read(key, limits::DOCUMENT_BYTES.max).await?;
         bytes.map(|bytes| Envelope::from_json(&bytes)).transpose().map_err(self.blame(key))
     }

@@ -12,7 +12,7 @@ use kpm_store::atomic;
 
 use super::{PARALLEL_REQUESTS, notice};
 use crate::storage::{FileInfo, Storage, is_in_layout};
-use crate::{Client, Key, RegistryError, mirror};
+use crate::{Client, Key, RegistryError, scope};
 
 /// Those of `listing` that nothing has written or used since `cutoff`. The head is read after the
 /// listing, so it is at least as new.
@@ -40,7 +40,7 @@ pub(super) async fn unused(
         used: HashSet::new(),
         surveyed: HashSet::new(),
         unreadable: HashSet::new(),
-        may_lack_indexes: mirror::leaves_out_packages(&**storage).await?,
+        may_lack_indexes: scope::leaves_out_packages(&**storage).await?,
         is_partial: false,
     };
     usage.add_head(&head, true).await?;

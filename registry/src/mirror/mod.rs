@@ -16,20 +16,19 @@ use kpm_format::{Digest, Namespace, limits};
 use kpm_signing::Envelope;
 use tokio::sync::Semaphore;
 
+use crate::scope::{Scope, ScopeChange};
 use crate::storage::{Source, Storage};
 use crate::{Client, Key, RegistryError, gc};
 
 mod log;
 mod plan;
 mod prune;
-mod scope;
 mod tombstones;
 mod unrecorded;
 
 use plan::Plan;
-use scope::Record;
-pub use scope::{Names, Scope, ScopeChange};
-pub(crate) use scope::{is_copy, leaves_out_packages};
+
+use crate::scope::Record;
 
 const PARALLEL_COPIES: usize = 16;
 /// Bounds the bytes held in memory at once. One larger blob is copied alone.

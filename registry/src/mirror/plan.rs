@@ -10,7 +10,8 @@ use kpm_format::release::Release;
 use kpm_format::{Digest, Namespace, PackageName};
 use kpm_signing::{Authority, Envelope, Publisher, TrustError, VerifiedHead, VerifiedRelease};
 
-use super::{Names, PARALLEL_COPIES, Scope};
+use super::PARALLEL_COPIES;
+use crate::scope::{Names, Scope};
 use crate::{Client, Key, RegistryError};
 
 #[derive(Default)]
@@ -153,7 +154,7 @@ impl Planner<'_> {
                 self.plan.blobs.insert(key, blob.clone());
             }
             needed.extend(release.dependencies.keys().cloned());
-            needed.extend(release.base.iter().map(|base| base.name.clone()));
+            needed.extend(release.original.iter().map(|base| base.name.clone()));
         }
         Ok(needed)
     }

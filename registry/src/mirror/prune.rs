@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Mirror, PARALLEL_COPIES, Plan, Scope};
+use super::{Mirror, PARALLEL_COPIES, Plan};
+use crate::scope::Scope;
 use crate::{Key, RegistryError};
 
 impl Plan {

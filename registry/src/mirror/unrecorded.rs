@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use kpm_signing::{Authority, VerifiedHead};
 
-use super::{Mirror, Scope, ScopeChange};
+use super::Mirror;
+use crate::scope::{Scope, ScopeChange};
 use crate::{Key, RegistryError};
 
 impl Mirror {

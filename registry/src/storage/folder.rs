@@ -10,24 +10,26 @@ use jiff::Timestamp;
 use kpm_format::limits;
 use kpm_store::atomic::{self, Staged, folder_of};
 
-use super::{FileInfo, Object, Source, Storage, blocking, is_in_layout, pieces, within};
-use crate::{Key, RegistryError, page_cache};
+use super::{
+    FileInfo, Object, Source, Storage, blocking, is_in_layout, page_cache, pieces, within,
+};
+use crate::{Key, RegistryError};
 
 const PIECE_BYTES: usize = 256 << 10;
 
 /// A repository on a local or network disk.
 #[derive(Clone)]
 pub struct Folder {
-    root: PathBuf,
+    dir: PathBuf,
 }
 
 impl Folder {
-    pub fn new(root: PathBuf) -> Self {
-        Self { root }
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir }
     }
 
     pub(crate) fn path(&self, key: &Key) -> PathBuf {
-        self.root.join(key.to_string())
+        self.dir.join(key.to_string())
     }
 }
 
@@ -62,10 +64,10 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn files_under(root: &Path, top: String) -> io::Result<Vec<FileInfo>> {
+fn files_under(dir: &Path, top: String) -> io::Result<Vec<FileInfo>> {
     let (mut files, mut folders) = (Vec::new(), vec![top]);
     while let Some(folder) = folders.pop() {
-        for entry in if_present(fs_err::read_dir(root.join(&folder)))?.into_iter().flatten() {
+        for entry in if_present(fs_err::read_dir(dir.join(&folder)))?.into_iter().flatten() {
             let entry = entry?;
             let path = format!("{folder}/{}", entry.file_name().to_string_lossy());
             let path = path.trim_start_matches('/').to_owned();
@@ -147,22 +149,22 @@ impl Storage for Folder {
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>, RegistryError> {
-        let (root, folder) = (self.root.clone(), folder.to_owned());
-        Ok(blocking(move || files_under(&root, folder)).await?)
+        let (dir, folder) = (self.dir.clone(), folder.to_owned());
+        Ok(blocking(move || files_under(&dir, folder)).await?)
     }
 
     async fn read_path(&self, path: &str) -> Result<Option<Bytes>, RegistryError> {
-        let read = page_cache::read(self.root.join(path), limits::METADATA_BYTES.max).await;
+        let read = page_cache::read(self.dir.join(path), limits::METADATA_BYTES.max).await;
         Ok(if_present(read)?.map(Bytes::from))
     }
 
     async fn replace_path(&self, path: &str, contents: Bytes) -> Result<(), RegistryError> {
-        let path = self.root.join(path);
+        let path = self.dir.join(path);
         Ok(blocking(move || atomic::write(&path, &contents)).await?)
     }
 
     async fn delete_path(&self, path: &str) -> Result<(), RegistryError> {
-        let path = self.root.join(path);
+        let path = self.dir.join(path);
         if_present(blocking(move || fs_err::remove_file(path)).await)?;
         Ok(())
     }
@@ -174,6 +176,6 @@ impl Storage for Folder {
 
 impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.root.display().fmt(f)
+        self.dir.display().fmt(f)
     }
 }

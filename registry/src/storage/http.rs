@@ -4,19 +4,18 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use kpm_format::limits;
+use kpm_format::{Environment, limits};
 use reqwest::header::{
     AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, HeaderName, LOCATION, RANGE,
 };
 use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, Url};
 
-use super::crowd::Crowd;
-use super::retry::{Retries, Setback};
+use super::retry::{RetryLimit, Retryable};
 use super::transport::{Pace, TooSlow, Transport, root_cause};
 use super::{Login, Sink, Source};
 use crate::{Key, RegistryError};
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 /// An API call may take this many timeouts: a commit waits for the other writers.
 const TIMEOUTS_FOR_A_CALL: u32 = 10;
 const TIMEOUTS_FOR_A_DOCUMENT: u32 = 10;
@@ -24,16 +23,16 @@ const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 16 << 10;
 
 /// A repository behind `kpm serve` or any static web server.
 pub struct Http {
-    base: Url,
+    url: Url,
     login: Option<Login>,
     transport: Transport,
     client: reqwest::Client,
     has_answered: AtomicBool,
-    crowd: Crowd,
+    retry_limit: RetryLimit,
 }
 
 /// Why an attempt failed, and whether another might not.
-struct Failure(RegistryError, Option<Setback>);
+struct Failure(RegistryError, Option<Retryable>);
 
 impl From<RegistryError> for Failure {
     fn from(error: RegistryError) -> Self {
@@ -48,15 +47,19 @@ impl From<std::io::Error> for Failure {
 }
 
 impl Http {
-    pub fn new(base: Url, login: Option<Login>) -> Result<Self, RegistryError> {
-        let transport = Transport::from_environment()?;
-        let client = transport.client(base.scheme())?.clone();
-        let (has_answered, crowd) = Default::default();
-        Ok(Self { base, login, transport, client, has_answered, crowd })
+    pub fn new(
+        url: Url,
+        login: Option<Login>,
+        environment: &Environment,
+    ) -> Result<Self, RegistryError> {
+        let transport = Transport::new(environment)?;
+        let client = transport.client(url.scheme())?.clone();
+        let (has_answered, retry_limit) = (AtomicBool::new(false), RetryLimit::new());
+        Ok(Self { url, login, transport, client, has_answered, retry_limit })
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{}", self.base, path.trim_start_matches('/')))
+        self.client.request(method, format!("{}{}", self.url, path.trim_start_matches('/')))
     }
 
     /// Calls the API at a path such as `api/v1/keysets`, and gives the answer's status and body.
@@ -67,14 +70,11 @@ impl Http {
         path: &str,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder, RegistryError>,
     ) -> Result<(StatusCode, Vec<u8>), RegistryError> {
-        let mut attempts = self.crowd.join().await;
+        let mut retries = self.retry_limit.start();
         loop {
             match self.exchange(path, fill(self.request(method.clone(), path))?).await {
-                Ok(answer) => {
-                    attempts.succeeded();
-                    return Ok(answer);
-                }
-                Err(Failure(_, setback)) if attempts.again(setback).await => {}
+                Ok(answer) => return Ok(answer),
+                Err(Failure(_, retryable)) if retries.wait(retryable).await => {}
                 Err(Failure(error, _)) => return Err(error),
             }
         }
@@ -90,12 +90,12 @@ impl Http {
         let stated = request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok());
         let held = request.body().and_then(|body| body.as_bytes()).map(|body| body.len() as u64);
         let length = held.or_else(|| stated?.parse().ok()).unwrap_or(0);
-        let patience = self.transport.timeout * TIMEOUTS_FOR_A_CALL
+        let deadline = self.transport.timeout * TIMEOUTS_FOR_A_CALL
             + Duration::from_secs(length / SLOWEST_UPLOAD_BYTES_PER_SECOND);
-        let mut response = self.within(patience, self.follow(request)).await??;
+        let mut response = self.within(deadline, self.follow(request)).await??;
         let (status, mut body) = (response.status(), Vec::new());
-        if let Some(setback) = Setback::of(&response) {
-            return Err(Failure(self.refusal(path, status), Some(setback)));
+        if let Some(retryable) = Retryable::of(&response) {
+            return Err(Failure(self.refusal(path, status), Some(retryable)));
         }
         let mut pace = Pace::new(self.transport.timeout);
         while body.len() as u64 <= limits::DOCUMENT_BYTES.max
@@ -124,13 +124,19 @@ impl Http {
 
     /// Redirects are followed here, because each hop needs its own decision about the token.
     async fn follow(&self, mut request: Request) -> Result<Response, Failure> {
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let spare = request.try_clone();
             if let Some(token) = self.login.as_ref().and_then(|it| it.header_for(request.url())) {
                 request.headers_mut().insert(AUTHORIZATION, token);
             }
             let client = self.transport.client(request.url().scheme())?;
-            let response = client.execute(request).await.map_err(|error| self.broken(&error))?;
+            // A redirect's query may hold a signature, so it stays out of the log.
+            let (method, start) = (request.method().clone(), Instant::now());
+            let url = without_query(request.url());
+            let response = client.execute(request).await;
+            let status = response.as_ref().ok().map(|it| it.status().as_u16());
+            tracing::debug!(%method, url, status, elapsed = ?start.elapsed(), "request");
+            let response = response.map_err(|error| self.broken(&error))?;
             self.has_answered.store(true, Ordering::Relaxed);
 
             let Some(next) = spare.filter(|it| redirects(response.status(), it.method())) else {
@@ -168,9 +174,9 @@ impl Http {
             StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(false),
             status @ (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE) => {
                 sink.start_over()?;
-                return Err(Failure(self.refusal(&path, status), Some(Setback::Fault)));
+                return Err(Failure(self.refusal(&path, status), Some(Retryable::Fault)));
             }
-            status => return Err(Failure(self.refusal(&path, status), Setback::of(&response))),
+            status => return Err(Failure(self.refusal(&path, status), Retryable::of(&response))),
         }
         let (mut pace, start) = (Pace::new(self.transport.timeout), Instant::now());
         while let Some(chunk) = self.next_piece(&mut response, &mut pace).await? {
@@ -194,7 +200,7 @@ impl Http {
             header(&response, CONTENT_RANGE).and_then(|it| it.split_once('/')?.1.parse().ok());
         if continues && whole.is_some_and(|whole: u64| sink.length() < whole) {
             let cause = format!("it sent only a part of `{path}`");
-            return Err(Failure(self.unreachable(cause), Some(Setback::Fault)));
+            return Err(Failure(self.unreachable(cause), Some(Retryable::Fault)));
         }
         Ok(true)
     }
@@ -205,19 +211,17 @@ impl Http {
         pace: &mut Pace,
     ) -> Result<Option<Bytes>, Failure> {
         let too_slow =
-            |slow: TooSlow| Failure(self.unreachable(slow.to_string()), Some(Setback::Silence));
+            |slow: TooSlow| Failure(self.unreachable(slow.to_string()), Some(Retryable::Silence));
         let piece = pace.next(response.chunk()).await.map_err(too_slow)?;
         piece.map_err(|error| {
             let cause = format!("its answer was cut short: {}", root_cause(&error));
-            Failure(self.unreachable(cause), Some(Setback::Fault))
+            Failure(self.unreachable(cause), Some(Retryable::Fault))
         })
     }
 
     /// Only the host and path are named: a sign-in URL's query can hold secrets.
     fn web_page(&self, response: &Response) -> RegistryError {
-        let url = response.url();
-        let page = format!("{}{}", url.origin().ascii_serialization(), url.path());
-        RegistryError::WebPage { location: self.to_string(), page }
+        RegistryError::WebPage { location: self.to_string(), page: without_query(response.url()) }
     }
 
     async fn within<T>(
@@ -227,16 +231,16 @@ impl Http {
     ) -> Result<T, Failure> {
         tokio::time::timeout(timeout, step).await.map_err(|_| {
             let cause = format!("it sent nothing for {} s", timeout.as_secs());
-            Failure(self.unreachable(cause), Some(Setback::Silence))
+            Failure(self.unreachable(cause), Some(Retryable::Silence))
         })
     }
 
     fn broken(&self, error: &reqwest::Error) -> Failure {
         // One that has answered is probably restarting. Otherwise the store can step in at once.
         let is_absent = error.is_connect() && !self.has_answered.load(Ordering::Relaxed);
-        let setback = if error.is_timeout() { Setback::Silence } else { Setback::Fault };
+        let retryable = if error.is_timeout() { Retryable::Silence } else { Retryable::Fault };
         let may_pass = !is_absent && !error.is_builder();
-        Failure(self.unreachable(root_cause(error)), may_pass.then_some(setback))
+        Failure(self.unreachable(root_cause(error)), may_pass.then_some(retryable))
     }
 
     fn unreachable(&self, cause: impl Into<String>) -> RegistryError {
@@ -248,6 +252,10 @@ impl Http {
 fn redirects(status: StatusCode, method: &Method) -> bool {
     matches!(status.as_u16(), 307 | 308)
         || (matches!(status.as_u16(), 301..=303) && method.is_safe())
+}
+
+fn without_query(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
 fn header(response: &Response, name: HeaderName) -> Option<&str> {
@@ -272,20 +280,17 @@ impl Source for Http {
         limit: u64,
         sink: &mut dyn Sink,
     ) -> Result<bool, RegistryError> {
-        let (mut furthest, mut attempts) = (0, self.crowd.join().await);
+        let (mut furthest, mut retries) = (0, self.retry_limit.start());
         loop {
-            let Failure(error, setback) = match self.download(key, limit, sink).await {
-                Ok(exists) => {
-                    attempts.succeeded();
-                    return Ok(exists);
-                }
+            let Failure(error, retryable) = match self.download(key, limit, sink).await {
+                Ok(exists) => return Ok(exists),
                 Err(failure) => failure,
             };
-            // A poor link may cut a large file any number of times, so long as it gains on it.
+            // A poor link may cut a large file any number of times, as long as each attempt gets further.
             if sink.length() >= furthest + (64 << 10) {
-                (furthest, attempts.retries) = (sink.length(), Retries::new());
+                (furthest, retries) = (sink.length(), self.retry_limit.start());
             }
-            if !attempts.again(setback).await {
+            if !retries.wait(retryable).await {
                 return Err(error);
             }
         }
@@ -298,6 +303,6 @@ impl Source for Http {
 
 impl fmt::Display for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.base.as_str().trim_end_matches('/'))
+        f.write_str(self.url.as_str().trim_end_matches('/'))
     }
 }

@@ -4,13 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kpm_format::document::Document;
-use kpm_format::{Diagnostic, Digest, text};
+use kpm_format::{Diagnostic, Digest, Environment, text};
 use kpm_store::atomic::{self, Staged};
 use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 
-use super::variable;
 use crate::{Location, RegistryError};
 
 const VARIABLE: &str = "KPM_TOKENS";
@@ -34,7 +33,7 @@ impl Document for Stored {
 }
 
 impl Login {
-    const LONGEST_TOKEN: usize = 8192;
+    const MAX_TOKEN: usize = 8192;
 
     /// What pasting puts around a token does not count: space, quotes, a byte order mark, `Bearer`.
     pub fn new(url: Url, token: &str) -> Result<Self, RegistryError> {
@@ -44,7 +43,7 @@ impl Login {
         };
         let problem = if token.is_empty() {
             "is empty"
-        } else if token.len() > Self::LONGEST_TOKEN {
+        } else if token.len() > Self::MAX_TOKEN {
             "is past the limit of 8192 bytes"
         } else if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             "holds a space, a line break or a character outside ASCII"
@@ -76,17 +75,19 @@ impl Login {
 /// The tokens in `$KPM_TOKENS`, and those stored in a folder, one file for each URL.
 pub struct Logins {
     folder: Option<PathBuf>,
+    list: String,
 }
 
 impl Logins {
     /// Without a home there are only the environment's.
-    pub fn new(home: Option<&Path>) -> Self {
-        Self { folder: home.map(|home| home.join("logins")) }
+    pub fn new(home: Option<&Path>, environment: &Environment) -> Self {
+        let list = environment.text(VARIABLE).unwrap_or_default();
+        Self { folder: home.map(|home| home.join("logins")), list }
     }
 
     /// The token with the longest URL that covers `url`. The environment's come first.
     pub fn find(&self, url: &Url) -> Result<Option<Login>, RegistryError> {
-        if let Some(login) = Self::from_environment(url)? {
+        if let Some(login) = self.find_in_environment(url)? {
             return Ok(Some(login));
         }
         let mut url = url.clone();
@@ -101,8 +102,8 @@ impl Logins {
         }
     }
 
-    pub fn from_environment(url: &Url) -> Result<Option<Login>, RegistryError> {
-        let logins = parse_list(&variable(VARIABLE).unwrap_or_default())?;
+    pub fn find_in_environment(&self, url: &Url) -> Result<Option<Login>, RegistryError> {
+        let logins = parse_list(&self.list)?;
         let covering = logins.into_iter().filter(|login| login.covers(url));
         Ok(covering.max_by_key(|login| login.url.path().len()))
     }

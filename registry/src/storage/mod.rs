@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fmt, io};
 
 use async_trait::async_trait;
@@ -9,13 +10,14 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use jiff::Timestamp;
+use kpm_format::Environment;
 
-use crate::{Key, RegistryError};
+use crate::{Key, Location, RegistryError};
 
-mod crowd;
 mod folder;
 mod http;
 mod logins;
+pub mod page_cache;
 mod retry;
 mod s3;
 mod s3_settings;
@@ -24,13 +26,26 @@ mod transport;
 pub use folder::Folder;
 pub use http::Http;
 pub use logins::{Login, Logins};
-pub(crate) use s3::Bucket;
+
+/// A folder or a bucket. A URL can only be read, through [`Http`].
+pub fn open(
+    location: &Location,
+    environment: &Environment,
+) -> Result<Arc<dyn Storage>, RegistryError> {
+    match location {
+        Location::Folder(path) => Ok(Arc::new(Folder::new(path.clone()))),
+        Location::S3 { bucket, prefix } => {
+            Ok(Arc::new(s3::Bucket::new(bucket, prefix, environment)?))
+        }
+        Location::Http(_) => Err(RegistryError::NotStorage(location.to_string())),
+    }
+}
 
 /// A file that is being read.
 pub struct Object {
     /// Of the whole file, whatever range was asked for.
-    pub(crate) size: u64,
-    pub(crate) stream: BoxStream<'static, io::Result<Bytes>>,
+    pub size: u64,
+    pub stream: BoxStream<'static, io::Result<Bytes>>,
 }
 
 /// A file in a listing.
@@ -77,8 +92,8 @@ pub trait Source: fmt::Display + Send + Sync {
         key: &Key,
         range: Option<Range<u64>>,
     ) -> Result<Option<Object>, RegistryError> {
-        let most_stored = 2 * kpm_format::limits::VARIANT_BYTES.max;
-        Ok(self.read(key, most_stored).await?.map(|bytes| {
+        let max_stored = 2 * kpm_format::limits::VARIANT_BYTES.max;
+        Ok(self.read(key, max_stored).await?.map(|bytes| {
             let size = bytes.len() as u64;
             let Range { start, end } = within(range, size);
             let part = bytes.slice(start as usize..end as usize);
@@ -162,13 +177,7 @@ fn within(range: Option<Range<u64>>, size: u64) -> Range<u64> {
     start.min(end).min(size)..end.min(size)
 }
 
-/// An environment variable without the space around it. An empty one counts as unset.
-fn variable(name: &str) -> Option<String> {
-    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned())
-        .filter(|value| !value.is_empty())
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?

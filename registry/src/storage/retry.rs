@@ -5,16 +5,18 @@ use std::time::{Duration, SystemTime};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, StatusCode};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_DELAY: Duration = Duration::from_secs(2);
+const MAX_DELAY: Duration = Duration::from_secs(2);
 /// A server that wants a longer pause is reported, not waited for.
-const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
-const PATIENCE: u32 = 12;
+const MAX_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
+const RETRY_BUDGET: u32 = 12;
+const MAX_PARALLEL_RETRIES: usize = 2;
 
-/// A failure that may pass.
+/// A failure that another attempt may not meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Setback {
+pub(super) enum Retryable {
     /// A 5xx, a reset or a body cut short.
     Fault,
     Silence,
@@ -22,7 +24,7 @@ pub(super) enum Setback {
     Busy(Duration),
 }
 
-impl Setback {
+impl Retryable {
     pub(super) fn of(response: &Response) -> Option<Self> {
         let pause = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
         let pause = pause.and_then(|value| requested_pause(value, SystemTime::now()));
@@ -36,12 +38,12 @@ impl Setback {
         }
     }
 
-    /// Its share of [`PATIENCE`]: a request outlasts four faults, or one silence.
+    /// Its share of [`RETRY_BUDGET`]: a request outlasts four faults, or one silence.
     fn cost(self) -> u32 {
         match self {
             Self::Fault => 3,
             Self::Silence => 7,
-            Self::Busy(pause) if pause > LONGEST_REQUESTED_PAUSE => u32::MAX,
+            Self::Busy(pause) if pause > MAX_REQUESTED_PAUSE => u32::MAX,
             Self::Busy(_) => 2,
         }
     }
@@ -55,33 +57,48 @@ fn requested_pause(value: &str, now: SystemTime) -> Option<Duration> {
 }
 
 /// The further attempts that one request has left.
-pub(super) struct Retries {
-    patience: u32,
+pub(super) struct Retries<'a> {
+    budget: u32,
     delays: ExponentialBackoff,
+    limit: &'a RetryLimit,
+    permit: Option<SemaphorePermit<'a>>,
 }
 
-impl Retries {
+/// Lets few requests to one server retry at once, since it may be refusing further connections.
+/// A request keeps its permit to its end, so none may be left unpolled while another is awaited.
+pub(super) struct RetryLimit(Semaphore);
+
+impl RetryLimit {
     pub(super) fn new() -> Self {
-        let delays = ExponentialBuilder::new()
-            .with_min_delay(FIRST_DELAY)
-            .with_max_delay(LONGEST_DELAY)
-            .without_max_times()
-            .with_jitter();
-        Self { patience: PATIENCE, delays: delays.build() }
+        Self(Semaphore::new(MAX_PARALLEL_RETRIES))
     }
 
-    /// `None` if there is to be no next attempt. Being turned away among other requests costs
-    /// nothing, since fewer then run at once.
-    pub(super) fn next_delay(&mut self, setback: Setback, is_crowded: bool) -> Option<Duration> {
-        match setback {
-            Setback::Fault if is_crowded => return Some(Duration::ZERO),
-            Setback::Busy(pause) if is_crowded && pause <= LONGEST_REQUESTED_PAUSE => {
-                return Some(pause);
-            }
-            _ => self.patience = self.patience.checked_sub(setback.cost())?,
+    pub(super) fn start(&self) -> Retries<'_> {
+        let delays = ExponentialBuilder::new()
+            .with_min_delay(FIRST_DELAY)
+            .with_max_delay(MAX_DELAY)
+            .without_max_times()
+            .with_jitter();
+        Retries { budget: RETRY_BUDGET, delays: delays.build(), limit: self, permit: None }
+    }
+}
+
+impl Retries<'_> {
+    /// Waits until the next attempt is due, or says at once that there is none.
+    pub(super) async fn wait(&mut self, error: Option<Retryable>) -> bool {
+        let Some(delay) = error.and_then(|error| self.next_delay(error)) else { return false };
+        tracing::debug!(?error, ?delay, "retrying");
+        tokio::time::sleep(delay).await;
+        if self.permit.is_none() {
+            self.permit = self.limit.0.acquire().await.ok();
         }
+        true
+    }
+
+    fn next_delay(&mut self, error: Retryable) -> Option<Duration> {
+        self.budget = self.budget.checked_sub(error.cost())?;
         // Jitter comes on top of a requested pause, so that clients do not return together.
-        let pause = if let Setback::Busy(pause) = setback { pause } else { Duration::ZERO };
+        let pause = if let Retryable::Busy(pause) = error { pause } else { Duration::ZERO };
         Some(pause + self.delays.next()?)
     }
 }
@@ -90,18 +107,19 @@ impl Retries {
 mod tests {
     use super::*;
 
-    fn delays(setback: Setback) -> Vec<Duration> {
-        let mut retries = Retries::new();
-        std::iter::from_fn(|| retries.next_delay(setback, false)).collect()
+    fn delays(retryable: Retryable) -> Vec<Duration> {
+        let limit = RetryLimit::new();
+        let mut retries = limit.start();
+        std::iter::from_fn(|| retries.next_delay(retryable)).collect()
     }
 
     #[test]
     fn retries_are_bounded_and_never_sooner_than_asked() {
-        assert_eq!((delays(Setback::Fault).len(), delays(Setback::Silence).len()), (4, 1));
-        assert!(delays(Setback::Fault).is_sorted());
+        assert_eq!((delays(Retryable::Fault).len(), delays(Retryable::Silence).len()), (4, 1));
+        assert!(delays(Retryable::Fault).is_sorted());
         let pause = Duration::from_secs(7);
-        assert!(delays(Setback::Busy(pause)).iter().min().unwrap() > &pause);
-        assert_eq!(delays(Setback::Busy(Duration::MAX)), []);
+        assert!(delays(Retryable::Busy(pause)).iter().min().unwrap() > &pause);
+        assert_eq!(delays(Retryable::Busy(Duration::MAX)), []);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use kpm_format::limits;
+use kpm_format::{Environment, limits};
 use object_store::aws::AmazonS3;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
@@ -42,15 +42,20 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
-    pub(crate) fn new(bucket: &str, prefix: &str) -> Result<Self, RegistryError> {
-        let environment = std::env::vars_os()
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let settings = Settings::read(bucket, environment)?;
+    pub(crate) fn new(
+        bucket: &str,
+        prefix: &str,
+        environment: &Environment,
+    ) -> Result<Self, RegistryError> {
+        let variables = environment
+            .iter()
+            .filter_map(|(name, value)| Some((name.to_str()?.into(), value.to_str()?.into())));
+        let settings = Settings::read(bucket, variables)?;
         let location = Location::S3 { bucket: bucket.into(), prefix: prefix.into() }.to_string();
         let retry_timeout = Duration::from_secs(60);
         let store = settings
             .builder()
-            .with_http_connector(Connector(Transport::from_environment()?.timing_reads().into()))
+            .with_http_connector(Connector(Transport::new(environment)?.timing_reads().into()))
             .with_retry(RetryConfig { max_retries: 5, retry_timeout, ..RetryConfig::default() })
             // Not every service that speaks S3 has it.
             .with_disable_bulk_delete(true)

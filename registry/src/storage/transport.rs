@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, StreamBody};
-use kpm_format::text;
+use kpm_format::{Environment, text};
 use object_store::client::{HttpError, HttpErrorKind, HttpResponseBody};
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client};
 
-use super::variable;
 use crate::RegistryError;
 
 const CA_FILE: &str = "KPM_CA_FILE";
@@ -27,13 +26,15 @@ pub(super) struct Transport {
     /// How long the other side may stay silent.
     pub(super) timeout: Duration,
     read_timeout: Option<Duration>,
+    ca_file: Option<String>,
+    proxy_uses_tls: bool,
     plain: OnceLock<Client>,
     secure: OnceLock<Client>,
 }
 
 impl Transport {
-    pub(super) fn from_environment() -> Result<Self, RegistryError> {
-        let seconds = variable(TIMEOUT).map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |value| {
+    pub(super) fn new(environment: &Environment) -> Result<Self, RegistryError> {
+        let seconds = environment.text(TIMEOUT).map_or(Ok(DEFAULT_TIMEOUT_SECONDS), |value| {
             let seconds = value.trim_end_matches('s').parse().ok().filter(|seconds| *seconds > 0);
             seconds.ok_or_else(|| RegistryError::Setting {
                 problem: format!("${TIMEOUT} is `{}`", text::excerpt(&value)),
@@ -41,7 +42,11 @@ impl Transport {
             })
         })?;
         let timeout = Duration::from_secs(seconds.into());
-        Ok(Self { timeout, read_timeout: None, plain: OnceLock::new(), secure: OnceLock::new() })
+        let proxies = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
+        let proxy_uses_tls = (proxies.iter().filter_map(|name| environment.text(name)))
+            .any(|proxy| proxy.to_ascii_lowercase().starts_with("https:"));
+        let (ca_file, (plain, secure)) = (environment.text(CA_FILE), Default::default());
+        Ok(Self { timeout, read_timeout: None, ca_file, proxy_uses_tls, plain, secure })
     }
 
     /// For a user that cannot time its own reads. This limit also covers sending a request's body.
@@ -51,7 +56,7 @@ impl Transport {
 
     /// Plain HTTP loads no certificates: that takes time, and a bare container has none.
     pub(super) fn client(&self, scheme: &str) -> Result<&Client, RegistryError> {
-        let is_secure = scheme == "https" || proxy_uses_tls();
+        let is_secure = scheme == "https" || self.proxy_uses_tls;
         let cell = if is_secure { &self.secure } else { &self.plain };
         if let Some(client) = cell.get() {
             return Ok(client);
@@ -69,7 +74,7 @@ impl Transport {
             builder = builder.read_timeout(timeout);
         }
         builder = match is_secure {
-            true => builder.tls_certs_merge(private_roots()?),
+            true => builder.tls_certs_merge(private_authorities(self.ca_file.as_deref())?),
             false => builder.tls_certs_only([]),
         };
         let client = builder.build().map_err(|error| RegistryError::Setting {
@@ -80,19 +85,13 @@ impl Transport {
     }
 }
 
-fn proxy_uses_tls() -> bool {
-    let mut proxies =
-        ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().filter_map(variable);
-    proxies.any(|proxy| proxy.to_ascii_lowercase().starts_with("https:"))
-}
-
-fn private_roots() -> Result<Vec<Certificate>, RegistryError> {
-    let Some(path) = variable(CA_FILE) else { return Ok(Vec::new()) };
+fn private_authorities(ca_file: Option<&str>) -> Result<Vec<Certificate>, RegistryError> {
+    let Some(path) = ca_file else { return Ok(Vec::new()) };
     let unusable = |why: String| RegistryError::Setting {
         problem: format!("cannot use ${CA_FILE}\n{why}"),
         hint: "name a file that holds your CA's certificate, in PEM or DER form".into(),
     };
-    let bytes = fs_err::read(&path).map_err(|error| unusable(error.to_string()))?;
+    let bytes = fs_err::read(path).map_err(|error| unusable(error.to_string()))?;
     const DER_SEQUENCE: [u8; 2] = [0x30, 0x82];
     let certificates = match bytes.starts_with(&DER_SEQUENCE) {
         true => Certificate::from_der(&bytes).map(|certificate| vec![certificate]),

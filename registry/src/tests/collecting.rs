@@ -11,7 +11,8 @@ use super::memory::Fault;
 use super::mirroring::{change_root, mirror_of, sync};
 use super::*;
 use crate::gc::{self, Removed};
-use crate::mirror::{Mirror, ScopeChange};
+use crate::mirror::Mirror;
+use crate::scope::ScopeChange;
 
 async fn collect(storage: Arc<Memory>) -> Result<Removed, RegistryError> {
     gc::collect(storage, None, gc::MIN_AGE, false).await

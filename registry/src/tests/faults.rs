@@ -10,7 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::memory::Fault;
 use super::mirroring::{change_root, mirror_of};
 use super::*;
-use crate::mirror::{Mirror, ScopeChange};
+use crate::mirror::Mirror;
+use crate::scope::ScopeChange;
 
 /// Runs `change` on a copy of `start` under every fault, and gives each outcome to `check`.
 fn under_every_fault(

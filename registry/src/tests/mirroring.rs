@@ -7,7 +7,8 @@ use kpm_signing::{Envelope, Root, Tombstone};
 
 use super::memory::{Fault, Memory};
 use super::{AUTHOR, OWNER, Offer, Repository, key, run};
-use crate::mirror::{Mirror, Mirrored, ScopeChange};
+use crate::mirror::{Mirror, Mirrored};
+use crate::scope::ScopeChange;
 use crate::{Key, RegistryError};
 
 pub(super) fn sync(from: &Repository, to: Memory) -> Result<Mirrored, RegistryError> {
@@ -116,7 +117,7 @@ fn a_run_that_dies_leaves_its_scope_to_the_next() {
 fn a_mirror_is_a_copy_until_something_is_committed_to_it() {
     let is_copy = |it: &Repository| {
         let head = run(it.client().head(None)).unwrap();
-        run(crate::mirror::is_copy(&it.storage(), &head)).unwrap()
+        run(crate::scope::is_copy(&it.storage(), &head)).unwrap()
     };
     let source = Repository::with(&[]);
     let copy = mirror_of(&source);

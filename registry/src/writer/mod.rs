@@ -24,7 +24,7 @@ mod upkeep;
 pub use publish::{Admitted, BlobSupplier, Published};
 
 /// Each lost race is another writer's success, so this many means far more writers than expected.
-const MOST_ATTEMPTS: usize = 500;
+const MAX_ATTEMPTS: usize = 500;
 /// Indexes are mostly digests, which no higher level makes smaller.
 const INDEX_LEVEL: i32 = 1;
 
@@ -36,7 +36,7 @@ pub struct Writer {
 }
 
 /// The next head, while it is being put together.
-struct Draft {
+struct Pending {
     roots: Roots,
     blobs: Vec<Blob>,
     lifetime: Option<u32>,
@@ -44,7 +44,7 @@ struct Draft {
     files: Vec<Key>,
 }
 
-impl Draft {
+impl Pending {
     fn after(head: &VerifiedHead) -> Self {
         let (blobs, lifetime) = (head.head().blobs.clone(), head.head().lifetime);
         Self { roots: head.roots().clone(), blobs, lifetime, files: Vec::new() }
@@ -62,10 +62,10 @@ impl Writer {
 
     /// Makes the repository whose first root is `roots`.
     pub async fn init(&self, roots: Roots) -> Result<(), RegistryError> {
-        let mut draft =
-            Draft { roots: roots.clone(), blobs: Vec::new(), lifetime: None, files: Vec::new() };
-        self.put_roots(&mut draft, roots).await?;
-        if !self.try_commit(1, draft, Timestamp::now()).await? {
+        let mut pending =
+            Pending { roots: roots.clone(), blobs: Vec::new(), lifetime: None, files: Vec::new() };
+        self.put_roots(&mut pending, roots).await?;
+        if !self.try_commit(1, pending, Timestamp::now()).await? {
             return Err(RegistryError::AlreadyExists(self.storage.to_string()));
         }
         Ok(())
@@ -78,48 +78,48 @@ impl Writer {
         Ok(head)
     }
 
-    async fn put_roots(&self, draft: &mut Draft, roots: Roots) -> Result<(), RegistryError> {
-        let blob = self.put(draft, Class::Root, None, &roots.to_json(), Key::Trust).await?;
-        index::insert(&mut draft.blobs, blob);
-        draft.roots = roots;
+    async fn put_roots(&self, pending: &mut Pending, roots: Roots) -> Result<(), RegistryError> {
+        let blob = self.put(pending, Class::Root, None, &roots.to_json(), Key::Trust).await?;
+        index::insert(&mut pending.blobs, blob);
+        pending.roots = roots;
         Ok(())
     }
 
     async fn put_keysets(
         &self,
-        draft: &mut Draft,
+        pending: &mut Pending,
         publisher: &Publisher,
     ) -> Result<(), RegistryError> {
         let name = Some(publisher.id().to_string());
         let blob =
-            self.put(draft, Class::Publisher, name, &publisher.to_json(), Key::Trust).await?;
-        index::insert(&mut draft.blobs, blob);
+            self.put(pending, Class::Publisher, name, &publisher.to_json(), Key::Trust).await?;
+        index::insert(&mut pending.blobs, blob);
         Ok(())
     }
 
     async fn put_indexes(
         &self,
-        draft: &mut Draft,
+        pending: &mut Pending,
         mut namespace: NamespaceIndex,
         package: &PackageIndex,
     ) -> Result<(), RegistryError> {
         let (name, key) = (&package.name, |digest| Key::Blob(package.name.clone(), digest));
         let short_name = Some(name.short_name().into());
-        let blob = self.put(draft, Class::Package, short_name, &package.to_json(), key).await?;
+        let blob = self.put(pending, Class::Package, short_name, &package.to_json(), key).await?;
         index::insert(&mut namespace.blobs, blob);
 
         let key = |digest| Key::NamespaceIndex(name.namespace().clone(), digest);
         let label = Some(name.namespace().to_string());
-        let blob = self.put(draft, Class::Namespace, label, &namespace.to_json(), key).await?;
+        let blob = self.put(pending, Class::Namespace, label, &namespace.to_json(), key).await?;
         let packages = Some(namespace.packages_digest());
-        index::insert(&mut draft.blobs, Blob { packages, ..blob });
+        index::insert(&mut pending.blobs, Blob { packages, ..blob });
         Ok(())
     }
 
     /// Stores a chain or an index.
     async fn put(
         &self,
-        draft: &mut Draft,
+        pending: &mut Pending,
         class: Class,
         name: Option<String>,
         plain: &[u8],
@@ -130,13 +130,13 @@ impl Writer {
         }
         let (blob, stored) = Blob::seal(class, plain, INDEX_LEVEL)?;
         let (key, blob) = (key(blob.digest), Blob { name, ..blob });
-        if draft.blobs.contains(&blob) {
+        if pending.blobs.contains(&blob) {
             self.ensure(&key, stored.into()).await?;
         } else {
             // An older head may have used it. Writing it again tells `registry gc` to keep it.
             self.storage.replace(&key, stored.into()).await?;
         }
-        draft.files.push(key);
+        pending.files.push(key);
         Ok(blob)
     }
 
@@ -152,20 +152,24 @@ impl Writer {
     }
 
     /// False if another writer came first.
-    async fn commit_after(&self, head: &VerifiedHead, draft: Draft) -> Result<bool, RegistryError> {
+    async fn commit_after(
+        &self,
+        head: &VerifiedHead,
+        pending: Pending,
+    ) -> Result<bool, RegistryError> {
         let sequence = head.head().sequence;
-        if draft.changes(head) {
-            return self.try_commit(sequence.saturating_add(1), draft, Timestamp::now()).await;
+        if pending.changes(head) {
+            return self.try_commit(sequence.saturating_add(1), pending, Timestamp::now()).await;
         }
         // Nothing to commit, but an earlier attempt may have died before it copied its entry.
-        self.storage.settle(&draft.files).await?;
+        self.storage.settle(&pending.files).await?;
         self.copy_to_head(sequence, head.envelope().clone()).await.map(|()| true)
     }
 
     async fn try_commit(
         &self,
         sequence: u64,
-        Draft { roots, blobs, lifetime, files }: Draft,
+        Pending { roots, blobs, lifetime, files }: Pending,
         now: Timestamp,
     ) -> Result<bool, RegistryError> {
         if !roots.latest().index_keys.contains(&self.index_key.public()) {

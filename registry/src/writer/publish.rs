@@ -6,7 +6,7 @@ use kpm_format::blob::Blob;
 use kpm_format::index::{IndexedVersion, NamespaceIndex, PackageIndex};
 use kpm_signing::{Authority, Envelope, Publisher, Succession, VerifiedHead, VerifiedRelease};
 
-use super::{Draft, MOST_ATTEMPTS, Writer};
+use super::{MAX_ATTEMPTS, Pending, Writer};
 use crate::{Key, RegistryError, gc};
 
 /// How often a publish starts over because a purge or `registry gc` took a blob that it had found.
@@ -32,16 +32,16 @@ pub struct Admitted {
 }
 
 impl Admitted {
-    pub(crate) fn release(&self) -> &VerifiedRelease {
+    pub fn release(&self) -> &VerifiedRelease {
         &self.release
     }
 
-    pub(crate) fn head(&self) -> &VerifiedHead {
+    pub fn head(&self) -> &VerifiedHead {
         &self.head
     }
 
     /// False if this very release is there already.
-    pub(crate) fn is_new(&self) -> bool {
+    pub fn is_new(&self) -> bool {
         self.package.get(&self.release.version).is_none()
     }
 }
@@ -76,7 +76,7 @@ impl Writer {
     }
 
     /// What [`Self::publish`] would do, with the same checks and no write.
-    pub async fn rehearse(
+    pub async fn dry_run(
         &self,
         release: &Envelope,
         publisher: &Publisher,
@@ -116,7 +116,7 @@ impl Writer {
     }
 
     /// Those of a release's blobs that are absent or damaged. It hashes every one.
-    pub(crate) async fn missing_blobs(
+    pub async fn missing_blobs(
         &self,
         release: &VerifiedRelease,
     ) -> Result<Vec<Blob>, RegistryError> {
@@ -143,14 +143,14 @@ impl Writer {
     /// Commits a release whose blobs the caller has staged and checked. Says whether it was new.
     pub async fn commit(&self, mut admitted: Admitted) -> Result<bool, RegistryError> {
         self.put_envelope(&admitted).await?;
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let is_new = admitted.is_new();
             let Admitted { head, publisher, release, namespace, mut package } = admitted;
-            let mut draft = Draft::after(&head);
+            let mut pending = Pending::after(&head);
             let name = &release.name;
-            draft.files.extend(release.blobs.iter().map(|blob| Key::of_package_blob(name, blob)));
-            draft.files.push(Key::Release(name.clone(), release.digest()));
-            self.put_keysets(&mut draft, &publisher).await?;
+            pending.files.extend(release.blobs.iter().map(|blob| Key::of_package_blob(name, blob)));
+            pending.files.push(Key::Release(name.clone(), release.digest()));
+            self.put_keysets(&mut pending, &publisher).await?;
             if is_new {
                 package.versions.push(IndexedVersion {
                     version: release.version.clone(),
@@ -159,10 +159,10 @@ impl Writer {
                     yanked: None,
                 });
                 package.versions.sort_by(|a, b| a.version.cmp(&b.version));
-                self.put_indexes(&mut draft, namespace, &package).await?;
+                self.put_indexes(&mut pending, namespace, &package).await?;
             }
-            let is_whole = !is_new || gc::confirm(&*self.storage, &draft.files).await?;
-            if is_whole && self.commit_after(&head, draft).await? {
+            let is_whole = !is_new || gc::confirm(&*self.storage, &pending.files).await?;
+            if is_whole && self.commit_after(&head, pending).await? {
                 return Ok(is_new);
             }
             admitted = self.admit(release.envelope(), &publisher).await?;
@@ -177,7 +177,7 @@ impl Writer {
                 return Err(RegistryError::Missing { location: self.storage.to_string(), key });
             }
         }
-        Err(RegistryError::Contention(MOST_ATTEMPTS))
+        Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 
     /// The longer of the offered chain and the registry's, so an old archive undoes no rotation.
@@ -201,7 +201,7 @@ impl Writer {
 
     /// Keeps the signatures that are stored. Until the keysets that list a new key are committed,
     /// which may never happen, readers can verify only those.
-    pub(crate) async fn put_envelope(&self, admitted: &Admitted) -> Result<(), RegistryError> {
+    pub async fn put_envelope(&self, admitted: &Admitted) -> Result<(), RegistryError> {
         let Admitted { release, publisher, .. } = admitted;
         let key = Key::Release(release.name.clone(), release.digest());
         // Strangers' signatures could crowd out the ones that count.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kpm_signing::VerifiedHead;
 
-use super::{Draft, MOST_ATTEMPTS, Writer};
+use super::{MAX_ATTEMPTS, Pending, Writer};
 use crate::{Key, RegistryError};
 
 impl Writer {
@@ -14,10 +14,10 @@ impl Writer {
         now: Timestamp,
         lifetime: impl Fn(&VerifiedHead) -> Option<u32>,
     ) -> Result<bool, RegistryError> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;
-            let mut draft = Draft { lifetime: lifetime(&head), ..Draft::after(&head) };
-            for blob in draft.blobs.iter_mut().filter(|blob| blob.packages.is_none()) {
+            let mut pending = Pending { lifetime: lifetime(&head), ..Pending::after(&head) };
+            for blob in pending.blobs.iter_mut().filter(|blob| blob.packages.is_none()) {
                 let Key::NamespaceIndex(namespace, _) = Key::of_head_blob(blob) else { continue };
                 match self.client.namespace(&head, &namespace).await {
                     // One damaged namespace must not make the head expire for all.
@@ -25,13 +25,13 @@ impl Writer {
                     index => blob.packages = Some(index?.packages_digest()),
                 }
             }
-            if !draft.changes(&head) {
+            if !pending.changes(&head) {
                 return self.refresh_head(now).await;
             }
-            if self.try_commit(head.head().sequence.saturating_add(1), draft, now).await? {
+            if self.try_commit(head.head().sequence.saturating_add(1), pending, now).await? {
                 return Ok(true);
             }
         }
-        Err(RegistryError::Contention(MOST_ATTEMPTS))
+        Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 }

@@ -6,7 +6,7 @@ use kpm_format::PackageName;
 use kpm_signing::{Authority, Publisher, Roots, Succession};
 use semver::Version;
 
-use super::{Draft, MOST_ATTEMPTS, Writer};
+use super::{MAX_ATTEMPTS, Pending, Writer};
 use crate::{RegistryError, gc};
 
 impl Writer {
@@ -20,31 +20,31 @@ impl Writer {
     ) -> Result<bool, RegistryError> {
         let length = reason.map_or(0, str::len) as u64;
         kpm_format::limits::REASON_BYTES.check(length).map_err(kpm_signing::TrustError::from)?;
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;
             let namespace = self.client.namespace(&head, name.namespace()).await?;
             let mut package = self.client.package(&namespace, name).await?;
             let entry = package.versions.iter_mut().find(|entry| entry.version == *version);
             let entry = entry.ok_or_else(|| RegistryError::no_such_version(name, version))?;
-            let (mut draft, changes) = (Draft::after(&head), entry.yanked.as_deref() != reason);
+            let (mut pending, changes) = (Pending::after(&head), entry.yanked.as_deref() != reason);
             if changes {
                 entry.yanked = reason.map(String::from);
-                self.put_indexes(&mut draft, namespace, &package).await?;
-                if !gc::confirm(&*self.storage, &draft.files).await? {
+                self.put_indexes(&mut pending, namespace, &package).await?;
+                if !gc::confirm(&*self.storage, &pending.files).await? {
                     continue;
                 }
             }
-            if self.commit_after(&head, draft).await? {
+            if self.commit_after(&head, pending).await? {
                 return Ok(changes);
             }
         }
-        Err(RegistryError::Contention(MOST_ATTEMPTS))
+        Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 
     /// Takes the later keysets of a publisher who has, or once had, a grant.
     /// Says whether anything changed.
     pub async fn update_keysets(&self, offered: &Publisher) -> Result<bool, RegistryError> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;
             if !head.roots().ever_granted_anything(offered.id()) {
                 return Err(RegistryError::NoGrant(offered.id()));
@@ -54,45 +54,45 @@ impl Writer {
             if trusted.version() < offered.version() {
                 return Err(RegistryError::KeysetDisowned(trusted.version() + 1));
             }
-            let mut draft = Draft::after(&head);
-            self.put_keysets(&mut draft, &self.newest_keysets(&head, offered).await?).await?;
-            let changes = draft.blobs != head.head().blobs;
-            if self.commit_after(&head, draft).await? {
+            let mut pending = Pending::after(&head);
+            self.put_keysets(&mut pending, &self.newest_keysets(&head, offered).await?).await?;
+            let changes = pending.blobs != head.head().blobs;
+            if self.commit_after(&head, pending).await? {
                 return Ok(changes);
             }
         }
-        Err(RegistryError::Contention(MOST_ATTEMPTS))
+        Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 
     /// Takes a chain of roots that continues the registry's. Says whether anything changed.
     pub async fn update_roots(&self, offered: &Roots) -> Result<bool, RegistryError> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;
-            let (mut draft, succession) = (Draft::after(&head), offered.compare(head.roots()));
+            let (mut pending, succession) = (Pending::after(&head), offered.compare(head.roots()));
             match succession {
-                Succession::Newer => self.put_roots(&mut draft, offered.clone()).await?,
+                Succession::Newer => self.put_roots(&mut pending, offered.clone()).await?,
                 Succession::Same | Succession::Older => {}
                 Succession::Conflict => return Err(RegistryError::RootConflict),
             }
-            if self.commit_after(&head, draft).await? {
+            if self.commit_after(&head, pending).await? {
                 return Ok(succession == Succession::Newer);
             }
         }
-        Err(RegistryError::Contention(MOST_ATTEMPTS))
+        Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 
     /// Signs the head again once half of its life is over, and says whether it did.
     pub async fn refresh_head(&self, now: Timestamp) -> Result<bool, RegistryError> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;
-            let (draft, next) = (Draft::after(&head), head.head().sequence.saturating_add(1));
+            let (pending, next) = (Pending::after(&head), head.head().sequence.saturating_add(1));
             if !head.is_due(now) {
-                return self.commit_after(&head, draft).await.map(|_| false);
+                return self.commit_after(&head, pending).await.map(|_| false);
             }
-            if self.try_commit(next, draft, now).await? {
+            if self.try_commit(next, pending, now).await? {
                 return Ok(true);
             }
         }
-        Err(RegistryError::Contention(MOST_ATTEMPTS))
+        Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 /// For a kernel that neither declares nor requires a block size.
 const DEFAULT_BLOCK_THREADS: u32 = 256;
-const MOST_BLOCK_THREADS: u64 = 1024;
+const MAX_BLOCK_THREADS: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Occupancy {
@@ -82,12 +82,12 @@ impl Occupancy {
     fn under(kernel: &Kernel, ceilings: impl Fn(&Demand) -> Option<Ceilings>) -> Option<Self> {
         let (block_threads, block_source) = block(kernel);
         let demand = Demand {
-            threads: block_threads.clamp(1, MOST_BLOCK_THREADS),
+            threads: block_threads.clamp(1, MAX_BLOCK_THREADS),
             registers: kernel.registers?.into(),
             shared_bytes: kernel.block_shared_bytes()?,
         };
         let Ceilings { max_warps, allowed } = ceilings(&demand)?;
-        let too_large = kernel.max_threads.is_some_and(|most| block_threads > most.into());
+        let too_large = kernel.max_threads.is_some_and(|max| block_threads > max.into());
         let (resource, warps) = if too_large || block_threads != demand.threads {
             (Resource::BlockSize, 0)
         } else {
@@ -110,8 +110,8 @@ fn block(kernel: &Kernel) -> (u64, BlockSource) {
         (Some(shape), _) => (threads(shape), BlockSource::Declared),
         (_, Some(shape)) => (threads(shape), BlockSource::Required),
         _ => {
-            let most = kernel.max_threads.unwrap_or(u32::MAX);
-            (DEFAULT_BLOCK_THREADS.min(most).into(), BlockSource::Default)
+            let max = kernel.max_threads.unwrap_or(u32::MAX);
+            (DEFAULT_BLOCK_THREADS.min(max).into(), BlockSource::Default)
         }
     }
 }

@@ -8,7 +8,7 @@ use kpm_format::{Code, MajorMinor, Profile, text};
 
 use super::{Fit, Form, Rules, Runtime, floors_from, v};
 use crate::Rejection;
-use crate::rejection::Gap;
+use crate::rules::rejection::Gap;
 
 /// The oldest glibc that a profile is completed with. Rust's own targets go back no further.
 const OLDEST_GLIBC: MajorMinor = v(2, 17);

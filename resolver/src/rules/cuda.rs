@@ -3,63 +3,12 @@
 use std::collections::BTreeSet;
 
 use kpm_format::api::cuda::{Cubin, CudaProfile, CudaTarget, Ptx, Sm, Suffix};
+use kpm_format::api::devices::Nvidia;
 use kpm_format::{Code, MajorMinor, Profile};
 
 use super::{Fit, Form, Rules, Runtime, v};
 use crate::Rejection;
-use crate::rejection::Gap;
-
-struct Architecture {
-    sm: u16,
-    /// The CUDA versions of the first and last drivers that run it.
-    first: MajorMinor,
-    last: Option<MajorMinor>,
-    /// The most shared memory that a block can opt in to.
-    shared_kib: u32,
-    /// Tegra chips share no cubins with their numeric neighbours.
-    tegra: bool,
-}
-
-const fn gpu(sm: u16, first: MajorMinor, last: Option<MajorMinor>, kib: u32) -> Architecture {
-    Architecture { sm, first, last, shared_kib: kib, tegra: false }
-}
-
-const fn tegra(sm: u16, first: MajorMinor, last: Option<MajorMinor>, kib: u32) -> Architecture {
-    Architecture { tegra: true, ..gpu(sm, first, last, kib) }
-}
-
-const R470: Option<MajorMinor> = Some(v(11, 4));
-const R580: Option<MajorMinor> = Some(v(13, 0));
-
-/// Architectures older than [`DRIVERS`] start at its first row.
-const ARCHITECTURES: &[Architecture] = &[
-    gpu(30, v(10, 0), R470, 48),
-    tegra(32, v(10, 0), R470, 48),
-    gpu(35, v(10, 0), R470, 48),
-    gpu(37, v(10, 0), R470, 48),
-    gpu(50, v(10, 0), R580, 48),
-    gpu(52, v(10, 0), R580, 48),
-    tegra(53, v(10, 0), R580, 48),
-    gpu(60, v(10, 0), R580, 48),
-    gpu(61, v(10, 0), R580, 48),
-    tegra(62, v(10, 0), R580, 48),
-    gpu(70, v(10, 0), R580, 96),
-    tegra(72, v(10, 0), R580, 96),
-    gpu(75, v(10, 0), None, 64),
-    gpu(80, v(11, 0), None, 163),
-    gpu(86, v(11, 1), None, 99),
-    tegra(87, v(11, 4), None, 163),
-    gpu(88, v(13, 0), None, 99),
-    gpu(89, v(11, 8), None, 99),
-    gpu(90, v(11, 8), None, 227),
-    gpu(100, v(12, 8), None, 227),
-    tegra(101, v(12, 8), None, 227),
-    gpu(103, v(12, 9), None, 227),
-    gpu(107, v(13, 4), None, 227),
-    tegra(110, v(13, 0), None, 227),
-    gpu(120, v(12, 8), None, 99),
-    gpu(121, v(12, 9), None, 99),
-];
+use crate::rules::rejection::Gap;
 
 /// A driver's CUDA version, the newest PTX it reads, and its first Linux build where confirmed.
 /// No arithmetic gives the second from the first: 12.6 to 12.9 break the pattern.
@@ -145,16 +94,12 @@ impl CudaRejection {
     }
 }
 
-fn architecture(sm: Sm) -> Option<&'static Architecture> {
-    ARCHITECTURES.iter().find(|row| row.sm == sm.0)
-}
-
 pub(crate) fn last_runtime(sm: Sm) -> Option<MajorMinor> {
-    architecture(sm)?.last
+    Nvidia::of(sm)?.last
 }
 
 fn is_tegra(sm: Sm) -> bool {
-    architecture(sm).is_some_and(|row| row.tegra)
+    Nvidia::of(sm).is_some_and(|row| row.tegra)
 }
 
 fn is_same_chip(code: Sm, device: Sm) -> bool {
@@ -296,11 +241,11 @@ impl Rules for CudaProfile {
     }
 
     fn shared_bytes(&self) -> Option<u32> {
-        self.shared_bytes.or_else(|| architecture(self.arch).map(|row| row.shared_kib * 1024))
+        self.shared_bytes.or_else(|| Nvidia::of(self.arch).map(|row| row.shared_kib * 1024))
     }
 
     fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime> {
-        let first = architecture(self.arch).map_or(NEWEST_KNOWN, |row| row.first);
+        let first = Nvidia::of(self.arch).map_or(NEWEST_KNOWN, |row| row.first);
         let last = last_runtime(self.arch);
         let asked_for = codes.iter().filter_map(|code| match code {
             Code::Cubin(cubin) => Some(oldest_runtime_for(cubin)),

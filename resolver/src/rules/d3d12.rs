@@ -6,7 +6,7 @@ use kpm_format::{Code, MajorMinor, Profile, text};
 
 use super::{Fit, Form, Rules, Runtime, floors_from, v};
 use crate::Rejection;
-use crate::rejection::Gap;
+use crate::rules::rejection::Gap;
 
 const FIRST_MODEL: MajorMinor = v(6, 0);
 pub(crate) const NEWEST_KNOWN: MajorMinor = v(6, 9);

@@ -2,55 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use kpm_format::api::hip::{AmdTarget, HipProfile, Hsaco, Processor};
+use kpm_format::api::devices::Amd;
+use kpm_format::api::hip::{AmdTarget, HipProfile, Hsaco};
 use kpm_format::{Code, MajorMinor, Profile};
 
 use super::{Fit, Form, Mode, Rules, Runtime, v};
 use crate::Rejection;
-use crate::rejection::Gap;
-
-/// Processors that the rules treat alike.
-struct Family {
-    members: &'static [&'static str],
-    generic: Option<&'static str>,
-    /// The first ROCm known to recognise them. No variant is refused on this account.
-    first: MajorMinor,
-    /// The LDS that a workgroup may use, as LLVM has it.
-    shared_kib: u32,
-}
-
-const fn family(
-    members: &'static [&'static str],
-    generic: Option<&'static str>,
-    first: MajorMinor,
-    shared_kib: u32,
-) -> Family {
-    Family { members, generic, first, shared_kib }
-}
-
-#[rustfmt::skip]
-const FAMILIES: &[Family] = &[
-    family(&["gfx700", "gfx701", "gfx702", "gfx703", "gfx704", "gfx705"], None, v(4, 1), 64),
-    family(&["gfx801", "gfx802", "gfx803", "gfx805", "gfx810"], None, v(4, 1), 64),
-    family(&["gfx900", "gfx902", "gfx904"], Some("gfx9-generic"), v(4, 1), 64),
-    family(&["gfx906", "gfx909", "gfx90c"], Some("gfx9-generic"), v(4, 1), 64),
-    family(&["gfx908"], None, v(4, 1), 64),
-    family(&["gfx90a"], None, v(5, 0), 64),
-    family(&["gfx940", "gfx941"], None, v(5, 7), 64),
-    family(&["gfx942"], Some("gfx9-4-generic"), v(5, 7), 64),
-    family(&["gfx950"], Some("gfx9-4-generic"), v(7, 0), 160),
-    family(&["gfx1010", "gfx1011", "gfx1012", "gfx1013"], Some("gfx10-1-generic"), v(5, 0), 64),
-    family(&["gfx1030", "gfx1031", "gfx1032", "gfx1033"], Some("gfx10-3-generic"), v(5, 0), 64),
-    family(&["gfx1034", "gfx1035"], Some("gfx10-3-generic"), v(5, 2), 64),
-    family(&["gfx1036"], Some("gfx10-3-generic"), v(5, 3), 64),
-    family(&["gfx1100"], Some("gfx11-generic"), v(5, 3), 64),
-    family(&["gfx1101", "gfx1102", "gfx1103"], Some("gfx11-generic"), v(5, 7), 64),
-    family(&["gfx1150", "gfx1151"], Some("gfx11-generic"), v(6, 1), 64),
-    family(&["gfx1152"], Some("gfx11-generic"), v(6, 3), 64),
-    family(&["gfx1153"], Some("gfx11-generic"), v(7, 0), 64),
-    family(&["gfx1200", "gfx1201"], Some("gfx12-generic"), v(6, 2), 64),
-    family(&["gfx1250", "gfx1251"], Some("gfx12-5-generic"), NEWEST_KNOWN, 320),
-];
+use crate::rules::rejection::Gap;
 
 /// Each code object version, with the first ROCm that loads it.
 const OBJECT_VERSIONS: &[(u8, MajorMinor)] =
@@ -98,10 +56,6 @@ fn on_off(setting: bool) -> &'static str {
     if setting { "on" } else { "off" }
 }
 
-fn family_of(device: &AmdTarget) -> Option<&'static Family> {
-    FAMILIES.iter().find(|family| family.members.contains(&device.processor.as_str()))
-}
-
 fn features(target: &AmdTarget) -> [(&'static str, Option<bool>); 2] {
     [("sramecc", target.sramecc), ("xnack", target.xnack)]
 }
@@ -114,7 +68,8 @@ fn check_processor(object: &Hsaco, device: &AmdTarget) -> Result<(), HipRejectio
     let name = object.target.processor.as_str();
     if object.target.is_generic() {
         // Every member so far joined its generic target at revision 1.
-        let member = family_of(device).is_some_and(|family| family.generic == Some(name));
+        let member =
+            Amd::named(&device.processor).is_some_and(|row| row.generic.as_deref() == Some(name));
         if !member || object.generic_version == 0 {
             return Err(HipRejection::OutsideGeneric { device: device.processor.clone() });
         }
@@ -224,12 +179,13 @@ impl Rules for HipProfile {
     }
 
     fn shared_bytes(&self) -> Option<u32> {
-        self.shared_bytes.or_else(|| Some(family_of(&self.arch)?.shared_kib * 1024))
+        self.shared_bytes.or_else(|| Some(Amd::named(&self.arch.processor)?.shared_kib? * 1024))
     }
 
     /// Only the releases at which some rule changes.
     fn runtimes(&self, _: &[&Code]) -> Vec<Runtime> {
-        let first = family_of(&self.arch).map_or(NEWEST_KNOWN, |family| family.first);
+        let first =
+            Amd::named(&self.arch.processor).and_then(|row| row.first).unwrap_or(NEWEST_KNOWN);
         let others = [first, FIRST_GENERIC_TARGETS, FIRST_SPIRV, NEWEST_KNOWN];
         let versions: BTreeSet<_> = OBJECT_VERSIONS.iter().map(|row| row.1).chain(others).collect();
         let under = |&runtime| Runtime {
@@ -242,14 +198,14 @@ impl Rules for HipProfile {
 
     /// xnack is a mode of the process. sramecc belongs to the board, so it can only be spelled.
     fn modes(&self) -> Vec<Mode> {
-        let known = Processor::named(&self.arch.processor);
+        let known = Amd::named(&self.arch.processor);
         let sramecc = match self.arch.sramecc {
-            None if known.is_none_or(|p| p.has_sramecc) => vec![None, Some(true), Some(false)],
+            None if known.is_none_or(|p| p.sramecc) => vec![None, Some(true), Some(false)],
             fixed => vec![fixed],
         };
         let xnack = match self.arch.xnack {
             Some(on) => vec![Some(on), Some(!on)],
-            None if known.is_none_or(|p| p.has_xnack) => vec![None, Some(false), Some(true)],
+            None if known.is_none_or(|p| p.xnack) => vec![None, Some(false), Some(true)],
             None => vec![None],
         };
         let mut modes: Vec<_> = (sramecc.iter())

@@ -6,7 +6,7 @@ use kpm_format::{Code, MajorMinor, Profile};
 
 use super::{Fit, Form, Rules, Runtime, floors_from, v};
 use crate::Rejection;
-use crate::rejection::Gap;
+use crate::rules::rejection::Gap;
 
 pub(crate) const NEWEST_KNOWN: MajorMinor = v(26, 0);
 

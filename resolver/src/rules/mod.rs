@@ -6,6 +6,7 @@ pub(crate) mod d3d12;
 pub(crate) mod hip;
 pub(crate) mod metal;
 pub(crate) mod opencl;
+pub(crate) mod rejection;
 pub(crate) mod vulkan;
 
 use std::collections::BTreeSet;

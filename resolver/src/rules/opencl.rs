@@ -7,7 +7,7 @@ use kpm_format::{Code, MajorMinor, Profile};
 
 use super::{Fit, Form, Rules, Runtime, v};
 use crate::Rejection;
-use crate::rejection::Gap;
+use crate::rules::rejection::Gap;
 
 pub(crate) const NEWEST_KNOWN: MajorMinor = v(3, 1);
 /// 2.x is left out: it guarantees more than 3.0, and drivers have moved on from it.

@@ -8,7 +8,7 @@ use kpm_format::{Code, MajorMinor, Profile, text};
 
 use super::{Fit, Form, Rules, Runtime, v};
 use crate::Rejection;
-use crate::rejection::Gap;
+use crate::rules::rejection::Gap;
 
 pub(crate) const NEWEST_KNOWN: MajorMinor = v(1, 4);
 

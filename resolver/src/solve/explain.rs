@@ -11,10 +11,10 @@ use semver::{Comparator, Op, Version, VersionReq};
 use super::Catalog;
 use super::index::{Index, Obstacle};
 use super::provider::{self, Causes, Node, Outcome};
-use crate::Misfit;
+use crate::NoMatch;
 
-const MOST_FACTS: usize = 12;
-const MOST_VERSIONS: usize = 3;
+const MAX_FACTS: usize = 12;
+const MAX_VERSIONS: usize = 3;
 /// How many versions on each side of a requirement are fetched in search of one that works.
 const NEARBY: usize = 3;
 
@@ -29,7 +29,7 @@ pub struct NoSolution {
 
 #[derive(Clone, Debug)]
 enum Cause {
-    Coverage(Misfit),
+    Coverage(NoMatch),
     Conflict(PackageName),
     Unusable(PackageName),
     NoMatch(PackageName, VersionReq),
@@ -55,7 +55,7 @@ impl NoSolution {
         for (package, versions) in &causes.unusable {
             facts.extend(describe_obstacles(index, package, versions));
         }
-        let way_out = needs.iter().take(MOST_FACTS).find_map(|need| {
+        let way_out = needs.iter().take(MAX_FACTS).find_map(|need| {
             let stuck = !need.is_matched || causes.unusable.contains_key(&need.package);
             (stuck || need.from == Node::Project).then(|| way_out(index, need))?
         });
@@ -63,9 +63,9 @@ impl NoSolution {
     }
 
     /// The newest candidate's misfit, where coverage is the cause.
-    pub fn misfit(&self) -> Option<&Misfit> {
+    pub fn no_match(&self) -> Option<&NoMatch> {
         match &self.cause {
-            Cause::Coverage(misfit) => Some(misfit),
+            Cause::Coverage(no_match) => Some(no_match),
             _ => None,
         }
     }
@@ -128,7 +128,7 @@ fn cause<C: Catalog>(index: &Index<'_, C>, causes: &Causes, needs: &[Need]) -> C
     let uncovered = |need: &Need| {
         causes.unusable.get(&need.package)?.iter().rev().find_map(|version| {
             match &*index.known(&need.package, version)?.err()? {
-                Obstacle::Uncovered { misfit, .. } => Some(misfit.clone()),
+                Obstacle::Uncovered { no_match, .. } => Some(no_match.clone()),
                 _ => None,
             }
         })
@@ -141,8 +141,8 @@ fn cause<C: Catalog>(index: &Index<'_, C>, causes: &Causes, needs: &[Need]) -> C
         let mut others = needs.iter().filter(|o| o.package == need.package && o.from != need.from);
         need.is_matched && others.any(|other| other.is_matched && !agrees(other))
     };
-    if let Some(misfit) = needs.iter().find_map(uncovered) {
-        Cause::Coverage(misfit)
+    if let Some(no_match) = needs.iter().find_map(uncovered) {
+        Cause::Coverage(no_match)
     } else if let Some(need) = needs.iter().find(disputed) {
         Cause::Conflict(need.package.clone())
     } else if let Some(need) = needs.iter().find(|n| causes.unusable.contains_key(&n.package)) {
@@ -162,7 +162,7 @@ fn cause<C: Catalog>(index: &Index<'_, C>, causes: &Causes, needs: &[Need]) -> C
 fn subject(package: &PackageName, versions: &[Version]) -> String {
     match versions {
         [version] => format!("`{package}` {version}"),
-        _ => format!("`{package}` ({})", abridge(versions, versions.len(), MOST_VERSIONS)),
+        _ => format!("`{package}` ({})", abridge(versions, versions.len(), MAX_VERSIONS)),
     }
 }
 
@@ -182,7 +182,7 @@ impl Need {
         } else if listed.is_empty() {
             format!("{need}, which its registry does not list")
         } else {
-            let listed = abridge(&listed, listed.len(), MOST_VERSIONS);
+            let listed = abridge(&listed, listed.len(), MAX_VERSIONS);
             format!("{need}, but the registry has only {listed}")
         }
     }
@@ -243,7 +243,7 @@ fn exactly(version: &Version) -> VersionReq {
 impl fmt::Display for NoSolution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.cause {
-            Cause::Coverage(misfit) => misfit.fmt(f),
+            Cause::Coverage(no_match) => no_match.fmt(f),
             Cause::Conflict(package) => write!(f, "the requirements on `{package}` conflict"),
             Cause::Unusable(package) => write!(f, "no matching version of `{package}` can be used"),
             Cause::NoMatch(package, wanted) => {
@@ -252,8 +252,8 @@ impl fmt::Display for NoSolution {
             Cause::NoPackage(package) => write!(f, "there is no package `{package}`"),
             Cause::Other => f.write_str("no set of versions meets every requirement"),
         }?;
-        self.facts.iter().take(MOST_FACTS).try_for_each(|fact| write!(f, "\n{fact}"))?;
-        match self.facts.len().saturating_sub(MOST_FACTS) {
+        self.facts.iter().take(MAX_FACTS).try_for_each(|fact| write!(f, "\n{fact}"))?;
+        match self.facts.len().saturating_sub(MAX_FACTS) {
             0 => Ok(()),
             more => write!(f, "\nand {more} more like these"),
         }
@@ -264,12 +264,12 @@ impl std::error::Error for NoSolution {}
 
 impl Diagnostic for NoSolution {
     fn kind(&self) -> ErrorKind {
-        self.misfit().map_or(ErrorKind::Failure, Misfit::kind)
+        self.no_match().map_or(ErrorKind::Failure, NoMatch::kind)
     }
 
     fn hint(&self) -> Option<String> {
         let general = match &self.cause {
-            Cause::Coverage(misfit) => misfit.hint()?,
+            Cause::Coverage(no_match) => no_match.hint()?,
             _ if self.way_out.is_some() => return self.way_out.clone(),
             Cause::NoPackage(package) => format!(
                 "check the name, and which registry in kpm.toml has the namespace `{}`",

@@ -13,13 +13,13 @@ use semver::Version;
 
 use super::{Catalog, Request, Withdrawn};
 use crate::coverage::covers;
-use crate::{Misfit, serves};
+use crate::{NoMatch, serves};
 
 /// Why a version cannot be used, whatever else is chosen.
 #[derive(Debug)]
 pub(super) enum Obstacle {
     Withdrawn(Withdrawn),
-    Uncovered { profile: String, misfit: Misfit },
+    Uncovered { profile: String, no_match: NoMatch },
     NeedsAnotherSelf,
 }
 
@@ -29,7 +29,7 @@ type Versions = BTreeMap<Version, Option<Withdrawn>>;
 impl Obstacle {
     pub(super) fn with_evidence(&self) -> String {
         match self {
-            Self::Uncovered { misfit, .. } if let Some(miss) = misfit.nearest_miss() => {
+            Self::Uncovered { no_match, .. } if let Some(miss) = no_match.nearest_miss() => {
                 format!("{self} ({miss})")
             }
             _ => self.to_string(),
@@ -122,7 +122,7 @@ impl<'a, C: Catalog> Index<'a, C> {
                 || covered_before.is_some_and(|names| names.contains(name));
             asked && !covers(release, profile, *options)
         })?;
-        let misfit = Misfit::of_release(release, profile, *options);
-        Some(Obstacle::Uncovered { profile: name.clone(), misfit })
+        let no_match = NoMatch::of_release(release, profile, *options);
+        Some(Obstacle::Uncovered { profile: name.clone(), no_match })
     }
 }

@@ -179,9 +179,9 @@ const REQUIREMENTS: &[&str] = &[
     ">2.0.0-alpha",
 ];
 
-fn some_pairs(values: &'static [&str], most: usize) -> impl Strategy<Value = String> {
+fn some_pairs(values: &'static [&str], max: usize) -> impl Strategy<Value = String> {
     let pair = (one_of(NAMES), one_of(values)).prop_map(|(name, value)| format!("{name}@{value} "));
-    prop::collection::vec(pair, 0..=most).prop_map(|pairs| pairs.concat())
+    prop::collection::vec(pair, 0..=max).prop_map(|pairs| pairs.concat())
 }
 
 fn any_registry() -> impl Strategy<Value = Registry> {

@@ -32,8 +32,8 @@ fn every_model_labelled_case_gets_its_expected_choice() {
     assert!(cases.len() > 70);
     for case in cases {
         let profile = device(&format!("{}@{}", case.device.arch, case.device.runtime));
-        let selection = select(&variants(&case.artifacts.join(" ")), &profile, ANY);
-        let chosen = selection.chosen().map(|index| &case.artifacts[index]);
+        let ranking = select(&variants(&case.artifacts.join(" ")), &profile, ANY);
+        let chosen = ranking.chosen().map(|index| &case.artifacts[index]);
         assert_eq!(chosen, case.expect.as_ref(), "{}: {}", case.id, case.why);
     }
 }

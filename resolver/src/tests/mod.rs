@@ -77,8 +77,9 @@ pub(crate) fn variants(text: &str) -> Vec<Requirement> {
 
 /// `TARGET@RUNTIME`, with `/BUILD` for a probed driver.
 pub(crate) fn device(text: &str) -> Profile {
-    let (spelled, build) = text.split_once('/').map_or((text, None), |(s, b)| (s, Some(parse(b))));
-    let ProfileSpec::Complete(profile) = parse(spelled) else { panic!("{text} has no runtime") };
+    let (from_text, build) =
+        text.split_once('/').map_or((text, None), |(s, b)| (s, Some(parse(b))));
+    let ProfileSpec::Complete(profile) = parse(from_text) else { panic!("{text} has no runtime") };
     crate::rules::with_driver(&profile, build)
 }
 
@@ -115,7 +116,7 @@ pub(crate) fn release(groups: &[&str]) -> Release {
         tables: variants(text.trim_start_matches('?')).into_iter().map(&mut table).collect(),
     };
     Release {
-        base: None,
+        original: None,
         name: parse("acme/blas"),
         version: parse("1.2.0"),
         publisher: Digest::of(b"publisher"),

@@ -15,8 +15,8 @@ fn build(driver: &str) -> DeviceBuild {
 }
 
 fn probed(build: DeviceBuild) -> Profile {
-    let spelled = OpenClProfile::spelled(None, parse("2.1"));
-    Profile::OpenCl(OpenClProfile { build: Some(build), ..spelled }.into())
+    let from_text = OpenClProfile::from_text(None, parse("2.1"));
+    Profile::OpenCl(OpenClProfile { build: Some(build), ..from_text }.into())
 }
 
 #[test]

@@ -126,5 +126,5 @@ fn refusals_say_why() {
 #[test]
 fn a_device_that_nothing_fits_is_not_told_to_add_a_profile() {
     let project = Project::locked(MODULE, &[("old", "sm_75@12.4")]);
-    assert!(matches!(project.get("sm_75@12.4", None, PINNED_ONLY), Err(AssignError::Misfit(_))));
+    assert!(matches!(project.get("sm_75@12.4", None, PINNED_ONLY), Err(AssignError::NoMatch(_))));
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select as one_of;
 
 use super::*;
-use crate::{Misfit, complete, select};
+use crate::{NoMatch, complete, select};
 
 const GPUS: &[&str] =
     &["70", "72", "75", "80", "86", "87", "89", "90", "100", "103", "107", "110", "120", "121"];
@@ -87,7 +87,7 @@ fn oracle(code: &str, profile: &str) -> bool {
     }
 }
 
-fn spelled(
+fn from_text(
     prefix: &'static str,
     targets: &'static [&'static str],
     versions: &'static [&'static str],
@@ -97,24 +97,24 @@ fn spelled(
 
 fn any_device() -> impl Strategy<Value = String> {
     prop_oneof![
-        spelled("", GPUS, CUDA),
-        spelled("", AMD_DEVICES, &["5.1", "6.2", "6.3", "6.4", "7.0"]),
-        spelled("", CPUS, LIBCS),
+        from_text("", GPUS, CUDA),
+        from_text("", AMD_DEVICES, &["5.1", "6.2", "6.3", "6.4", "7.0"]),
+        from_text("", CPUS, LIBCS),
     ]
 }
 
-fn any_module(most: usize) -> impl Strategy<Value = Vec<String>> {
+fn any_module(max: usize) -> impl Strategy<Value = Vec<String>> {
     let code = prop_oneof![
-        4 => spelled("cubin:", GPUS, CUDA),
-        2 => spelled("cubin:", SUFFIXED, CUDA),
-        2 => spelled("ptx:", GPUS, PTX),
-        2 => spelled("ptx:", SUFFIXED, PTX),
-        5 => spelled("hsaco:", AMD_CODE, &["4", "5", "6"]),
-        1 => spelled("amdgcnspirv:", &[""], &[""]),
-        3 => spelled("cpu:", CPUS, LIBCS),
+        4 => from_text("cubin:", GPUS, CUDA),
+        2 => from_text("cubin:", SUFFIXED, CUDA),
+        2 => from_text("ptx:", GPUS, PTX),
+        2 => from_text("ptx:", SUFFIXED, PTX),
+        5 => from_text("hsaco:", AMD_CODE, &["4", "5", "6"]),
+        1 => from_text("amdgcnspirv:", &[""], &[""]),
+        3 => from_text("cpu:", CPUS, LIBCS),
     ];
     let declared = one_of(&["", "", "", ",priority=1", ",shared=1024", ",avoid=1..2"][..]);
-    prop::collection::vec((code, declared).prop_map(|(code, declared)| code + declared), 0..most)
+    prop::collection::vec((code, declared).prop_map(|(code, declared)| code + declared), 0..max)
 }
 
 proptest! {
@@ -127,12 +127,12 @@ proptest! {
         allow_ir: bool,
     ) {
         let all = variants(&module.join(" "));
-        let selection = select(&all, &device(&profile), Options { allow_ir });
-        prop_assert_eq!(selection.ranked.len() + selection.rejected.len(), module.len());
+        let ranking = select(&all, &device(&profile), Options { allow_ir });
+        prop_assert_eq!(ranking.ranked.len() + ranking.rejected.len(), module.len());
         for (index, code) in module.iter().enumerate() {
             let is_ir = code.starts_with("ptx") || code.starts_with("amdgcnspirv");
             let loads = oracle(code, &profile) && (allow_ir || !is_ir);
-            prop_assert_eq!(selection.ranked.contains(&index), loads, "{}", code);
+            prop_assert_eq!(ranking.ranked.contains(&index), loads, "{}", code);
         }
     }
 
@@ -145,8 +145,8 @@ proptest! {
         let outcome = |module: &[String]| {
             let (all, profile) = (variants(&module.join(" ")), device(&profile));
             let ranked = select(&all, &profile, ANY).ranked;
-            let misfit = Misfit::of_module("it", &all.iter().collect::<Vec<_>>(), &profile, ANY);
-            (ranked.iter().map(|&i| all[i].clone()).collect::<Vec<_>>(), screen(&misfit))
+            let no_match = NoMatch::of_module("it", &all.iter().collect::<Vec<_>>(), &profile, ANY);
+            (ranked.iter().map(|&i| all[i].clone()).collect::<Vec<_>>(), screen(&no_match))
         };
         prop_assert_eq!(outcome(&module), outcome(&shuffled));
     }
@@ -170,8 +170,8 @@ proptest! {
         let fits = |cuda: &str| module.iter().any(|code| oracle(code, &format!("{gpu}@{cuda}")));
         let all = variants(&module.join(" "));
         let profile = device(&format!("{gpu}@11.8"));
-        let misfit = Misfit::of_module("it", &all.iter().collect::<Vec<_>>(), &profile, ANY);
-        let hint = misfit.hint().unwrap();
+        let no_match = NoMatch::of_module("it", &all.iter().collect::<Vec<_>>(), &profile, ANY);
+        let hint = no_match.hint().unwrap();
         match CUDA.iter().find(|cuda| fits(cuda)) {
             None | Some(&"11.8") => prop_assert!(!hint.contains("update"), "{}", hint),
             // 12.5 reads the same PTX as 12.6.

@@ -4,18 +4,18 @@ use insta::assert_snapshot;
 use kpm_format::table::Directory;
 
 use super::*;
-use crate::{Misfit, plan};
+use crate::{NoMatch, plan};
 
-fn misfit(release: &Release, profile: &str, options: Options) -> Box<Misfit> {
+fn no_match(release: &Release, profile: &str, options: Options) -> Box<NoMatch> {
     plan(release, &device(profile), options).unwrap_err()
 }
 
 /// One screen for each module and device.
 fn screens(cases: &[(&str, &str, Options)]) -> String {
     let each = cases.iter().map(|(module, profile, options)| {
-        let mut misfit = misfit(&release(&[module]), profile, *options);
-        misfit.name_modules(&Directory { groups: vec![vec![parse("gemm")]] });
-        screen(&*misfit)
+        let mut no_match = no_match(&release(&[module]), profile, *options);
+        no_match.name_modules(&Directory { groups: vec![vec![parse("gemm")]] });
+        screen(&*no_match)
     });
     each.collect::<Vec<_>>().join("\n\n")
 }
@@ -68,11 +68,11 @@ fn a_large_release_fits_on_one_screen() {
     let groups: Vec<_> = (0..36).map(group).chain(["ptx:sm_52@7.0".into()]).collect();
     let mut release = release(&groups.iter().map(String::as_str).collect::<Vec<_>>());
     release.groups[0].modules = 1200;
-    let required = misfit(&release, "sm_120@12.8", ANY);
+    let required = no_match(&release, "sm_120@12.8", ANY);
 
     release.groups.iter_mut().for_each(|group| group.optional = true);
     release.supports = targets.iter().map(|target| format!("sm_{target}")).collect();
-    let imported = misfit(&release, "sm_120@12.8", ANY);
+    let imported = no_match(&release, "sm_120@12.8", ANY);
     assert_snapshot!(
         [screen(&*required), screen(&*imported), imported.nearest_miss().unwrap()].join("\n\n")
     );
@@ -89,16 +89,16 @@ fn modules_that_fail_differently_are_shown_apart_up_to_a_bound() {
     ];
     let mut release = release(&groups);
     release.groups[0].modules = 4;
-    let mut misfit = misfit(&release, "sm_90@12.4", ANY);
+    let mut no_match = no_match(&release, "sm_90@12.4", ANY);
     let names = ["gemm gemv syrk trsm", "scan", "sort", "fft", "fill"];
     let groups = names.iter().map(|names| names.split(' ').map(parse).collect()).collect();
-    misfit.name_modules(&Directory { groups });
-    assert_snapshot!(screen(&*misfit));
+    no_match.name_modules(&Directory { groups });
+    assert_snapshot!(screen(&*no_match));
 }
 
 #[test]
 fn advice_must_mend_every_required_module() {
-    let hint = |groups| misfit(&release(groups), "sm_90@12.0", ANY).hint().unwrap();
+    let hint = |groups| no_match(&release(groups), "sm_90@12.0", ANY).hint().unwrap();
     assert!(hint(&["ptx:sm_80@8.2", "ptx:sm_80@8.4"]).contains("550.54.14 or later (CUDA 12.4)"));
     assert!(!hint(&["ptx:sm_80@8.2", "cubin:sm_80@12.0"]).contains("update"));
 }
@@ -106,7 +106,7 @@ fn advice_must_mend_every_required_module() {
 #[test]
 fn a_publishers_text_cannot_add_lines_or_escapes() {
     let all = [serde_json::from_str(r#"{"kind":"a\nhint: \u001b[2J"}"#).unwrap()];
-    let misfit = Misfit::of_module("it", &[&all[0]], &device("sm_90@12.4"), ANY);
-    assert_eq!(misfit.to_string().matches(char::is_control).count(), 3);
-    assert!(!misfit.nearest_miss().unwrap().contains(char::is_control));
+    let no_match = NoMatch::of_module("it", &[&all[0]], &device("sm_90@12.4"), ANY);
+    assert_eq!(no_match.to_string().matches(char::is_control).count(), 3);
+    assert!(!no_match.nearest_miss().unwrap().contains(char::is_control));
 }

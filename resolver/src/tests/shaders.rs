@@ -11,8 +11,8 @@ fn verdict(variants: &[Value], profile: &str) -> Result<usize, &'static str> {
     let variants: Vec<Requirement> = variants.iter().map(read).collect();
     // None of these kinds is a fallback, so denying IR must change nothing.
     let options = Options { allow_ir: false };
-    let selection = select(&variants, &newest(&profile.parse().unwrap()), options);
-    selection.chosen().ok_or_else(|| selection.rejected[0].1.code())
+    let ranking = select(&variants, &newest(&profile.parse().unwrap()), options);
+    ranking.chosen().ok_or_else(|| ranking.rejected[0].1.code())
 }
 
 fn spirv(version: &str, capabilities: &[u32]) -> Value {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use crate::status::{Failure, guard, kpm_status};
+use crate::status::{Failure, c_string, guard, kpm_status};
 
 pub(crate) fn required<T>(value: Option<T>, name: &str) -> Result<T, Failure> {
     value.ok_or_else(|| Failure::invalid(format!("`{name}` is NULL")))
@@ -61,10 +61,6 @@ pub(crate) fn checked<T>(data: *const T, count: usize, name: &str) -> Result<*mu
         _ => return Ok(ptr::slice_from_raw_parts_mut(data.cast_mut(), count)),
     };
     Err(Failure::invalid(format!("`{name}` {problem}")))
-}
-
-pub(crate) fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
 
 /// Owns what a handle's facts point to. Moving it moves none of that.

@@ -6,7 +6,7 @@ use std::ptr;
 
 use kpm_runtime::Kernel;
 
-use crate::boundary::{Texts, create, free, required};
+use crate::boundary::{Texts, borrowed, create, free, required, utf8};
 use crate::module::kpm_module;
 use crate::status::kpm_status;
 
@@ -73,4 +73,18 @@ pub extern "C" fn kpm_kernel_module(
     out: Option<&mut MaybeUninit<*mut kpm_module>>,
 ) -> kpm_status {
     create(out, || Ok(kpm_module::new(required(kernel, "kernel")?.kernel.module().clone())))
+}
+
+/// The module's kernel with this name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kpm_module_kernel(
+    module: Option<&kpm_module>,
+    name: *const c_char,
+    out: Option<&mut MaybeUninit<*mut kpm_kernel>>,
+) -> kpm_status {
+    create(out, || {
+        // SAFETY: the caller passes text or NULL.
+        let name = utf8(unsafe { borrowed(name) }, "name")?;
+        Ok(kpm_kernel::new(required(module, "module")?.module.kernel(name)?))
+    })
 }

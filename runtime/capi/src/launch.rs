@@ -83,14 +83,14 @@ pub unsafe extern "C" fn kpm_kernel_launch(
 }
 
 /// No version's `kpm_launch` is larger.
-const MOST_LAUNCH_BYTES: usize = 4096;
+const MAX_LAUNCH_BYTES: usize = 4096;
 
 /// # Safety
 /// `launch` is NULL, or points to as many bytes as its first field says.
 unsafe fn read_launch(launch: *const kpm_launch) -> Result<Launch, Failure> {
     // SAFETY: every version starts with its size.
     let size = unsafe { slice(launch.cast::<usize>(), 1, "launch") }?[0];
-    if !(size_of::<kpm_launch>()..=MOST_LAUNCH_BYTES).contains(&size) {
+    if !(size_of::<kpm_launch>()..=MAX_LAUNCH_BYTES).contains(&size) {
         let message = format!("`launch->size` is {size}\nhint: set it to sizeof(kpm_launch)");
         return Err(Failure::invalid(message));
     }

@@ -1,17 +1,14 @@
 //! Modules, and what is known of them.
 
 use std::ffi::c_char;
-use std::mem::MaybeUninit;
 
 use kpm_runtime::{Device, Module};
 
-use crate::boundary::{Texts, borrowed, create, free, required, utf8};
-use crate::kernel::kpm_kernel;
-use crate::status::kpm_status;
+use crate::boundary::{Texts, free};
 
 /// The variant of a module that was chosen for a device.
 pub struct kpm_module {
-    module: Module,
+    pub(crate) module: Module,
     facts: kpm_module_facts,
     _texts: Texts,
     _terminated: Option<Vec<u8>>,
@@ -74,18 +71,4 @@ pub extern "C" fn kpm_module_free(module: Option<Box<kpm_module>>) {
 #[unsafe(no_mangle)]
 pub extern "C" fn kpm_module_describe(module: Option<&kpm_module>) -> Option<&kpm_module_facts> {
     Some(&module?.facts)
-}
-
-/// The module's kernel with this name.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn kpm_module_kernel(
-    module: Option<&kpm_module>,
-    name: *const c_char,
-    out: Option<&mut MaybeUninit<*mut kpm_kernel>>,
-) -> kpm_status {
-    create(out, || {
-        // SAFETY: the caller passes text or NULL.
-        let name = utf8(unsafe { borrowed(name) }, "name")?;
-        Ok(kpm_kernel::new(required(module, "module")?.module.kernel(name)?))
-    })
 }

@@ -7,8 +7,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kpm_runtime::{Error, ErrorKind};
 
-use crate::boundary::c_string;
-
 /// How a call ended. Later versions may add failures.
 // A plain C enum's size depends on the compiler, and in C++ it could hold no value past 7.
 #[repr(i32)]
@@ -77,6 +75,10 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<(), Failure>) -> kpm_status {
     // A thread that is ending has nowhere to keep the message.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     status
+}
+
+pub(crate) fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -16,9 +16,9 @@ pub use temporary::{Temporary, Uninterrupted, abandon_all, uninterrupted};
 /// What staged files' names start with. Nothing reads such a file.
 pub const STAGING_PREFIX: &str = ".kpm-tmp-";
 /// An NFS client remembers that a file was absent for up to a minute, by default.
-const LONGEST_STALE_LOOKUP: Duration = Duration::from_secs(70);
+const MAX_STALE_LOOKUP: Duration = Duration::from_secs(70);
 /// Past this many files, syncing their whole file system is quicker than syncing each.
-const MOST_SINGLE_SYNCS: usize = 256;
+const MAX_SINGLE_SYNCS: usize = 256;
 const PRIVATE: u32 = 0o600;
 
 pub fn is_staged(path: &Path) -> bool {
@@ -128,7 +128,7 @@ fn rename_if_absent(file: NamedTempFile, to: &Path, may_reserve: bool) -> io::Re
 /// Over NFS, the loser of a race can be told that a file exists and still not find it.
 fn wait_until_visible(path: &Path) {
     let pause = Duration::from_millis(50);
-    for _ in 0..LONGEST_STALE_LOOKUP.as_millis() / pause.as_millis() {
+    for _ in 0..MAX_STALE_LOOKUP.as_millis() / pause.as_millis() {
         if !path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return;
         }
@@ -178,7 +178,7 @@ pub fn sync_tree(top: &Path) -> io::Result<()> {
         }
         listed += 1;
     }
-    if files.len() > MOST_SINGLE_SYNCS
+    if files.len() > MAX_SINGLE_SYNCS
         && let Some(synced) = sync_file_system(top)
     {
         return synced.map_err(|error| cannot_write(top, &error));

@@ -30,7 +30,7 @@ pub fn home() -> Result<PathBuf> {
 
 #[derive(Clone, Debug)]
 pub struct Store {
-    root: PathBuf,
+    dir: PathBuf,
     medium: Medium,
 }
 
@@ -43,6 +43,7 @@ enum Medium {
 
 impl Store {
     /// `$KPM_STORE`, or `store` in [`home`].
+    #[expect(clippy::disallowed_methods, reason = "it is on that list itself")]
     pub fn locate() -> Result<Self> {
         let folder = match path_from_env("KPM_STORE") {
             Some(folder) => folder,
@@ -52,24 +53,24 @@ impl Store {
     }
 
     pub fn at(folder: &Path) -> Self {
-        Self { root: folder.join(LAYOUT), medium: Medium::Store }
+        Self { dir: folder.join(LAYOUT), medium: Medium::Store }
     }
 
-    pub fn of_bundle(root: &Path, packed: Option<Packed>) -> Self {
+    pub fn of_bundle(dir: &Path, packed: Option<Packed>) -> Self {
         let medium = packed.map_or(Medium::BundleFolder, |file| Medium::BundleFile(file.into()));
-        Self { medium, ..Self::at(root) }
+        Self { medium, ..Self::at(dir) }
     }
 
     pub fn is_bundle(&self) -> bool {
         !matches!(self.medium, Medium::Store)
     }
 
-    pub fn root(&self) -> &Path {
-        &self.root
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
-        path.strip_prefix(&self.root).unwrap_or(path)
+        path.strip_prefix(&self.dir).unwrap_or(path)
     }
 
     pub fn name_in_bundle(&self, path: &Path) -> String {
@@ -78,43 +79,43 @@ impl Store {
     }
 
     pub fn projects_folder(&self) -> PathBuf {
-        self.root.join("projects")
+        self.dir.join("projects")
     }
 
     pub fn claims_folder(&self) -> PathBuf {
-        self.root.join("claims")
+        self.dir.join("claims")
     }
 
     pub fn trash_folder(&self) -> PathBuf {
-        self.root.join("trash")
+        self.dir.join("trash")
     }
 
     pub fn blobs_folder(&self) -> PathBuf {
-        self.root.join("blobs")
+        self.dir.join("blobs")
     }
 
     pub fn releases_folder(&self) -> PathBuf {
-        self.root.join("releases")
+        self.dir.join("releases")
     }
 
     pub fn publishers_folder(&self) -> PathBuf {
-        self.root.join("publishers")
+        self.dir.join("publishers")
     }
 
     pub fn registries_folder(&self) -> PathBuf {
-        self.root.join("registries")
+        self.dir.join("registries")
     }
 
     pub fn compiled_folder(&self) -> PathBuf {
-        self.root.join("compiled")
+        self.dir.join("compiled")
     }
 
     pub fn files_folder(&self) -> PathBuf {
-        self.root.join("files")
+        self.dir.join("files")
     }
 
     pub fn views_folder(&self) -> PathBuf {
-        self.root.join("views")
+        self.dir.join("views")
     }
 
     pub fn blob_path(&self, digest: Digest) -> PathBuf {

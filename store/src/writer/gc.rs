@@ -53,8 +53,8 @@ impl StoreWriter {
             .collect();
         projects.sort();
         Ok(Summary {
-            location: folder_of(self.store.root()).display().to_string(),
-            bytes: files_under(self.store.root())?.iter().map(|file| size_of(file)).sum(),
+            location: folder_of(self.store.dir()).display().to_string(),
+            bytes: files_under(self.store.dir())?.iter().map(|file| size_of(file)).sum(),
             projects,
         })
     }
@@ -103,7 +103,7 @@ impl StoreWriter {
     fn leftovers(&self) -> Result<Vec<PathBuf>> {
         let is_temporary =
             |file: &Path| is_staged(file) || file.starts_with(self.store.claims_folder());
-        let mut files = files_under(self.store.root())?;
+        let mut files = files_under(self.store.dir())?;
         files.retain(|file| is_temporary(file) && is_stale(file));
         Ok(files)
     }
@@ -135,7 +135,7 @@ impl StoreWriter {
         // Never deleted on drop: after an error it may hold files that are in use.
         let Some(trash) = unless_full(made)?.map(tempfile::TempDir::keep) else { return Ok(0) };
         // Whoever may load from the store may load from here.
-        fs_err::set_permissions(&trash, fs_err::metadata(self.store.root())?.permissions())?;
+        fs_err::set_permissions(&trash, fs_err::metadata(self.store.dir())?.permissions())?;
         let aside = |file: &Path| trash.join(self.store.relative(file));
         let mut moved = 0;
         while let Some(file) = files.get(moved)
@@ -160,7 +160,7 @@ impl StoreWriter {
         for trash in self.store.trashes() {
             for file in files_under(&trash)? {
                 let relative = file.strip_prefix(&trash).unwrap_or(&file);
-                move_file(&file, &self.store.root().join(relative))?;
+                move_file(&file, &self.store.dir().join(relative))?;
             }
             if is_stale(&trash) {
                 unless_busy(fs_err::remove_dir_all(trash))?;

@@ -38,10 +38,6 @@ pub struct Verification {
 }
 
 impl StoreWriter {
-    pub fn locate() -> Result<Self> {
-        Ok(Self { store: Store::locate()? })
-    }
-
     /// Whether a blob is as [`Self::settle`] left it.
     pub fn is_settled(&self, blob: &Blob) -> bool {
         self.store.blob_path(blob.digest).metadata().is_ok_and(|metadata| {

@@ -84,7 +84,7 @@ fn upload(world: &World, disk: &Disk, archive: &Kpkg, token: &str) -> Outcome {
     for (request, body) in [begin].into_iter().chain(uploads).chain([commit]) {
         match ask(url.trim_start_matches("http://").trim_end_matches('/'), &request, token, &body) {
             Some(200..300) => {}
-            Some(503) => return Outcome::Failed(server.stderr()),
+            Some(503 | 507) => return Outcome::Failed(server.stderr()),
             Some(status) => return Outcome::Crashed(format!("{request}: {status}")),
             None => return server.wait().into(),
         }
@@ -96,6 +96,11 @@ fn upload(world: &World, disk: &Disk, archive: &Kpkg, token: &str) -> Outcome {
 fn a_server_that_takes_a_publish() {
     let world = World::in_memory();
     let (archive, token) = (gemm(&world, "1.0.0").pack(), token(&world, "ci --publish acme"));
+    // Otherwise each start would sign a head with another expiry.
+    world
+        .author
+        .kpm(&format!("registry refresh --lifetime never --registry {REGISTRY}"))
+        .succeeds();
     let is_serving = std::cell::Cell::new(false);
     let only = |kind, call: &Call| {
         // The first request is the first thing to touch a package.
@@ -157,12 +162,12 @@ fn a_purge() {
 fn a_new_registry() {
     let world = World::in_memory();
     let archive = gemm(&world, "1.0.0").pack();
-    let rehearse =
+    let dry_run =
         || world.author.kpm_with("publish --dry-run --registry ../../new", &[&archive.path]);
     Job {
         world: &world,
         run: &|disk| disk.kpm(&world.author, "registry init ../../new --namespace acme").into(),
-        view: &|| vec![rehearse().stderr, world.has("../../new/head").to_string()],
+        view: &|| vec![dry_run().stderr, world.has("../../new/head").to_string()],
         results: &[],
         promise: &under(&["new", "author/kpm-home/index-keys"]),
         agree_after: &[],

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use kpm_format::manifest::Policy;
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Profile, ProfileSpec, Requirement};
-use kpm_resolver::{Misfit, Options, check, complete, plan, select, why_chosen, why_outranked};
+use kpm_resolver::{NoMatch, Options, check, complete, plan, select, why_chosen, why_outranked};
 
 use crate::checks::{accepted, explain};
 use crate::seeds::{DEVICES, EVERY_KIND};
@@ -29,7 +29,7 @@ pub(crate) fn rank(variants: &[&Requirement], device: &Profile, options: Options
     let chosen = selection.chosen().map(|index| variants[index]);
     assert_eq!(chosen, backwards.map(|index| variants[variants.len() - 1 - index]));
     let Some(chosen) = chosen else {
-        return explain(&Misfit::of_module("the module", variants, device, options));
+        return explain(&NoMatch::of_module("the module", variants, device, options));
     };
     assert!(chosen.code.is_file() || chosen.code.api() == Some(device.api()));
     assert!(options.allow_ir || !chosen.code.is_fallback());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use kpm_format::{Profile, Requirement, binary};
+use kpm_format::{Profile, Requirement};
 use serde_json::json;
 
 use crate::forgery::Forgery;
@@ -32,7 +32,7 @@ pub(crate) static DEVICES: LazyLock<Vec<Profile>> =
 pub(crate) static EVERY_KIND: LazyLock<Forgery> = LazyLock::new(|| {
     let mut variants = BTreeMap::new();
     for file in kernel_files() {
-        if let Ok((_, inspected)) = binary::entries(&file).unwrap()[0].read() {
+        if let Ok((_, inspected)) = kpm_binary::entries(&file).unwrap()[0].read() {
             variants.insert(Requirement::from(inspected.code), inspected.kernels);
         }
     }

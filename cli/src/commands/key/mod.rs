@@ -1,8 +1,10 @@
+use kpm_author::keys;
+use kpm_author::signer::Signer;
 use kpm_format::Result;
+use kpm_project::Context;
 use serde_json::json;
 
 use crate::commands::flags::KeyFlag;
-use crate::ops::keys::{self, Signer};
 use crate::shell::Shell;
 
 mod rotation;
@@ -38,17 +40,17 @@ enum Action {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let wants_public = matches!(self.action, Action::Show { public: true, .. });
         let signer = match self.action {
             Action::New { name, passphrase } => {
-                Signer::of_key(keys::create(shell, &name, passphrase)?)?
+                Signer::of_key(keys::create(cx, &name, passphrase)?)?
             }
-            Action::Show { key, .. } => key.signer_at(shell, None, false)?,
-            Action::Rotation(action) => return action.run(shell),
+            Action::Show { key, .. } => key.signer_at(cx, None, false)?,
+            Action::Rotation(action) => return action.run(shell, cx),
         };
         let (publisher, public) = (signer.publisher.id(), signer.keys[0].public());
-        shell.report(&json!({ "publisher": publisher, "public_key": public }), || {
+        shell.print(&json!({ "publisher": publisher, "public_key": public }), || {
             if wants_public { public.to_string() } else { publisher.to_string() }
         })
     }

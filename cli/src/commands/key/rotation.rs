@@ -1,13 +1,14 @@
 //! `kpm key add`, `retire`, `revoke` and `threshold`.
 
+use kpm_author::registry::OpenRegistry;
+use kpm_author::signer::rotation::{Revocation, Rotation};
 use kpm_format::{Error, Result};
+use kpm_project::Context;
+use kpm_project::spec::ReleaseSpec;
 use kpm_signing::{Publisher, Quorum};
 use serde_json::json;
 
 use crate::commands::flags::KeyFlag;
-use crate::ops::registry::OpenRegistry;
-use crate::ops::rotation::{Revocation, Rotation};
-use crate::ops::spec::ReleaseSpec;
 use crate::shell::Shell;
 
 #[derive(clap::Subcommand)]
@@ -61,18 +62,18 @@ pub(super) struct Flags {
 }
 
 impl Action {
-    pub(super) fn run(self, shell: &Shell) -> Result<()> {
+    pub(super) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let (Self::Add(OneKey { flags, .. })
         | Self::Retire(OneKey { flags, .. })
         | Self::Revoke { one: OneKey { flags, .. }, .. }
         | Self::Threshold { flags, .. }) = &self;
         let typed = flags.registry.as_deref();
         let registry = match self {
-            Self::Revoke { .. } => Some(OpenRegistry::open(typed)?),
-            _ => OpenRegistry::open_if_any(typed)?,
+            Self::Revoke { .. } => Some(OpenRegistry::open(cx, typed)?),
+            _ => OpenRegistry::open_if_any(cx, typed)?,
         };
-        let signer = flags.key.signer_at(shell, typed, false)?;
-        let rotation = Rotation::new(shell, signer, registry.as_ref())?;
+        let signer = flags.key.signer_at(cx, typed, false)?;
+        let rotation = Rotation::new(cx, signer, registry.as_ref())?;
         let publisher = match &self {
             Self::Add(one) => rotation.add_key(&one.subject)?,
             Self::Retire(one) => rotation.retire_key(&one.subject)?,
@@ -125,7 +126,7 @@ fn report(shell: &Shell, publisher: &Publisher, dry_run: bool) -> Result<()> {
         "threshold": threshold,
         "dry_run": dry_run,
     });
-    shell.report(&data, || {
+    shell.print(&data, || {
         let keys: String = keys.iter().map(|key| format!("\nkey        {key}")).collect();
         format!("publisher  {id}\nkeyset     {version}\nthreshold  {threshold}{keys}")
     })

@@ -1,12 +1,13 @@
+use indicatif::DecimalBytes;
 use jiff::SignedDuration;
 use kpm_format::{Result, ResultExt, text};
+use kpm_project::Context;
+use kpm_project::registry::NamedRegistry;
 use kpm_registry::gc;
 use serde_json::json;
 
 use crate::commands::flags::{RegistryFlag, parse_duration};
-use crate::ops::blocking::block_on;
-use crate::ops::registry::NamedRegistry;
-use crate::shell::{Shell, size};
+use crate::shell::Shell;
 
 /// Remove abandoned uploads, temporary files and old indexes. It needs no keys
 #[derive(clap::Args)]
@@ -28,21 +29,25 @@ fn parse_age(typed: &str) -> Result<SignedDuration, &'static str> {
 }
 
 impl Args {
-    pub(super) fn run(self, shell: &Shell) -> Result<()> {
+    pub(super) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let Self { older_than, dry_run, registry } = self;
-        let NamedRegistry { location, id } = NamedRegistry::find(registry.typed())?;
-        let removed = block_on(gc::collect(location.storage()?, id, older_than, dry_run))
+        let NamedRegistry { location, id } = NamedRegistry::find(cx, registry.typed())?;
+        let removed = cx
+            .block_on(gc::collect(cx.storage(&location)?, id, older_than, dry_run))
             .context(|| format!("cannot remove unused files from {location}"))?;
         let bytes = removed.iter().map(|(_, size)| size).sum();
         let paths: Vec<_> = removed.iter().map(|(path, _)| path.as_str()).collect();
         let verb = if dry_run { "Would remove" } else { "Removed" };
-        shell.status(verb, format!("{} ({})", text::count(paths.len(), "file"), size(bytes)));
+        shell.status(
+            verb,
+            format!("{} ({})", text::count(paths.len(), "file"), DecimalBytes(bytes)),
+        );
         let report = json!({
             "deleted_files": paths.len(),
             "deleted_bytes": bytes,
             "paths": paths,
             "dry_run": dry_run,
         });
-        shell.report(&report, || if dry_run { paths.join("\n") } else { String::new() })
+        shell.print(&report, || if dry_run { paths.join("\n") } else { String::new() })
     }
 }

@@ -1,10 +1,11 @@
+use kpm_author::keys;
 use kpm_format::{Digest, Namespace, Result, text};
+use kpm_project::edit::registries;
+use kpm_project::{Context, Project};
 use kpm_registry::Location;
 use serde_json::json;
 
 use super::flags::KeyFlag;
-use crate::ops::project::Project;
-use crate::ops::{keys, registry};
 use crate::shell::Shell;
 
 mod gc;
@@ -58,29 +59,30 @@ struct Init {
 }
 
 impl Args {
-    pub(crate) fn run(self, shell: &Shell) -> Result<()> {
+    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let id = match self.action {
             Action::Add(Add { name, location, id, namespaces }) => {
-                registry::add(shell, Project::find_or_start()?, &name, &location, id, namespaces)?
+                registries::add(cx, Project::find_or_start(cx)?, &name, &location, id, namespaces)?
             }
-            Action::Init(init) => init.run(shell)?,
-            Action::Gc(gc) => return gc.run(shell),
-            Action::Owner(action) => return action.run(shell),
+            Action::Init(init) => init.run(shell, cx)?,
+            Action::Gc(gc) => return gc.run(shell, cx),
+            Action::Owner(action) => return action.run(shell, cx),
         };
-        shell.report(&json!({ "id": id }), || id.to_string())
+        shell.print(&json!({ "id": id }), || id.to_string())
     }
 }
 
 impl Init {
-    fn run(self, shell: &Shell) -> Result<Digest> {
-        let id = registry::init(&self.location, &self.key.signer(shell)?, &self.namespaces)?;
+    fn run(self, shell: &Shell, cx: &Context) -> Result<Digest> {
+        let id =
+            kpm_author::owner::init(cx, &self.location, &self.key.signer(cx)?, &self.namespaces)?;
         shell.status(
             "Created",
             format!("a registry at {}, for {}", self.location, text::join(&self.namespaces)),
         );
         shell.note(format!(
             "back up your key, which owns it, and its index key, {}",
-            keys::index_key_path(id)?.display()
+            keys::index_key_path(cx, id)?.display()
         ));
         shell.note("add a second owner key with `kpm registry key add`: none can be recovered");
         Ok(id)

@@ -1,17 +1,19 @@
 //! The commands of `kpm registry` that govern one.
 
 use jiff::Timestamp;
+use kpm_author::keys;
+use kpm_author::owner::Owner;
+use kpm_author::registry::{OpenRegistry, writer};
+use kpm_format::text::columns;
 use kpm_format::{Digest, Error, Namespace, Result};
+use kpm_project::Context;
+use kpm_project::registry::NamedRegistry;
+use kpm_project::spec::ReleaseSpec;
 use kpm_signing::{Root, VerifiedHead};
 use serde_json::json;
 
 use crate::commands::flags::{OwnerFlags, RegistryFlag, parse_duration};
-use crate::ops::blocking::block_on;
-use crate::ops::keys;
-use crate::ops::owner::Owner;
-use crate::ops::registry::{NamedRegistry, OpenRegistry};
-use crate::ops::spec::ReleaseSpec;
-use crate::shell::{Shell, columns};
+use crate::shell::Shell;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
@@ -112,23 +114,23 @@ pub(super) enum KeyAction {
 }
 
 impl Action {
-    pub(super) fn run(self, shell: &Shell) -> Result<()> {
+    pub(super) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         match self {
-            Self::Show(registry) => show(shell, &OpenRegistry::open(registry.typed())?.head),
-            Self::Key(action) => action.run(shell),
+            Self::Show(registry) => show(shell, &OpenRegistry::open(cx, registry.typed())?.head),
+            Self::Key(action) => action.run(shell, cx),
             Self::Grant { namespace, publisher, undo: false, flags } => {
-                as_owner(shell, &flags, |owner| owner.grant(namespace, publisher))
+                as_owner(shell, cx, &flags, |owner| owner.grant(namespace, publisher))
             }
             Self::Grant { namespace, publisher, undo: true, flags } => {
-                as_owner(shell, &flags, |owner| owner.ungrant(namespace, publisher))
+                as_owner(shell, cx, &flags, |owner| owner.ungrant(namespace, publisher))
             }
             Self::Revoke { release, flags } => {
-                as_owner(shell, &flags, |owner| owner.revoke_release(&release))
+                as_owner(shell, cx, &flags, |owner| owner.revoke_release(&release))
             }
             Self::Expiry { root, max_head_age, flags } => {
                 let expires = root.map(|typed| unless_never(&typed, future_time)).transpose()?;
                 let age = max_head_age.map(|typed| unless_never(&typed, seconds)).transpose()?;
-                as_owner(shell, &flags, |owner| {
+                as_owner(shell, cx, &flags, |owner| {
                     owner.change(|root| {
                         root.expires = expires.unwrap_or(root.expires);
                         root.max_head_age = age.unwrap_or(root.max_head_age);
@@ -139,12 +141,12 @@ impl Action {
                 let chosen = lifetime.map(|typed| unless_never(&typed, seconds)).transpose()?;
                 let chosen = chosen.map(|seconds| seconds.unwrap_or(0));
                 let lifetime = |head: &VerifiedHead| chosen.or(head.head().lifetime);
-                let writer = NamedRegistry::find(registry.typed())?.writer()?;
-                let changed = block_on(writer.renew_head(Timestamp::now(), lifetime))?;
+                let writer = writer(cx, &NamedRegistry::find(cx, registry.typed())?)?;
+                let changed = cx.block_on(writer.renew_head(Timestamp::now(), lifetime))?;
                 shell.status(if changed { "Signed" } else { "Unchanged" }, "the head");
-                shell.report(&json!({ "changed": changed }), String::new)
+                shell.print(&json!({ "changed": changed }), String::new)
             }
-            Self::Recover { allow_damage, flags } => as_owner(shell, &flags, |owner| {
+            Self::Recover { allow_damage, flags } => as_owner(shell, cx, &flags, |owner| {
                 owner.recover(allow_damage)?.into_iter().for_each(|damage| shell.warn(damage));
                 shell.status("Recovered", "publish again whatever is newer than the backup");
                 Ok(())
@@ -154,22 +156,24 @@ impl Action {
 }
 
 impl KeyAction {
-    fn run(self, shell: &Shell) -> Result<()> {
+    fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         match self {
             Self::Add { subject: None, flags, .. } => {
-                as_owner(shell, &flags, |owner| owner.change_with_new_index_key(|_| {}))
+                as_owner(shell, cx, &flags, |owner| owner.change_with_new_index_key(|_| {}))
             }
             Self::Add { subject: Some(subject), index, flags } => {
-                as_owner(shell, &flags, |owner| owner.add_key(keys::public(&subject)?, index))
+                as_owner(shell, cx, &flags, |owner| {
+                    owner.add_key(keys::public(cx, &subject)?, index)
+                })
             }
-            Self::Threshold { count, flags } => as_owner(shell, &flags, |owner| {
+            Self::Threshold { count, flags } => as_owner(shell, cx, &flags, |owner| {
                 owner.change(|root| root.link.quorum.threshold = count)
             }),
             Self::Retire { subject, flags } => {
-                as_owner(shell, &flags, |owner| owner.retire_key(shell, &keys::public(&subject)?))
+                as_owner(shell, cx, &flags, |owner| owner.retire_key(&keys::public(cx, &subject)?))
             }
-            Self::Revoke { subject, endorse, flags } => as_owner(shell, &flags, |owner| {
-                owner.revoke_key(shell, &keys::public(&subject)?, endorse)
+            Self::Revoke { subject, endorse, flags } => as_owner(shell, cx, &flags, |owner| {
+                owner.revoke_key(&keys::public(cx, &subject)?, endorse)
             }),
         }
     }
@@ -178,10 +182,11 @@ impl KeyAction {
 /// Makes a change, and shows the root that results.
 fn as_owner(
     shell: &Shell,
+    cx: &Context,
     flags: &OwnerFlags,
     change: impl FnOnce(&mut Owner) -> Result<()>,
 ) -> Result<()> {
-    let mut owner = flags.owner(shell)?;
+    let mut owner = flags.owner(cx)?;
     change(&mut owner)?;
     show(shell, &owner.head)
 }
@@ -220,7 +225,7 @@ fn show(shell: &Shell, head: &VerifiedHead) -> Result<()> {
         "head_expires": head.head().expires, "head_lifetime": head.lifetime(),
         "revoked": { "keys": revoked_keys, "releases": revoked_releases },
     });
-    shell.report(&data, || {
+    shell.print(&data, || {
         let row = |label: &str, value: &dyn std::fmt::Display| [label.into(), value.to_string()];
         let mut rows = vec![
             row("registry", &roots.id()),

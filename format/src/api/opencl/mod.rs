@@ -130,7 +130,7 @@ pub struct OpenClProfile {
 
 impl OpenClProfile {
     /// A 64-bit, full-profile device with only what its OpenCL version guarantees.
-    pub fn spelled(arch: Option<IntelGpu>, runtime: MajorMinor) -> Self {
+    pub fn from_text(arch: Option<IntelGpu>, runtime: MajorMinor) -> Self {
         let newest_spirv = match (runtime.major, runtime.minor) {
             (3, 1..) | (4.., _) => Some(4),
             // OpenCL 3.0 made SPIR-V optional, and Intel's driver kept it.
@@ -180,14 +180,14 @@ mod tests {
 
     #[test]
     fn a_profile_is_saved_whole_with_or_without_a_build() {
-        let spelled = OpenClProfile::spelled(None, MajorMinor::new(2, 2));
+        let from_text = OpenClProfile::from_text(None, MajorMinor::new(2, 2));
         let build = Some(DeviceBuild {
             device: "a".into(),
             device_version: "b".into(),
             driver_version: "c".into(),
             platform_version: "d".into(),
         });
-        for profile in [spelled.clone(), OpenClProfile { build, ..spelled }] {
+        for profile in [from_text.clone(), OpenClProfile { build, ..from_text }] {
             let profile = Profile::OpenCl(profile.into());
             assert_eq!(Profile::from_saved(profile.to_saved().as_bytes()).unwrap(), profile);
         }

@@ -18,12 +18,12 @@ pub use environment::{Need, SPIRV_1_4, guaranteed, is_known};
 pub struct VulkanSpirv {
     pub version: MajorMinor,
     /// By number, so that one which this kpm cannot name is still recorded.
-    pub(crate) capabilities: BTreeSet<u32>,
+    pub capabilities: BTreeSet<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) extensions: BTreeSet<String>,
+    pub extensions: BTreeSet<String>,
     /// Whether it uses the execution mode `LocalSizeId`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) local_size_id: bool,
+    pub local_size_id: bool,
 }
 
 impl VulkanSpirv {
@@ -85,7 +85,7 @@ impl VulkanProfile {
     }
 
     /// From the parts of `vulkan+shaderFloat16+subgroup32@1.2`.
-    pub(crate) fn spelled(extras: &[&str], runtime: &str) -> Result<Self, ParseError> {
+    pub(crate) fn from_text(extras: &[&str], runtime: &str) -> Result<Self, ParseError> {
         let mut profile = Self::new(runtime.parse()?);
         for extra in extras {
             let lower = extra.to_ascii_lowercase();

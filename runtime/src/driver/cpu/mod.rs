@@ -11,8 +11,8 @@ use super::{Call, Driver, DriverError, Loaded, LocalDevice, NoDevice, Value};
 
 mod probe;
 
-const MOST_FLOATS: usize = 8;
-const MOST_WORDS: usize = 24;
+const MAX_FLOATS: usize = 8;
+const MAX_WORDS: usize = 24;
 
 pub(super) struct Cpu;
 
@@ -105,14 +105,14 @@ impl Loaded for SharedObject {
                 Value::Pointer(address) => words.push(address),
             }
         }
-        if floats.len() > MOST_FLOATS || words.len() > MOST_WORDS {
+        if floats.len() > MAX_FLOATS || words.len() > MAX_WORDS {
             return Err(DriverError(format!(
-                "the limit for a CPU kernel is {MOST_FLOATS} float arguments and {MOST_WORDS} \
+                "the limit for a CPU kernel is {MAX_FLOATS} float arguments and {MAX_WORDS} \
                  others"
             )));
         }
-        floats.resize(MOST_FLOATS, 0.0);
-        words.resize(MOST_WORDS, 0);
+        floats.resize(MAX_FLOATS, 0.0);
+        words.resize(MAX_WORDS, 0);
         let (f, w) = (floats, words);
         // SAFETY: see `AnyKernel`.
         let kernel = unsafe { self.0.get::<AnyKernel>(call.kernel.symbol()) }

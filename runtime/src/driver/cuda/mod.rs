@@ -8,7 +8,7 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr;
 use std::sync::Mutex;
 
-use kpm_format::{Code, binary};
+use kpm_format::Code;
 
 use self::api::{Api, Handle};
 use super::stream_api::Launcher;
@@ -88,7 +88,7 @@ impl Driver for Cuda {
                 copy
             }
         })?;
-        let read = binary::entries(&cubin)
+        let read = kpm_binary::entries(&cubin)
             .and_then(|entries| entries.first().map(|entry| Ok(entry.read()?.1.code)).transpose());
         match read {
             Ok(Some(code)) => Ok((code, cubin)),

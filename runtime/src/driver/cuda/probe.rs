@@ -15,7 +15,7 @@ const PCI_DEVICE: c_int = 34; // CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID
 const PCI_DOMAIN: c_int = 50; // CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID
 const CAPABILITY_MAJOR: c_int = 75; // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 const CAPABILITY_MINOR: c_int = 76; // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
-const MOST_SHARED_BYTES: c_int = 97; // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+const MAX_SHARED_BYTES: c_int = 97; // CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
 
 pub(super) fn probe() -> Result<Vec<LocalDevice>, NoDevice> {
     let api = api()?;
@@ -69,7 +69,7 @@ fn describe(
     let arch = Sm(attribute(CAPABILITY_MAJOR)?
         .saturating_mul(10)
         .saturating_add(attribute(CAPABILITY_MINOR)?) as u16);
-    let shared_bytes = attribute(MOST_SHARED_BYTES).ok().filter(|bytes| *bytes > 0);
+    let shared_bytes = attribute(MAX_SHARED_BYTES).ok().filter(|bytes| *bytes > 0);
     let pci = || {
         Ok::<_, DriverError>(format!(
             "{:04x}:{:02x}:{:02x}.0",

@@ -1,6 +1,7 @@
 //! The variables that ROCm obeys. The kernel's topology knows nothing of them.
 
-use kpm_format::api::hip::{AmdTarget, Processor};
+use kpm_format::api::devices::Amd;
+use kpm_format::api::hip::AmdTarget;
 use kpm_format::text;
 
 use super::kfd::{Node, processor_name};
@@ -54,12 +55,12 @@ impl Override {
 pub(super) fn expected_target(node: &Node) -> Result<Option<AmdTarget>, NoDevice> {
     let processor = Override::of(node)?.map(|o| o.processor).or_else(|| node.processor.clone());
     Ok(processor.and_then(|name| {
-        let known = Processor::named(&name);
+        let known = Amd::named(&name);
         let sramecc = switch("HSA_ENABLE_SRAMECC").unwrap_or(node.sramecc);
         Some(AmdTarget {
-            sramecc: known.is_some_and(|known| known.has_sramecc).then_some(sramecc),
+            sramecc: known.is_some_and(|known| known.sramecc).then_some(sramecc),
             // The default mode depends on how the kernel was started.
-            xnack: switch("HSA_XNACK").filter(|_| known.is_some_and(|known| known.has_xnack)),
+            xnack: switch("HSA_XNACK").filter(|_| known.is_some_and(|known| known.xnack)),
             ..name.parse().ok()?
         })
     }))

@@ -120,7 +120,7 @@ mod tests {
     fn bundled_spirv_reads_back_under_its_own_label() {
         let spirv = &std::fs::read("../tests/fixtures/amd/llvm22/kernels.amdgcnspirv.spv").unwrap();
         let bundle = super::bundled(spirv);
-        let [entry] = &kpm_format::binary::entries(&bundle).unwrap()[..] else { unreachable!() };
+        let [entry] = &kpm_binary::entries(&bundle).unwrap()[..] else { unreachable!() };
         let (bytes, inspected) = entry.read().unwrap();
         assert_eq!((&*bytes, inspected.code.kind()), (&spirv[..], "amdgcnspirv"));
     }

@@ -124,7 +124,7 @@ impl Drop for Owned {
 pub(super) struct Info(pub(super) Vec<u8>);
 
 impl Info {
-    const MOST_BYTES: usize = 1 << 24;
+    const MAX_BYTES: usize = 1 << 24;
 
     /// `ask` gets a buffer's size, the buffer, and where to put the size that is needed.
     pub(super) fn query(
@@ -133,7 +133,7 @@ impl Info {
     ) -> Result<Self, DriverError> {
         let mut size = 0;
         check(call, ask(0, null_mut(), &raw mut size))?;
-        if size > Self::MOST_BYTES {
+        if size > Self::MAX_BYTES {
             return Err(DriverError(format!("{call} claims an answer of {size} bytes")));
         }
         // Drivers store whole words, so the buffer is aligned for them.

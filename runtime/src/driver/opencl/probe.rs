@@ -9,7 +9,7 @@ use kpm_format::{DriverVersion, MajorMinor, Profile};
 use super::ffi::{self, Cl, Handle, Info, Status, check};
 use crate::driver::{DeviceClass, DriverError, LocalDevice, NoDevice, format_uuid};
 
-const MOST_HANDLES: u32 = 1024;
+const MAX_HANDLES: u32 = 1024;
 const TYPE_CPU: u64 = 2; // CL_DEVICE_TYPE_CPU
 const TYPE_ALL: u64 = 0xffff_ffff; // CL_DEVICE_TYPE_ALL
 const NAMED_BYTES: usize = 68; // sizeof(cl_name_version)
@@ -46,8 +46,8 @@ pub(super) struct Found {
 /// A platform or device that fails becomes a warning on the others.
 pub(super) fn devices(cl: &Cl) -> Result<Vec<Found>, NoDevice> {
     // SAFETY: `handles` passes a buffer of the size that it states.
-    let platforms = handles("clGetPlatformIDs", |most, out, count| unsafe {
-        (cl.clGetPlatformIDs)(most, out, count)
+    let platforms = handles("clGetPlatformIDs", |max, out, count| unsafe {
+        (cl.clGetPlatformIDs)(max, out, count)
     })
     .map_err(|error| NoDevice::Failed(error.0))?;
     let (mut found, mut failures) = (Vec::<Found>::new(), Vec::new());
@@ -57,8 +57,8 @@ pub(super) fn devices(cl: &Cl) -> Result<Vec<Found>, NoDevice> {
             failures.push(format!("the OpenCL platform `{name}` cannot be asked: {error}"));
         };
         // SAFETY: as above.
-        let devices = handles("clGetDeviceIDs", |most, out, count| unsafe {
-            (cl.clGetDeviceIDs)(platform, TYPE_ALL, most, out, count)
+        let devices = handles("clGetDeviceIDs", |max, out, count| unsafe {
+            (cl.clGetDeviceIDs)(platform, TYPE_ALL, max, out, count)
         });
         for device in devices.map_err(&mut fail).unwrap_or_default() {
             match (Asked { cl, platform, device }).describe(found.len()) {
@@ -87,7 +87,7 @@ fn handles(
         ffi::PLATFORM_NOT_FOUND | ffi::DEVICE_NOT_FOUND => return Ok(Vec::new()),
         status => check(call, status)?,
     }
-    let count = count.min(MOST_HANDLES);
+    let count = count.min(MAX_HANDLES);
     let mut handles = vec![Handle::NULL; count as usize];
     if count > 0 {
         check(call, list(count, handles.as_mut_ptr(), null_mut()))?;
@@ -185,7 +185,7 @@ impl Asked<'_> {
     }
 
     fn features(&self, runtime: MajorMinor, extensions: &str) -> BTreeSet<String> {
-        let mut features = OpenClProfile::spelled(None, runtime).features;
+        let mut features = OpenClProfile::from_text(None, runtime).features;
         if self.optional(query::PROFILE).text() != "FULL_PROFILE" && !extensions.contains("int64") {
             features.remove("__opencl_c_int64");
         }

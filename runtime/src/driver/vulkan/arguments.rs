@@ -1,6 +1,6 @@
 //! Matching a call's arguments with what a shader declares. A Vulkan driver checks none of this.
 
-use kpm_format::binary::{Binding, Descriptor, ShaderInterface};
+use kpm_binary::{Binding, Descriptor, ShaderInterface};
 use kpm_format::launch::Scalar;
 use kpm_format::text::count;
 

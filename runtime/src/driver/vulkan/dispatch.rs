@@ -2,7 +2,7 @@
 
 use ash::Device;
 use ash::vk::{self, AccessFlags, BufferUsageFlags, MemoryPropertyFlags, PipelineStageFlags};
-use kpm_format::binary::{Binding, Descriptor};
+use kpm_binary::{Binding, Descriptor};
 
 use super::arguments::{Arguments, Buffer};
 use super::context::{Context, Objects};
@@ -27,9 +27,8 @@ pub(super) fn run(
     grid: [u32; 3],
     arguments: Arguments<'_>,
 ) -> Result<()> {
-    for (blocks, most) in grid.into_iter().zip(context.adapter.limits.max_compute_work_group_count)
-    {
-        within("a side of the grid", blocks, "maxComputeWorkGroupCount", most)?;
+    for (blocks, max) in grid.into_iter().zip(context.adapter.limits.max_compute_work_group_count) {
+        within("a side of the grid", blocks, "maxComputeWorkGroupCount", max)?;
     }
     let mut objects = Objects::new(context);
     let buffers = arguments.buffers.into_iter();
@@ -92,7 +91,7 @@ fn stage<'a>(objects: &mut Objects, binding: Binding, argument: Buffer<'a>) -> R
     // Vulkan has no empty buffers, and checks a shader's accesses in whole words.
     let size = bytes.len().max(1).next_multiple_of(4);
     let limits = &context.adapter.limits;
-    let (usage, limit, most) = match binding.descriptor {
+    let (usage, limit, max) = match binding.descriptor {
         Descriptor::UniformBuffer => (
             BufferUsageFlags::UNIFORM_BUFFER,
             "maxUniformBufferRange",
@@ -104,7 +103,7 @@ fn stage<'a>(objects: &mut Objects, binding: Binding, argument: Buffer<'a>) -> R
             limits.max_storage_buffer_range,
         ),
     };
-    within("a buffer's size", size, limit, most)?;
+    within("a buffer's size", size, limit, max)?;
 
     let local = [MemoryPropertyFlags::DEVICE_LOCAL, MemoryPropertyFlags::empty()];
     let (on_device, _) = allocate(objects, size as u64, usage, local)?;

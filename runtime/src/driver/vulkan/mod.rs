@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use ash::vk;
+use kpm_binary::{ShaderInterface, shader_interfaces};
 use kpm_format::Code;
-use kpm_format::binary::{ShaderInterface, shader_interfaces};
 
 use self::context::{Context, Objects};
 use self::pipeline::{Pipeline, Shape};
@@ -88,10 +88,10 @@ fn failed(call: &str) -> impl Fn(vk::Result) -> DriverError {
 }
 
 /// Going past one of the device's limits is undefined, so kpm checks them all first.
-fn within(what: &str, amount: impl TryInto<u64>, limit: &str, most: u32) -> Result<()> {
+fn within(what: &str, amount: impl TryInto<u64>, limit: &str, max: u32) -> Result<()> {
     match amount.try_into().unwrap_or(u64::MAX) {
-        amount if amount > most.into() => {
-            Err(DriverError(format!("{what} is {amount}, and this device's {limit} is {most}")))
+        amount if amount > max.into() => {
+            Err(DriverError(format!("{what} is {amount}, and this device's {limit} is {max}")))
         }
         _ => Ok(()),
     }

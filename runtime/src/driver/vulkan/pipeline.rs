@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 
 use ash::{Device, vk};
-use kpm_format::binary::{Descriptor, ShaderInterface};
+use kpm_binary::{Descriptor, ShaderInterface};
 
 use super::context::{Context, Objects};
 use super::probe::Adapter;
@@ -109,30 +109,30 @@ fn specialize(entry: &ShaderInterface, block: [u32; 3]) -> Result<BTreeMap<u32, 
 
 fn check_limits(adapter: &Adapter, entry: &ShaderInterface, shape: Shape) -> Result<()> {
     let limits = &adapter.limits;
-    for (threads, most) in shape.block.into_iter().zip(limits.max_compute_work_group_size) {
-        within("a side of the block", threads, "maxComputeWorkGroupSize", most)?;
+    for (threads, max) in shape.block.into_iter().zip(limits.max_compute_work_group_size) {
+        within("a side of the block", threads, "maxComputeWorkGroupSize", max)?;
     }
     let threads: u128 = shape.block.into_iter().map(u128::from).product();
-    let most = limits.max_compute_work_group_invocations;
-    within("the block's size", threads, "maxComputeWorkGroupInvocations", most)?;
-    let (bytes, most) = (entry.shared_bytes.unwrap_or(0), limits.max_compute_shared_memory_size);
-    within("the shared memory", bytes, "maxComputeSharedMemorySize", most)?;
+    let max = limits.max_compute_work_group_invocations;
+    within("the block's size", threads, "maxComputeWorkGroupInvocations", max)?;
+    let (bytes, max) = (entry.shared_bytes.unwrap_or(0), limits.max_compute_shared_memory_size);
+    within("the shared memory", bytes, "maxComputeSharedMemorySize", max)?;
 
     let used = |kind| entry.bindings.iter().filter(|it| it.used && it.descriptor == kind).count();
-    let most = limits.max_per_stage_descriptor_storage_buffers;
+    let max = limits.max_per_stage_descriptor_storage_buffers;
     let storage = used(Descriptor::StorageBuffer);
-    within("the number of storage buffers", storage, "maxPerStageDescriptorStorageBuffers", most)?;
-    let most = limits.max_per_stage_descriptor_uniform_buffers;
+    within("the number of storage buffers", storage, "maxPerStageDescriptorStorageBuffers", max)?;
+    let max = limits.max_per_stage_descriptor_uniform_buffers;
     let uniform = used(Descriptor::UniformBuffer);
-    within("the number of uniform buffers", uniform, "maxPerStageDescriptorUniformBuffers", most)?;
+    within("the number of uniform buffers", uniform, "maxPerStageDescriptorUniformBuffers", max)?;
 
     let Some(size) = shape.subgroup_size else { return Ok(()) };
     if !adapter.subgroups.sizes.contains(&size) {
         return Err(DriverError(format!("this device cannot grant subgroups of {size}")));
     }
-    let most = adapter.subgroups.most_when_requested.unwrap_or(u32::MAX);
+    let max = adapter.subgroups.most_when_requested.unwrap_or(u32::MAX);
     let subgroups = threads.div_ceil(size.max(1).into());
-    within("the number of subgroups", subgroups, "maxComputeWorkgroupSubgroups", most)
+    within("the number of subgroups", subgroups, "maxComputeWorkgroupSubgroups", max)
 }
 
 fn set_layouts(
@@ -142,8 +142,8 @@ fn set_layouts(
     let context = objects.context;
     let used = || entry.bindings.iter().filter(|binding| binding.used);
     let sets = used().map(|binding| binding.set.saturating_add(1)).max().unwrap_or(0);
-    let most = context.adapter.limits.max_bound_descriptor_sets;
-    within("the number of descriptor sets", sets, "maxBoundDescriptorSets", most)?;
+    let max = context.adapter.limits.max_bound_descriptor_sets;
+    within("the number of descriptor sets", sets, "maxBoundDescriptorSets", max)?;
     let layout = |set| {
         let bindings = used().filter(|it| it.set == set).map(|it| {
             vk::DescriptorSetLayoutBinding::default()

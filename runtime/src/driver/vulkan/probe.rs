@@ -293,18 +293,18 @@ impl Properties {
     }
 
     fn subgroups(&self, features: &Features) -> Subgroups {
-        let (least, most) = (self.sizes.min_subgroup_size, self.sizes.max_subgroup_size);
+        let (least, max) = (self.sizes.min_subgroup_size, self.sizes.max_subgroup_size);
         if features.contains("subgroupSizeControl")
             && self.sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
         {
             let powers = (0..8).map(|power| 1 << power);
             return Subgroups {
-                sizes: powers.filter(|size| (least..=most).contains(size)).collect(),
+                sizes: powers.filter(|size| (least..=max).contains(size)).collect(),
                 most_when_requested: Some(self.sizes.max_compute_workgroup_subgroups),
             };
         }
         // A device that has several sizes and takes no request promises none of them.
-        let sizes = (least == most).then_some(self.subgroup.subgroup_size).into_iter().collect();
+        let sizes = (least == max).then_some(self.subgroup.subgroup_size).into_iter().collect();
         Subgroups { sizes, most_when_requested: None }
     }
 

@@ -13,7 +13,7 @@ use crate::forgery::{Forgery, bomb, tar};
 use crate::seeds::files;
 
 const BLOCK: usize = 512;
-const MOST_PLAIN_BYTES: usize = 1 << 20;
+const MAX_PLAIN_BYTES: usize = 1 << 20;
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
     let package = Forgery::with_files(&["include/gemm.h"]);
@@ -57,7 +57,7 @@ fn blob(stored: &[u8]) -> bool {
     if !stored.starts_with(&[0x28, 0xb5]) && !stored.starts_with(&[0x50, 0x2a]) {
         return false;
     }
-    let expected = zstd::bulk::decompress(stored, MOST_PLAIN_BYTES).ok();
+    let expected = zstd::bulk::decompress(stored, MAX_PLAIN_BYTES).ok();
     let open = |plain: usize| {
         let (digest, size, plain) = (Digest::of(stored), stored.len() as u64, plain as u64);
         accepted(

@@ -1,7 +1,7 @@
 //! Every reader of a kernel file, and the audit.
 
-use kpm_format::binary::{self, Entry, Inspected};
-use kpm_format::{Code, Requirement, audit};
+use kpm_binary::{Entry, Inspected, audit};
+use kpm_format::{Code, Requirement};
 use kpm_resolver::Occupancy;
 
 use crate::checks::{accepted, survives_json};
@@ -14,7 +14,7 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(super) fn run(file: &[u8]) -> bool {
-    let entries = accepted(binary::entries(file)).unwrap_or_default();
+    let entries = accepted(kpm_binary::entries(file)).unwrap_or_default();
     let sound = entries.iter().filter_map(variant).count();
     if sound == 0 {
         // It could still be shipped as a data file, or as a driver's program binary.
@@ -39,7 +39,7 @@ pub(super) fn variant(entry: &Entry<'_>) -> Option<Inspected> {
         assert_eq!(inspected.clone().declare(&target), Ok(()));
     }
     if let Code::VulkanSpirv(_) = code {
-        let interfaces = binary::shader_interfaces(&bytes).unwrap();
+        let interfaces = kpm_binary::shader_interfaces(&bytes).unwrap();
         assert!(kernels.iter().all(|kernel| interfaces.iter().any(|it| it.name == kernel.name)));
     }
     assert!(audit::scan(code, &bytes).is_sorted_by(|a, b| a.concern < b.concern));

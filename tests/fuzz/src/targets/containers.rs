@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use kpm_format::binary::{self, Inspected};
+use kpm_binary::Inspected;
 
 use super::binaries::variant;
 use crate::checks::accepted;
@@ -35,7 +35,7 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 
 pub(super) fn run(file: &[u8]) -> bool {
     let (mut end, mut sound) = (0, 0);
-    for found in binary::find_containers(file) {
+    for found in kpm_binary::find_containers(file) {
         assert!(found.offset >= end);
         let Some(container) = accepted(found.bytes) else { continue };
         end = found.offset + container.len();
@@ -47,12 +47,12 @@ pub(super) fn run(file: &[u8]) -> bool {
         sound += variants.iter().flatten().count();
     }
     // Containers back to back, and whatever the search does not take for one.
-    accepted(binary::entries(file));
+    accepted(kpm_binary::entries(file));
     sound > 0
 }
 
 fn read(container: &[u8]) -> Vec<Option<Inspected>> {
-    accepted(binary::entries(container)).unwrap_or_default().iter().map(variant).collect()
+    accepted(kpm_binary::entries(container)).unwrap_or_default().iter().map(variant).collect()
 }
 
 fn bundle(id: &str, payload: &[u8]) -> Vec<u8> {

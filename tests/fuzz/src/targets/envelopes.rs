@@ -7,7 +7,7 @@ use kpm_format::blob::{Blob, Class};
 use kpm_format::document::Document;
 use kpm_format::index::{NamespaceIndex, PackageIndex};
 use kpm_format::known_answer::KnownAnswers;
-use kpm_format::release::{Base, BlobIndex, Release};
+use kpm_format::release::{BlobIndex, Original, Release};
 use kpm_format::table::{Details, Directory, Table};
 use kpm_signing::{
     Authority, Envelope, Head, Keyset, Publisher, Root, Roots, Succession, VerifiedHead,
@@ -80,7 +80,7 @@ fn supplement() -> Release {
     release.groups.truncate(1);
     release.groups[0].tables[0].replaces = Some(BASE.table_digest(ptx));
     let (name, version) = (BASE.name.clone(), BASE.version.clone());
-    Release { base: Some(Base { name, version, release: BASE.digest() }), ..release }
+    Release { original: Some(Original { name, version, release: BASE.digest() }), ..release }
 }
 
 pub(super) fn run(input: &[u8]) -> bool {
@@ -126,7 +126,7 @@ fn release(payload: &[u8], release: Release) {
     );
     choosing::release(&release);
 
-    if release.base.is_some() {
+    if release.original.is_some() {
         let verified = authority(&PUBLISHER, &ROOTS).verify(signed(Release::NAME, payload));
         let merged = accepted(verified.and_then(|it| BASE.clone().with_supplement(it)));
         if let Some(merged) = merged {

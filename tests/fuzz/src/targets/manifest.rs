@@ -22,9 +22,9 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(super) fn run(input: &[u8]) -> bool {
-    let Some((manifest, mended)) = accepted(Manifest::parse(input)) else { return false };
-    let (again, unchanged) = Manifest::parse(&as_utf16(&mended)).unwrap();
-    assert_eq!((format!("{again:?}"), &unchanged), (format!("{manifest:?}"), &mended));
+    let Some((manifest, fixed)) = accepted(Manifest::parse(input)) else { return false };
+    let (again, unchanged) = Manifest::parse(&as_utf16(&fixed)).unwrap();
+    assert_eq!((format!("{again:?}"), &unchanged), (format!("{manifest:?}"), &fixed));
     // An application reads these two tables alone, and must see what the install saw.
     assert_eq!(Policy::of_manifest(input).unwrap(), manifest.policy);
     assert_eq!(Binding::of_manifest(input).unwrap().len(), manifest.registries.len());
@@ -37,7 +37,7 @@ pub(super) fn run(input: &[u8]) -> bool {
             for (name, entry) in module.kernels(file) {
                 let kernel = Kernel { name, launch: entry.facts(), ..Kernel::default() };
                 survives_json(&kernel);
-                tests.tests.iter().for_each(|test| rehearse(test, &kernel));
+                tests.tests.iter().for_each(|test| dry_run(test, &kernel));
             }
         }
     }
@@ -45,7 +45,7 @@ pub(super) fn run(input: &[u8]) -> bool {
     true
 }
 
-fn rehearse(test: &KnownAnswer, kernel: &Kernel) {
+fn dry_run(test: &KnownAnswer, kernel: &Kernel) {
     let buffers = test.arguments.values().chain(test.expect.values());
     if buffers.map(|it| serde_json::json!(it)["length"].as_u64()).max() > Some(Some(4096)) {
         return;
@@ -81,7 +81,7 @@ fn resolve(manifest: &Manifest) {
         }
     }
     for (name, entry) in &manifest.profiles {
-        if let ProfileEntry::Spelled(spec) = entry {
+        if let ProfileEntry::Text(spec) = entry {
             request.profiles.insert(name.clone(), kpm_resolver::newest(spec));
         }
     }

@@ -28,7 +28,7 @@ pub(super) fn run(input: &[u8]) -> bool {
 
     let recorded = profile.for_lockfile();
     assert_eq!(recorded.for_lockfile(), recorded);
-    assert_eq!(profile.as_argument("").is_empty(), !recorded.is_spelled());
+    assert_eq!(profile.as_argument("").is_empty(), !recorded.has_text_form());
     let lock = Lockfile { profiles: [("gpu".into(), recorded)].into(), ..Lockfile::default() };
     assert_eq!(Lockfile::parse(lock.render().as_bytes()).unwrap(), lock);
     choosing::device(&profile);

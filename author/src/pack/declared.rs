@@ -1,0 +1,114 @@
+//! Joining what the manifest declares about kernels to what their bytes say, and checking both.
+
+use std::collections::BTreeMap;
+
+use kpm_format::kernel::Kernel;
+use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
+use kpm_format::manifest::{KernelEntry, Manifest};
+use kpm_format::{Code, Error, Result, text};
+
+use super::collect::Collected;
+use crate::build::Built;
+
+/// Adds launch facts to a variant's kernels. Every declared kernel must be there.
+pub(super) fn apply(
+    declared: &BTreeMap<String, KernelEntry>,
+    code: &Code,
+    kernels: &mut Vec<Kernel>,
+) -> Result<()> {
+    if code.api().is_none() {
+        return Ok(());
+    }
+    for (name, entry) in declared {
+        let is_lone_main =
+            declared.len() == 1 && matches!(&kernels[..], [only] if only.name == "main");
+        let symbol = entry.symbol.as_deref().unwrap_or(if is_lone_main { "main" } else { name });
+        if !code.lists_kernels() {
+            kernels.push(Kernel { name: symbol.to_owned(), ..Kernel::default() });
+        }
+        let Some(position) = kernels.iter().position(|kernel| kernel.name == symbol) else {
+            let has = if kernels.is_empty() {
+                "no kernels".into()
+            } else {
+                text::excerpt(&text::join(kernels.iter().map(|kernel| &kernel.name)))
+            };
+            return Err(Error::new(format!(
+                "its {code} lacks the declared kernel `{symbol}`\nit has {has}"
+            ))
+            .with_hint(
+                "a C++ kernel keeps its name only with extern \"C\"; or declare its mangled name \
+                 as `symbol`",
+            ));
+        };
+        let kernel = &mut kernels[position];
+        (kernel.symbol, kernel.name, kernel.launch) =
+            ((symbol != name).then(|| symbol.to_owned()), name.clone(), entry.facts());
+        check(kernel).map_err(|error| {
+            error.context(format!("the declaration of kernel `{name}` contradicts its {code}"))
+        })?;
+    }
+    kernels.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(())
+}
+
+fn check(kernel: &Kernel) -> Result<()> {
+    if let (Some(arguments), Some(parameters)) = (&kernel.launch.arguments, &kernel.parameters) {
+        let declared: Vec<_> = arguments
+            .iter()
+            .chain(&kernel.launch.hidden_arguments)
+            .map(|argument| argument.size())
+            .collect();
+        let actual: Vec<_> = parameters.iter().map(|parameter| parameter.size as usize).collect();
+        if declared != actual {
+            return Err(Error::new(format!(
+                "declared arguments, in bytes: {}\nactual parameters, in bytes:  {}",
+                text::join(declared),
+                text::join(actual)
+            ))
+            .with_hint(
+                "mend `arguments`; list any that the compiler adds under `hidden_arguments`",
+            ));
+        }
+    }
+    match (kernel.launch.block, kernel.required_block) {
+        (Some(block), Some(required)) if block != required => {
+            Err(Error::new(format!("declared block: {block:?}\nrequired block: {required:?}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The manifest's tests, each checked against every variant that it may run on.
+pub(super) fn tests(
+    manifest: &Manifest,
+    built: &Built,
+    collected: &Collected,
+) -> Result<KnownAnswers> {
+    let mut tests: Vec<_> = manifest.tests.iter().cloned().map(KnownAnswer::from).collect();
+    tests.retain(|test| !built.left_out.contains(&test.module));
+    for test in &tests {
+        check_test(test, collected).map_err(|problem| {
+            Error::new(format!("test `{}` cannot run\n{problem}", test.name))
+                .with_hint("mend it under [[tests]] in kpm.toml")
+        })?;
+    }
+    Ok(KnownAnswers { tests })
+}
+
+fn check_test(test: &KnownAnswer, collected: &Collected) -> Result<(), String> {
+    if test.expect.is_empty() || !(0.0..f64::INFINITY).contains(&test.tolerance) {
+        return Err("it must expect something, with a tolerance of zero or more".into());
+    }
+    let module = collected
+        .module(&test.module)
+        .ok_or_else(|| format!("there is no module `{}`", test.module))?;
+    for (requirement, variant) in
+        module.variants.iter().filter(|(requirement, _)| requirement.code.api().is_some())
+    {
+        let kernel = variant.details.kernels.iter().find(|kernel| kernel.name == test.kernel);
+        test.check(kernel.ok_or_else(|| {
+            format!("the {requirement} of module `{}` has no kernel `{}`", test.module, test.kernel)
+        })?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! Readers for kernel binaries and the containers they come in.
+//!
+//! [`entries`] splits a file into variants, and [`Entry::read`] says what each one is. What it
+//! says comes from the variant's own bytes: a container's label, like an author's declaration, is
+//! only checked against them. Readers borrow their input, check every bound and do no I/O.
+//!
+//! **Internal.** The `kpm` command and `kpm-runtime` pin this crate exactly, and any release may
+//! change its items.
+
+#![doc(hidden)]
+
+pub mod audit;
+mod bitcode;
+mod codec;
+mod container;
+mod cpu;
+mod cubin;
+mod dxil;
+mod elf;
+mod entry;
+mod error;
+mod fatbin;
+mod hsaco;
+mod inspected;
+mod ltoir;
+mod metallib;
+mod offload;
+mod ptx;
+mod region;
+mod sniff;
+mod spirv;
+#[cfg(test)]
+mod tests;
+mod zebin;
+
+pub use container::{ContainerFormat, Found, find_containers};
+pub use entry::{Entry, entries};
+pub use error::BinaryError;
+pub use inspected::Inspected;
+pub use sniff::is_device_code;
+pub use spirv::vulkan::{Binding, Descriptor, ShaderInterface, shader_interfaces};

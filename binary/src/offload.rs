@@ -1,0 +1,160 @@
+//! Clang's offload bundle, plain or compressed, as `ClangOffloadBundler` specifies it.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kpm_format::{Target, limits, text};
+
+use super::codec::{self, Codec};
+use super::error::{BinaryError, Result};
+use super::hsaco::target_in_id;
+use super::region::{Region, c_string};
+
+pub(super) const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+pub(super) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
+
+const COUNT_AT: u64 = MAGIC.len() as u64;
+/// An offset, a size and the length of the ID that follows.
+const ROW_BYTES: u64 = 24;
+
+pub(super) fn has_header(rest: Region<'_>) -> bool {
+    if rest.bytes.starts_with(COMPRESSED_MAGIC) {
+        // Wider than what is defined, so that a newer version is reported and not passed over.
+        matches!((rest.u16(4), rest.u16(6)), (Ok(1..16), Ok(0..4)))
+    } else {
+        matches!(rest.u64(COUNT_AT), Ok(1..4096))
+    }
+}
+
+pub(super) fn delimit(rest: Region<'_>) -> Result<Region<'_>> {
+    let length = if rest.bytes.starts_with(COMPRESSED_MAGIC) {
+        let data = Compressed::read(rest)?.data;
+        data.offset + data.bytes.len() - rest.offset
+    } else {
+        Table::read(rest)?.length
+    };
+    rest.part("the bundle", 0, length as u64)
+}
+
+/// The entries of a delimited bundle. `inflated` counts the bytes decompressed for one file,
+/// which all stay in memory.
+pub(super) fn members<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<Vec<Member<'a>>> {
+    let (plain, table) = if bundle.bytes.starts_with(COMPRESSED_MAGIC) {
+        let Compressed { codec, data, size } = Compressed::read(bundle)?;
+        *inflated = inflated.saturating_add(size);
+        limits::VARIANT_BYTES.check(*inflated)?;
+        let plain = codec.decompress(data, size)?;
+        let table = Table::read(Region::new("decompressed offload bundle", &plain, 0))?;
+        (Cow::Owned(plain), table)
+    } else {
+        (Cow::Borrowed(bundle.bytes), Table::read(bundle)?)
+    };
+    let plain = Arc::new(plain);
+    // Every bundle has an entry for the host, which is normally empty.
+    let rows = table.rows.into_iter();
+    let rows = rows.filter(|(id, range)| !(range.is_empty() && id.starts_with("host-")));
+    let member = |(id, range)| Member { id, range, bundle: plain.clone(), offset: bundle.offset };
+    Ok(rows.map(member).collect())
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Member<'a> {
+    id: String,
+    range: Range<usize>,
+    bundle: Arc<Cow<'a, [u8]>>,
+    offset: usize,
+}
+
+impl Member<'_> {
+    /// Of the entry, or of its bundle where that is compressed.
+    pub(super) fn offset(&self) -> usize {
+        match *self.bundle {
+            Cow::Borrowed(_) => self.offset + self.range.start,
+            Cow::Owned(_) => self.offset,
+        }
+    }
+
+    /// Its ID, made safe to print and to use in a file name.
+    pub(super) fn name(&self) -> String {
+        let unsafe_char = |c: char| !c.is_ascii_alphanumeric() && !"+-_".contains(c);
+        text::excerpt(&self.id).replace(unsafe_char, "_")
+    }
+
+    pub(super) fn target(&self) -> Option<Target> {
+        if self.id.ends_with("-amdgcnspirv") {
+            Some(Target::AmdgcnSpirv)
+        } else {
+            target_in_id(&self.id).map(Target::Hsaco)
+        }
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bundle[self.range.clone()]
+    }
+}
+
+struct Table {
+    rows: Vec<(String, Range<usize>)>,
+    /// Of the bundle, to the end of its last entry.
+    length: usize,
+}
+
+impl Table {
+    fn read(bundle: Region<'_>) -> Result<Self> {
+        if !bundle.bytes.starts_with(MAGIC) {
+            return Err(bundle.damaged(0, "it has no magic number"));
+        }
+        let mut rows = Vec::new();
+        let (mut at, mut end, mut total) = (COUNT_AT + 8, 0, 0);
+        for _ in 0..bundle.u64(COUNT_AT)? {
+            let row = bundle.part("the table of entries", at, ROW_BYTES)?;
+            let id = bundle.part("an entry's ID", at + ROW_BYTES, row.u64(16)?)?;
+            let size = row.u64(8)?;
+            let start = if size == 0 { 0 } else { row.u64(0)? };
+            bundle.part("an entry", start, size)?;
+            end = end.max(start + size);
+            total += size;
+            if total > end {
+                return Err(row.damaged(0, "its entries overlap"));
+            }
+            if id.bytes.is_empty() {
+                return Err(row.damaged(16, "an entry has no ID"));
+            }
+            rows.push((c_string(id.bytes), start as usize..(start + size) as usize));
+            at += ROW_BYTES + id.len();
+        }
+        Ok(Self { rows, length: end.max(at) as usize })
+    }
+}
+
+struct Compressed<'a> {
+    codec: Codec,
+    data: Region<'a>,
+    size: u64,
+}
+
+impl<'a> Compressed<'a> {
+    fn read(rest: Region<'a>) -> Result<Self> {
+        let too_new = |what| Err(BinaryError::too_new(format!("an offload bundle {what}")));
+        let (header, total, size) = match rest.u16(4)? {
+            1 => (20, None, rest.u32(8)?.into()),
+            2 => (24, Some(rest.u32(8)?.into()), rest.u32(12)?.into()),
+            3 => (32, Some(rest.u64(8)?), rest.u64(16)?),
+            version => return too_new(format!("of compressed version {version}")),
+        };
+        let codec = match rest.u16(6)? {
+            0 => Codec::Zlib,
+            1 => Codec::Zstd,
+            method => return too_new(format!("compressed by method {method}")),
+        };
+        let data = rest.rest("compressed data", header)?;
+        // Version 1 does not say where it ends.
+        let length = match total {
+            Some(total) => total.saturating_sub(header),
+            None if codec == Codec::Zlib => codec::zlib_length(data, size)?,
+            None => codec::zstd_length(data)?,
+        };
+        Ok(Self { codec, data: data.part("compressed data", 0, length)?, size })
+    }
+}

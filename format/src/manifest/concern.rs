@@ -1,0 +1,34 @@
+//! The words of `allow`.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+/// Something that `kpm pack` refuses, unless the manifest names it under `allow`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Concern {
+    Source,
+    Paths,
+    DebugInfo,
+    EmbeddedIr,
+    KernelMismatch,
+    PrivateKey,
+    /// What the audit could not look into.
+    Unreadable,
+}
+
+impl fmt::Display for Concern {
+    /// As `allow` spells it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Source => "source",
+            Self::Paths => "paths",
+            Self::DebugInfo => "debug-info",
+            Self::EmbeddedIr => "embedded-ir",
+            Self::KernelMismatch => "kernel-mismatch",
+            Self::PrivateKey => "private-key",
+            Self::Unreadable => "unreadable",
+        })
+    }
+}

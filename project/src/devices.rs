@@ -1,0 +1,182 @@
+//! The devices that a command works for: this machine's, or those that `--profile` stands in for.
+
+use std::collections::BTreeSet;
+
+use kpm_format::api::Api;
+use kpm_format::lockfile::Lockfile;
+use kpm_format::release::Release;
+use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Requirement, Result, text};
+use kpm_runtime::internal::{DeviceClass, LocalDevice, Selector, read_profile};
+
+use crate::{Context, Project};
+
+#[derive(Clone)]
+pub struct Device {
+    pub profile: Profile,
+    /// The project's profile that was asked for by name.
+    pub named: Option<String>,
+    pub local: Option<LocalDevice>,
+}
+
+impl Device {
+    pub fn stand_in(profile: &Profile, named: Option<&String>) -> Self {
+        Self { profile: profile.clone(), named: named.cloned(), local: None }
+    }
+}
+
+impl From<&LocalDevice> for Device {
+    fn from(local: &LocalDevice) -> Self {
+        Self { profile: local.profile.clone(), named: None, local: Some(local.clone()) }
+    }
+}
+
+/// A `--profile`, which may still lack its runtime.
+#[derive(Clone)]
+pub struct Requested {
+    pub spec: ProfileSpec,
+    pub named: Option<String>,
+}
+
+impl Requested {
+    pub fn parse_all(
+        cx: &Context,
+        typed: &[String],
+        project: Option<&Project>,
+    ) -> Result<Vec<Self>> {
+        let profiles = project.map(Project::profiles).transpose()?.unwrap_or_default();
+        let parse = |typed: &String| match profiles.get_key_value(typed.trim()) {
+            Some((name, spec)) => Ok(Self { spec: spec.clone(), named: Some(name.clone()) }),
+            None => match cx.machine.select(typed) {
+                Some(device) => Ok(Self {
+                    spec: ProfileSpec::Complete(device?.profile.for_lockfile()),
+                    named: None,
+                }),
+                None => Ok(Self { spec: read_profile(typed, profiles.keys())?, named: None }),
+            },
+        };
+        typed.iter().map(parse).collect()
+    }
+
+    pub fn complete(&self, cx: &Context, groups: &[Vec<&Requirement>]) -> Device {
+        Device::stand_in(&complete(cx, &self.spec, groups), self.named.as_ref())
+    }
+}
+
+/// Fills in a missing runtime, and says which.
+pub fn complete(cx: &Context, spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
+    let profile = kpm_resolver::complete(spec, groups);
+    if !matches!(spec, ProfileSpec::Complete(_)) {
+        cx.note(format!(
+            "taking `{spec}` as `{profile}`, the oldest runtime that gets the same code as the \
+             newest"
+        ));
+    }
+    profile
+}
+
+pub fn apis_of<'a>(releases: impl IntoIterator<Item = &'a Release>) -> BTreeSet<Api> {
+    releases.into_iter().flat_map(Release::apis).collect()
+}
+
+/// The first device in order of preference, unless another kind of device ties with it.
+pub fn preferred(mut devices: Vec<&LocalDevice>) -> Result<Option<&LocalDevice>> {
+    let rank = |device: &LocalDevice| (device.class, device.profile.api());
+    devices.sort_by_key(|device| rank(device));
+    let Some(&first) = devices.first() else { return Ok(None) };
+    match devices.iter().find(|other| rank(other) == rank(first) && other.profile != first.profile)
+    {
+        Some(other) => Err(Error::usage(format!(
+            "this machine has more than one kind of device\n{} ({})\n{} ({})",
+            first.name, first.profile, other.name, other.profile
+        ))
+        .with_hint("name one as `kpm device` lists it, such as `cuda:1`")),
+        None => Ok(Some(first)),
+    }
+}
+
+pub type Covered<'a, T> = Vec<(&'a LocalDevice, T)>;
+
+/// Separates the devices that a package covers from the refusals of the others. Beside a covered GPU,
+/// software devices are left out of both, unless they were asked for.
+pub fn partition_covered<'a, T>(
+    attempts: impl IntoIterator<Item = (&'a LocalDevice, Result<T>)>,
+    software: bool,
+) -> Result<(Covered<'a, T>, Vec<Error>)> {
+    let attempts: Vec<_> = attempts.into_iter().collect();
+    let has_gpu = attempts.iter().any(|(device, outcome)| device.class.is_gpu() && outcome.is_ok());
+    let (mut covered, mut refusals) = (Vec::new(), Vec::new());
+    for (device, outcome) in attempts {
+        match outcome {
+            _ if device.class == DeviceClass::Software && has_gpu && !software => {}
+            Ok(value) => covered.push((device, value)),
+            Err(error) if error.kind == ErrorKind::NothingFits => refusals.push(error),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((covered, refusals))
+}
+
+/// The GPU APIs that a release has code for, or that a draft would have with their compilers.
+pub fn gpu_apis(release: &Release) -> BTreeSet<Api> {
+    let is_unbuilt = |api: &Api| release.unbuilt.iter().any(|name| name == api.as_str());
+    let apis = release.apis().into_iter().chain(Api::ALL.into_iter().filter(is_unbuilt));
+    apis.filter(|api| *api != Api::Cpu).collect()
+}
+
+/// Whether it is for GPUs, and the lockfile pins it for CPUs alone.
+pub fn is_pinned_for_cpus_only(lock: &Lockfile, release: &Release) -> bool {
+    let pins = lock.packages.get(&release.name).into_iter().flat_map(|locked| locked.pins.keys());
+    let pinned: BTreeSet<_> =
+        pins.filter_map(|name| Some(lock.profiles.get(name)?.api())).collect();
+    pinned == [Api::Cpu].into() && !gpu_apis(release).is_empty()
+}
+
+/// A GPU to show in a hint: one that the release has a binary for, if there is any.
+pub fn example_gpu(release: &Release) -> String {
+    let api = gpu_apis(release).first().copied();
+    let targets = release.tables().filter_map(|(_, table)| table.requirement.code.target());
+    let targets: BTreeSet<_> = targets.filter(|target| Some(target.api()) == api).collect();
+    let mut spellings = targets.iter().rev().map(ToString::to_string);
+    // As a profile, plain `vulkan` would select a device in this machine.
+    let is_gpu = |it: &String| it.parse::<ProfileSpec>().is_ok() && Selector::parse(it).is_none();
+    spellings.find(is_gpu).unwrap_or_else(|| {
+        String::from(match api {
+            Some(Api::Hip) => "gfx942@6.4",
+            Some(Api::OpenCl) => "opencl@3.1",
+            Some(Api::Vulkan) => "vulkan@1.3",
+            _ => "sm_90@12.4",
+        })
+    })
+}
+
+/// The error for code that no device in this machine could load, whatever its target.
+pub fn none_here<'a>(
+    cx: &Context,
+    subject: &str,
+    requirements: impl IntoIterator<Item = &'a Requirement>,
+) -> Error {
+    let targets: BTreeSet<_> =
+        requirements.into_iter().filter_map(|requirement| requirement.code.target()).collect();
+    let apis: BTreeSet<_> = targets.iter().map(kpm_format::Target::api).collect();
+    let evidence = cx.machine.probe(&apis).into_iter().map(|(api, probed)| {
+        let why = probed.as_ref().err().map_or(String::new(), ToString::to_string);
+        format!(
+            "\n{api} ({}): {why}",
+            text::join(targets.iter().filter(|target| target.api() == api))
+        )
+    });
+    let example = targets
+        .iter()
+        .rev()
+        .map(ToString::to_string)
+        .find(|target| target.parse::<ProfileSpec>().is_ok());
+    Error::new(format!(
+        "this machine has no device that {subject} has code for{}",
+        evidence.collect::<String>()
+    ))
+    .with_kind(ErrorKind::NothingFits)
+    .with_hint(format!(
+        "name the device that will run it, as in `--profile {}`",
+        example.as_deref().unwrap_or("sm_90@12.4")
+    ))
+}

@@ -1,0 +1,50 @@
+//! Taking packages out of a project. It moves no other version or pin, so it asks no registry.
+
+use std::collections::BTreeSet;
+
+use kpm_format::{Error, PackageName, Result, text};
+
+use crate::lock::needed;
+use crate::{Context, Project};
+
+/// Returns those named, with whatever was locked only for their sake.
+pub fn remove(
+    cx: &Context,
+    mut project: Project,
+    names: &[PackageName],
+) -> Result<BTreeSet<PackageName>> {
+    let listed = &project.manifest.dependencies;
+    if let Some(name) = names.iter().find(|name| !listed.contains_key(name)) {
+        let problem = format!("`{name}` is not among the dependencies in kpm.toml");
+        return Err(Error::new(problem).with_known(listed.keys()));
+    }
+    names.iter().try_for_each(|name| project.remove_dependency(name))?;
+
+    let mut lock = project.read_lock()?;
+    let needed = lock.as_ref().map(|lock| needed(lock, &project.manifest)).unwrap_or_default();
+    let mut removed = BTreeSet::from_iter(names.iter().cloned());
+    if let Some(lock) = &mut lock {
+        lock.folders.retain(|name, _| needed.contains(name));
+        for (name, locked) in lock.packages.extract_if(.., |name, _| !needed.contains(name)) {
+            removed.insert(name);
+            for supplement in locked.supplements.into_keys() {
+                project.remove_supplement(&supplement)?;
+                removed.insert(supplement);
+            }
+        }
+    }
+    let (staying, gone): (Vec<_>, Vec<_>) = removed.iter().partition(|name| needed.contains(name));
+    // A budget that names no locked package is an error.
+    let budgeted: Vec<_> =
+        gone.into_iter().filter(|name| project.manifest.budgets.contains_key(name)).collect();
+    budgeted.iter().try_for_each(|name| project.remove_budget(name))?;
+    project.save(lock.as_ref())?;
+    cx.status("Removed", text::join(&removed));
+    for name in budgeted {
+        cx.note(format!("the budget of `{name}` went with it"));
+    }
+    for name in staying {
+        cx.note(format!("`{name}` stays in kpm.lock, since another package depends on it"));
+    }
+    Ok(removed)
+}

@@ -1,0 +1,72 @@
+//! Unpacking a package's data files, for tools that cannot call the loading API.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use kpm_format::manifest::portable_path;
+use kpm_format::{Error, PackageName, Result, text};
+use kpm_runtime::Package;
+use kpm_runtime::internal::{files_digest, is_ir_file};
+use kpm_store::atomic::{self, STAGING_PREFIX};
+
+use crate::Context;
+
+/// Whether `file` holds IR, and the package was installed or bundled without it.
+pub fn is_left_out(package: &Package, file: &str) -> bool {
+    is_ir_file(package, file)
+        && package.module(file).is_err_and(|it| it.kind() == kpm_runtime::ErrorKind::NotInstalled)
+}
+
+/// Makes the store hold the data files at or under `typed`, and nothing else there. The path
+/// depends on the files alone, so a release that changes only code rebuilds no user of them.
+pub fn unpack(cx: &Context, dir: &Path, name: &PackageName, typed: &str) -> Result<PathBuf> {
+    let project = cx.open_installed(dir)?;
+    let package = project.package(&name.to_string())?;
+    let title = format!("`{name}` {}", package.version());
+    let Some(digest) = files_digest(&package) else {
+        return Err(Error::new(format!("{title} has no data files"))
+            .with_hint("`kpm export DIR` writes its modules as files"));
+    };
+
+    let portable = portable_path(typed);
+    let part: PathBuf = portable.split('/').filter(|step| !matches!(*step, "" | ".")).collect();
+    let files: Vec<_> = package.files().filter(|file| Path::new(file).starts_with(&part)).collect();
+    if files.is_empty() {
+        let hint = text::did_you_mean(&portable, package.files())
+            .unwrap_or_else(|| format!("`kpm path {name}` prints the folder that holds them all"));
+        return Err(Error::new(format!("{title} has no data file `{typed}`")).with_hint(hint));
+    }
+
+    let folder = cx.store()?.store.files_folder().join(digest.hex());
+    let path: PathBuf = folder.join(&part).components().collect();
+    remove_strays(&path, &files.iter().map(|file| folder.join(file)).collect())?;
+    // Asking for such a file by its name is an error.
+    let is_passed_over = |file: &str| Path::new(file) != part && is_left_out(&package, file);
+    for file in files.into_iter().filter(|file| !is_passed_over(file)) {
+        let (module, path) = (package.module(file)?, folder.join(file));
+        let same_size = path.metadata().is_ok_and(|on| on.len() == module.bytes().len() as u64);
+        if !(same_size && fs_err::read(&path)? == module.bytes()) {
+            atomic::write(&path, module.bytes())?;
+        }
+    }
+    Ok(path)
+}
+
+/// A header that someone added would be found by the compiler, and is no part of the package.
+fn remove_strays(path: &Path, expected: &HashSet<PathBuf>) -> io::Result<()> {
+    let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
+    match (metadata.is_dir(), expected.contains(path)) {
+        (true, true) => fs_err::remove_dir_all(path),
+        (true, false) => fs_err::read_dir(path)?.try_for_each(|entry| {
+            let entry = entry?;
+            // Another `kpm path` is writing it.
+            if entry.file_name().to_string_lossy().starts_with(STAGING_PREFIX) {
+                return Ok(());
+            }
+            remove_strays(&entry.path(), expected)
+        }),
+        (false, true) if metadata.is_file() => Ok(()),
+        (false, _) => fs_err::remove_file(path),
+    }
+}

@@ -1,0 +1,174 @@
+//! A project's first install records what it was for, so that the choice is pinned from then on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kpm_format::lockfile::Lockfile;
+use kpm_format::release::Release;
+use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Result};
+use kpm_runtime::internal::{DeviceClass, LocalDevice};
+use kpm_signing::VerifiedRelease;
+
+use crate::devices::Requested;
+use crate::lock::{Locker, Releases, Resolution, groups_of};
+use crate::{Context, Project, devices};
+
+/// Records the requested profiles, or else the local devices that the packages cover. Returns
+/// the requested ones under their new names.
+pub(super) fn record(
+    cx: &Context,
+    locker: &Locker,
+    project: &mut Project,
+    requested: &[Requested],
+    software: bool,
+) -> Result<Vec<Requested>> {
+    let mut profiles = if requested.is_empty() {
+        covered_here(cx, locker, project, software)?
+    } else {
+        let (releases, _) = locker
+            .solve(project, &by_text(requested.iter().map(|request| request.spec.clone())))?;
+        requested
+            .iter()
+            .map(|request| request.complete(cx, &groups_of(&releases)).profile)
+            .collect()
+    };
+    profiles.sort();
+    profiles.dedup();
+    let mut recorded = Vec::new();
+    for profile in profiles {
+        let name = project.name_for(&profile);
+        project.set_profile(&name, &profile)?;
+        recorded.push(Requested { spec: ProfileSpec::Complete(profile), named: Some(name) });
+    }
+    Ok(if requested.is_empty() { Vec::new() } else { recorded })
+}
+
+fn by_text(specs: impl IntoIterator<Item = ProfileSpec>) -> BTreeMap<String, ProfileSpec> {
+    specs.into_iter().map(|spec| (spec.to_string(), spec)).collect()
+}
+
+fn covered_here(
+    cx: &Context,
+    locker: &Locker,
+    project: &Project,
+    software: bool,
+) -> Result<Vec<Profile>> {
+    let (newest, _) = locker.solve(project, &BTreeMap::new())?;
+    let local =
+        cx.machine.distinct_devices(&devices::apis_of(newest.values().map(|release| &**release)));
+    for release in newest.values() {
+        if !release.apis().is_empty()
+            && !local.iter().any(|device| release.apis().contains(&device.profile.api()))
+        {
+            return Err(devices::none_here(cx, &release.title(), release.requirements().concat()));
+        }
+    }
+
+    let covers = |releases: &Releases, profile: &Profile| {
+        let mut serving =
+            releases.values().filter(|release| release.apis().contains(&profile.api())).peekable();
+        serving.peek().is_some()
+            && serving.all(|release| {
+                kpm_resolver::plan(release, profile, project.manifest.policy.into()).is_ok()
+            })
+    };
+    let (mut covered, uncovered): (Vec<_>, Vec<_>) =
+        local.into_iter().partition(|device| covers(&newest, &device.profile));
+
+    // An older version is worth having for the only GPU, but not for a second one.
+    let mut first_failure = None;
+    for device in uncovered {
+        if covered.iter().any(|covered| covered.class.is_gpu() || !device.class.is_gpu()) {
+            break;
+        }
+        let with_it = covered
+            .iter()
+            .chain([&device])
+            .map(|device| ProfileSpec::Complete(device.profile.clone()));
+        match locker.solve(project, &by_text(with_it)) {
+            Ok((older, _)) if covers(&older, &device.profile) => covered.push(device),
+            Ok(_) => {}
+            Err(error) if error.kind == ErrorKind::NothingFits => {
+                first_failure = first_failure.or(Some(error))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if let Some(error) = first_failure.take_if(|_| covered.is_empty()) {
+        return Err(error);
+    }
+    // With code for several APIs and no GPU here, the machine does not say which one is meant.
+    for release in newest.values() {
+        let gpu_apis = devices::gpu_apis(release);
+        let stands_for_a_gpu = |device: &&LocalDevice| {
+            (device.class.is_gpu() || software) && gpu_apis.contains(&device.profile.api())
+        };
+        let has_choice = gpu_apis.union(&release.apis()).count() > 1;
+        if has_choice && !covered.iter().any(stands_for_a_gpu) {
+            return Err(no_gpu(cx, release, &covered, first_failure));
+        }
+    }
+    // A software device stays where some package has code for nothing else in this machine.
+    let is_used = |device: &LocalDevice| {
+        let gpu_for = |release: &VerifiedRelease| {
+            covered
+                .iter()
+                .any(|other| other.class.is_gpu() && release.apis().contains(&other.profile.api()))
+        };
+        let needed = newest
+            .values()
+            .any(|release| release.apis().contains(&device.profile.api()) && !gpu_for(release));
+        software || needed || device.class != DeviceClass::Software
+    };
+    let used = covered.iter().filter(|device| is_used(device));
+    Ok(used.map(|device| device.profile.for_lockfile()).collect())
+}
+
+/// Asks for a profile. `misfit` is why a GPU in this machine gets nothing.
+fn no_gpu(
+    cx: &Context,
+    release: &Release,
+    covered: &[&LocalDevice],
+    no_match: Option<Error>,
+) -> Error {
+    let (built, example) = (release.apis(), devices::example_gpu(release));
+    let evidence =
+        cx.machine.probe(&devices::gpu_apis(release)).into_iter().map(|(api, probed)| {
+            let why = probed.as_ref().map_or_else(ToString::to_string, |_| "no GPU fits".into());
+            let unbuilt = if built.contains(&api) { "" } else { "; its code was not built here" };
+            format!("\n{api}: {why}{unbuilt}")
+        });
+    let error = no_match.unwrap_or_else(|| {
+        let (title, evidence) = (release.title(), evidence.collect::<String>());
+        Error::new(format!("{title} is for GPUs, and this machine has none for it{evidence}"))
+            .with_kind(ErrorKind::NothingFits)
+    });
+    let mut hints: Vec<_> = error.hint.iter().cloned().collect();
+    hints.push(format!("name the device that will run it, as in `--profile {example}`"));
+    let others: BTreeSet<_> = covered.iter().map(|device| device.profile.api()).collect();
+    hints.extend(others.intersection(&built).map(|api| {
+        format!("or, if this machine's {api} device is meant, use `--profile {}`", api.as_str())
+    }));
+    error.with_hint(hints.join("\n"))
+}
+
+/// Profiles that were recorded for CPU packages say nothing of a project's first GPU package.
+pub(super) fn check_additions(
+    old: &Lockfile,
+    Resolution { lock, releases }: &Resolution,
+    requested: &[Requested],
+) -> Result<()> {
+    let is_old = |name| old.packages.contains_key(name) || old.folders.contains_key(name);
+    if !requested.is_empty() || !releases.keys().any(is_old) {
+        return Ok(());
+    }
+    let on_cpus = releases.values().filter(|it| devices::is_pinned_for_cpus_only(lock, it));
+    let (known, added): (Vec<_>, Vec<_>) = on_cpus.partition(|release| is_old(&release.name));
+    let Some(release) = added.first().filter(|_| known.is_empty()) else { return Ok(()) };
+    let (title, example) = (release.title(), devices::example_gpu(release));
+    Err(Error::new(format!("{title} is for GPUs, and the project would pin it only for the CPU"))
+        .with_kind(ErrorKind::NothingFits)
+        .with_hint(format!(
+            "add the device that will run it, as in `kpm profile add gpu {example}`\n\
+             or, if the CPU is meant, use `--profile cpu`"
+        )))
+}

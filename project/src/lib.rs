@@ -1,0 +1,38 @@
+//! A consumer's work: editing a project, locking it, installing it, and explaining the result.
+//!
+//! Every operation takes a [`Context`], and tells its [`Reporter`] what happens. Start reading at
+//! [`install::install`]. Each module below uses only those that come before it.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | [`machine`] | this machine's devices and compilers, and the worker process |
+//! | [`spec`], [`variants`], [`archive`] | what users name, and reading it |
+//! | [`Project`], [`registry`], [`devices`] | the manifest and lockfile, and what they refer to |
+//! | [`sources`] | registries, archives and folders, read through the store |
+//! | [`lock`] | solving versions, pinning code, and enforcing budgets |
+//! | [`install`] | choosing each device's code, fetching it, and compiling IR |
+//! | [`analyze`], [`export`], [`edit`] | the other commands |
+//!
+//! **Internal.** The `kpm` command pins this crate exactly, and any release may change its items.
+
+#![doc(hidden)]
+
+pub mod analyze;
+pub mod archive;
+mod context;
+pub mod devices;
+pub mod edit;
+pub mod export;
+pub mod install;
+pub mod lock;
+pub mod machine;
+mod project;
+pub mod registry;
+mod reporter;
+pub mod sources;
+pub mod spec;
+pub mod variants;
+
+pub use context::{Context, Draft, DraftPacker, Settings};
+pub use project::{Project, bundle_to_read};
+pub use reporter::{Event, Level, Reporter, Silent, Unit};

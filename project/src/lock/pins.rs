@@ -1,0 +1,108 @@
+//! What the lockfile fixes for one release: its publisher, and its tables for each profile.
+
+use std::collections::BTreeMap;
+
+use kpm_format::lockfile::{LockedPackage, PinnedTable};
+use kpm_format::{Digest, Error, ErrorKind, Profile, Result};
+use kpm_signing::VerifiedRelease;
+
+use super::Locker;
+use crate::Project;
+
+impl Locker<'_> {
+    pub(super) fn lock_package(
+        &self,
+        project: &Project,
+        release: &VerifiedRelease,
+        profiles: &BTreeMap<String, Profile>,
+    ) -> Result<LockedPackage> {
+        let registry = self.sources.registry_id(&release.name)?;
+        self.check_publisher(release, registry)?;
+        if let Some(original) = &release.original {
+            self.sources.cx.warn(format!(
+                "`{}` is a supplement of `{}`, and applies only under [supplements] in kpm.toml",
+                release.name, original.name
+            ));
+        }
+        let mut pins = BTreeMap::new();
+        for (name, profile) in profiles {
+            if let Some(pin) = self.kept_pin(project, release, name, profile) {
+                pins.insert(name.clone(), pin);
+            } else if kpm_resolver::serves(release, profile.api()) {
+                let tables = kpm_resolver::plan(release, profile, project.manifest.policy.into())?;
+                pins.insert(
+                    name.clone(),
+                    tables.into_iter().map(|id| PinnedTable::new(release, id)).collect(),
+                );
+            } else if !(self.old.profiles.contains_key(name)
+                && self.old.packages.contains_key(&release.name))
+            {
+                self.sources.cx.warn(format!(
+                    "`{}` has no {} code, so profile `{name}` goes without it",
+                    release.name,
+                    profile.api()
+                ));
+            }
+        }
+        Ok(LockedPackage {
+            version: release.version.clone(),
+            registry,
+            publisher: release.publisher,
+            release: release.digest(),
+            dependencies: release.dependencies.keys().cloned().collect(),
+            pins,
+            supplements: self.sources.locked_supplements(release)?,
+        })
+    }
+
+    /// A pin stays as long as its release and profile do, even if a newer kpm would rank otherwise.
+    /// Only its IR moves, to the binary that a supplement has for it.
+    pub(super) fn kept_pin(
+        &self,
+        project: &Project,
+        release: &VerifiedRelease,
+        name: &str,
+        profile: &Profile,
+    ) -> Option<Vec<PinnedTable>> {
+        let locked = self
+            .old
+            .packages
+            .get(&release.name)
+            .filter(|locked| locked.release == release.digest())?;
+        let pin = locked.pins.get(name).filter(|_| self.old.profiles.get(name) == Some(profile))?;
+        let keep = |pinned: &PinnedTable| match release.find_table(pinned.table) {
+            // It left with its supplement. Otherwise the lockfile is damaged, as using it will say.
+            None => locked.supplements.is_empty().then(|| pinned.clone()),
+            Some(ir) if release.table(ir).requirement.code.is_fallback() => {
+                let frozen = kpm_resolver::frozen_from(release, ir, profile);
+                let as_it_is = project.manifest.policy.allows_ir().then(|| pinned.clone());
+                frozen.map(|id| PinnedTable::new(release, id)).or(as_it_is)
+            }
+            Some(_) => Some(pinned.clone()),
+        };
+        pin.iter().map(keep).collect()
+    }
+
+    /// An archive's publisher is pinned in the manifest, and a registry package's here.
+    fn check_publisher(&self, release: &VerifiedRelease, registry: Option<Digest>) -> Result<()> {
+        let (name, offered) = (&release.name, release.publisher);
+        match self.old.packages.get(name).filter(|_| !self.old.folders.contains_key(name)) {
+            Some(locked)
+                if registry.is_some()
+                    && locked.publisher != offered
+                    && self.accepted != Some(offered) =>
+            {
+                Err(Error::new(format!(
+                    "`{name}` {} is from another publisher than kpm.lock pins\npinned:  \
+                     {}\noffered: {offered}",
+                    release.version, locked.publisher
+                ))
+                .with_kind(ErrorKind::Integrity)
+                .with_hint(format!(
+                    "if the change is genuine, run `kpm update {name} --publisher {offered}`"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
