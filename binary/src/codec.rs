@@ -8,7 +8,7 @@ use zstd::zstd_safe;
 use super::error::Result;
 use super::region::Region;
 
-/// One byte of an LZ4 block stands for at most this many.
+/// One byte of an LZ4 block decompresses to at most this many.
 const LZ4_BEST_RATIO: u64 = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use super::error::{BinaryError, Result};
 use super::region::Region;
 use super::{fatbin, offload};
 
-/// Each may have been followed to the end of the file, and hides none that starts inside it.
+/// Bounds the work: each damaged container may be read to the end of the file, and they can nest.
 const DAMAGED: Limit = Limit::new("damaged containers in a file", 100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl ContainerFormat {
         }
     }
 
-    /// Host code that handles containers holds their magic numbers too, with no header after.
+    /// Host code that handles containers holds their magic numbers too, but with no header after.
     fn has_header(self, rest: Region<'_>) -> bool {
         match self {
             Self::Fatbin => fatbin::has_header(rest),
@@ -63,7 +63,7 @@ impl ContainerFormat {
     }
 }
 
-/// Something in a file that starts as a container does.
+/// A place in a file that starts like a container.
 #[derive(Debug)]
 pub struct Found<'a> {
     pub offset: usize,

@@ -37,7 +37,7 @@ mod attribute {
     pub(super) const ANNOTATIONS: u8 = 0x55;
 }
 
-/// In `.nv.compat`, which numbers its attributes apart: the target has the suffix `a`.
+/// In `.nv.compat`, which has its own attribute numbers: the target has the suffix `a`.
 const COMPAT_EXACT: u8 = 0x09;
 /// The annotation on an instruction that spills or refills a register.
 const ANNOTATION_SPILL: u32 = 1;
@@ -83,7 +83,7 @@ fn target(elf: &Elf<'_>, tools: &[Tool]) -> Result<CudaTarget> {
         _ => Suffix::Plain,
     };
     let target = CudaTarget { sm: Sm(sm as u16), suffix };
-    // A target that cannot be spelled could not be read back from a release.
+    // A target that does not parse from its text form could not be read back from a release.
     let spelled = target.to_string().parse();
     spelled.map_err(|_| elf.file.damaged(48, format!("there is no target {target}")))
 }
@@ -156,8 +156,8 @@ fn kernels(elf: &Elf<'_>, sm: Sm) -> Result<Vec<Kernel>> {
         };
         let records = records(infos.get(name).copied())?;
         add_launch_facts(&mut kernel, &records)?;
-        // A cubin marks the instructions that spill, and not how much. The frame that they write
-        // to bounds it. Older toolkits mark nothing, so there only an empty stack proves none.
+        // A cubin marks the instructions that spill, but not how much, so the frame size is the
+        // upper bound. Older toolkits mark nothing, so there only an empty stack rules out spills.
         kernel.spill_bytes = if records.iter().any(Record::marks_a_spill) {
             figure(attribute::FRAME_BYTES).filter(|bytes| *bytes > 0)
         } else {
@@ -220,7 +220,7 @@ fn records<'a>(section: Option<&Section<'a>>) -> Result<Vec<Record<'a>>> {
     Ok(records)
 }
 
-/// A program that had a hand in the cubin, from `.note.nv.tkinfo`.
+/// A tool that helped build the cubin, from `.note.nv.tkinfo`.
 struct Tool {
     name: String,
     /// Such as `12.9.86`.

@@ -10,8 +10,8 @@ use super::region::Region;
 
 pub(super) type Header = FileHeader64<LE>;
 
-/// Names and sections may share bytes, but a file that repeats itself more than this many times
-/// over is built to exhaust memory.
+/// Names and sections may share bytes, but a file that reuses its bytes more than this many times
+/// is designed to exhaust memory.
 const MAX_SHARING: u64 = 8;
 
 pub(crate) struct Elf<'a> {
@@ -33,7 +33,7 @@ impl Section<'_> {
         self.header.sh_flags(LE).0 & elf::SHF_EXECINSTR.0 != 0
     }
 
-    /// Its plain bytes, if it is compressed, sound, and of a size that passes `is_affordable`.
+    /// Its plain bytes, if it is compressed, valid, and of a size that passes `is_affordable`.
     pub(crate) fn decompressed(&self, is_affordable: impl FnOnce(u64) -> bool) -> Option<Vec<u8>> {
         let is_compressed = self.header.sh_flags(LE).0 & elf::SHF_COMPRESSED.0 != 0;
         let codec = match self.data.u32(0).ok().filter(|_| is_compressed)? {
@@ -137,7 +137,7 @@ impl<'a> Elf<'a> {
         owner: &str,
         kind: u32,
     ) -> Result<Vec<Note<'a, Header>>> {
-        // Its header may state a size all the same, which no budget has paid for.
+        // An empty section's header may still state a size, which was not charged to the budget.
         if section.data.bytes.is_empty() {
             return Ok(Vec::new());
         }
@@ -153,7 +153,7 @@ impl<'a> Elf<'a> {
         Ok(found)
     }
 
-    /// The compiler's line in `.comment`, where the linker also signs.
+    /// The compiler's line in `.comment`, which holds the linker's line too.
     pub(super) fn compiler(&self) -> Option<String> {
         let lines = self.section(".comment")?.data.bytes.split(|byte| *byte == 0);
         let mut lines = lines.filter_map(|line| str::from_utf8(line).ok());
@@ -163,7 +163,7 @@ impl<'a> Elf<'a> {
         Some(kpm_format::text::excerpt(line))
     }
 
-    /// An error placed at the first section of type `kind`.
+    /// An error at the offset of the first section of type `kind`.
     pub(super) fn damaged(&self, kind: SectionType, problem: impl ToString) -> BinaryError {
         let section = self.sections.iter().find(|section| section.header.sh_type(LE) == kind);
         section.map_or(self.file, |section| section.data).damaged(0, problem)
@@ -187,7 +187,7 @@ fn header_tables(header: &Header) -> [(&'static str, u64, u64); 2] {
 }
 
 fn file_range(header: &SectionHeader64<LE>, name: &[u8]) -> (u64, u64) {
-    // NVIDIA gives some sections that take no room a type of its own, in place of `NOBITS`.
+    // NVIDIA gives some sections that take no room its own type instead of `NOBITS`.
     let name = name.strip_prefix(b".nv.merc").unwrap_or(name);
     let is_memory = name.starts_with(b".nv.shared.")
         || name.starts_with(b".nv.local.")

@@ -28,7 +28,7 @@ enum Source<'a> {
 }
 
 /// The entries of a fat binary or offload bundle, or of several back to back; otherwise the file
-/// itself. Only a compressed bundle is decompressed here, because its table is compressed too.
+/// itself. Only a compressed offload bundle is decompressed here, since its table is inside.
 pub fn entries(file: &[u8]) -> Result<Vec<Entry<'_>>> {
     let Some(mut format) = ContainerFormat::of(file) else {
         limits::VARIANT_BYTES.check(file.len() as u64)?;
@@ -71,7 +71,7 @@ pub fn entries(file: &[u8]) -> Result<Vec<Entry<'_>>> {
 }
 
 impl Entry<'_> {
-    /// Its plain bytes, and what they say.
+    /// Its plain bytes, and the facts read from them.
     ///
     /// An entry of a container that kpm cannot use is [`Code::Opaque`]. One that is damaged, or
     /// that contradicts its label, is an error.
@@ -103,7 +103,7 @@ impl Entry<'_> {
         Ok(bytes)
     }
 
-    /// Whether it comes out of a fat binary or bundle.
+    /// Whether it comes from a fat binary or offload bundle.
     pub fn is_contained(&self) -> bool {
         !matches!(self.source, Source::File(..))
     }

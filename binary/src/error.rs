@@ -11,7 +11,7 @@ pub enum BinaryError {
     #[error("not a kernel file: {evidence}")]
     Unrecognised { evidence: String },
 
-    /// A file that kpm knows by name, and cannot ship to a device.
+    /// A file type that kpm recognises, but cannot ship to a device.
     #[error("kpm cannot use {what}")]
     Unsupported { what: String, hint: &'static str },
 

@@ -136,8 +136,8 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// A cubin or PTX without its padding. An entry that kpm cannot decode is of no use without
-    /// its header, so it becomes a fat binary of its own.
+    /// A cubin or PTX without its padding. An entry that kpm cannot decode is useless without its
+    /// header, so it is wrapped in its own fat binary.
     pub(super) fn bytes(&self) -> Result<Cow<'a, [u8]>> {
         let Some(format) = self.format() else {
             let bare = self.is_lto_ir().then(|| self.plain().ok()).flatten();
@@ -158,7 +158,7 @@ impl<'a> Member<'a> {
         })
     }
 
-    /// How many bytes reading it decompresses. Each member of a group takes the whole group.
+    /// How many bytes reading it decompresses. Each member of a group decompresses the whole group.
     pub(super) fn inflated_size(&self) -> u64 {
         let is_compressed = self.header.u64(40).is_ok_and(|it| it & (FLAG_LZ4 | FLAG_ZSTD) != 0);
         let is_read = self.format().is_some() || self.is_lto_ir();
@@ -184,7 +184,7 @@ impl<'a> Member<'a> {
         [HEADER_START, &size.to_le_bytes(), self.header.bytes, self.payload.bytes].concat()
     }
 
-    /// The members of a group. `None` if it is no group of cubins and PTX, and so stays whole.
+    /// The members of a group. `None` unless it is a group of cubins and PTX; others stay whole.
     ///
     /// The group's extra header data is a count, a length, and a header for each member. Those
     /// hold their payload's offset where others hold their own length, so each is recognised by

@@ -128,7 +128,7 @@ fn version(elf: &Elf<'_>) -> Result<u8> {
     }
 }
 
-/// The loader goes by the header. The metadata's `named` target serves for a newer processor.
+/// The header decides, as in AMD's loader. `named`, from the metadata, covers newer processors.
 fn target(elf: &Elf<'_>, version: u8, named: Option<AmdTarget>) -> Result<AmdTarget> {
     let flags = elf.flags();
     let machine = flags as u8;

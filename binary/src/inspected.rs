@@ -1,4 +1,4 @@
-//! What a variant's bytes say, and how a declared target is held against it.
+//! The facts read from a variant's bytes, and checking a declared target against them.
 
 use kpm_format::api::cpu::{Machine, SharedObject};
 use kpm_format::api::cuda::{Cubin, CudaTarget, LtoIr, Suffix};
@@ -29,8 +29,8 @@ impl Inspected {
         Self { code, kernels, compiler, level_is_unknown: false }
     }
 
-    /// Checks `target` against the bytes, and takes from it what they cannot say: `f` on a cubin,
-    /// and a CPU's level and features. `sm_75` and `compute_75` both name PTX.
+    /// Checks `target` against the bytes, and takes from it what they do not record: `f` on a
+    /// cubin, and a CPU's level and features. `sm_75` and `compute_75` both name PTX.
     pub fn declare(&mut self, target: &Target) -> Result<()> {
         let agrees = match (&mut self.code, target) {
             (Code::Cubin(Cubin { target: actual, .. }), Target::Cubin(declared)) => {
@@ -71,8 +71,8 @@ impl Inspected {
         Ok(())
     }
 
-    /// Whether this is an x86-64 object that does not state its level, and has not been declared.
-    /// Its code then says plain `x86-64`, which may promise more CPUs than it runs on.
+    /// Whether this is an x86-64 object with no level recorded or declared. Its code then says
+    /// plain `x86-64`, although it may need a newer CPU.
     pub fn needs_declaration(&self) -> bool {
         self.level_is_unknown
     }
@@ -88,7 +88,7 @@ fn declare_cubin(actual: &mut CudaTarget, declared: CudaTarget) -> bool {
     agrees
 }
 
-/// A level in the bytes is a floor: inline assembly can need more than the compiler knew.
+/// A level in the bytes is a minimum: inline assembly can need more than the compiler knew.
 fn includes(declared: Machine, actual: Machine) -> bool {
     declared.family() == actual.family() && declared >= actual
 }

@@ -1,8 +1,8 @@
 //! Readers for kernel binaries and the containers they come in.
 //!
-//! [`entries`] splits a file into variants, and [`Entry::read`] says what each one is. What it
-//! says comes from the variant's own bytes: a container's label, like an author's declaration, is
-//! only checked against them. Readers borrow their input, check every bound and do no I/O.
+//! [`entries`] splits a file into variants, and [`Entry::read`] identifies each one from its own
+//! bytes. A container's label and an author's declaration are only checked against those bytes.
+//! Readers borrow their input, check every bound and do no I/O.
 //!
 //! **Internal.** The `kpm` command and `kpm-runtime` pin this crate exactly, and any release may
 //! change its items.

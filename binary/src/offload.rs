@@ -20,7 +20,7 @@ const ROW_BYTES: u64 = 24;
 
 pub(super) fn has_header(rest: Region<'_>) -> bool {
     if rest.bytes.starts_with(COMPRESSED_MAGIC) {
-        // Wider than what is defined, so that a newer version is reported and not passed over.
+        // Accepts undefined versions, so that a newer one is reported and not skipped.
         matches!((rest.u16(4), rest.u16(6)), (Ok(1..16), Ok(0..4)))
     } else {
         matches!(rest.u64(COUNT_AT), Ok(1..4096))
@@ -37,8 +37,8 @@ pub(super) fn delimit(rest: Region<'_>) -> Result<Region<'_>> {
     rest.part("the bundle", 0, length as u64)
 }
 
-/// The entries of a delimited bundle. `inflated` counts the bytes decompressed for one file,
-/// which all stay in memory.
+/// The entries of a delimited offload bundle. `inflated` counts the bytes decompressed for one
+/// file, which all stay in memory.
 pub(super) fn members<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<Vec<Member<'a>>> {
     let (plain, table) = if bundle.bytes.starts_with(COMPRESSED_MAGIC) {
         let Compressed { codec, data, size } = Compressed::read(bundle)?;
@@ -51,7 +51,7 @@ pub(super) fn members<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<Vec<
         (Cow::Borrowed(bundle.bytes), Table::read(bundle)?)
     };
     let plain = Arc::new(plain);
-    // Every bundle has an entry for the host, which is normally empty.
+    // Every offload bundle has an entry for the host, which is normally empty.
     let rows = table.rows.into_iter();
     let rows = rows.filter(|(id, range)| !(range.is_empty() && id.starts_with("host-")));
     let member = |(id, range)| Member { id, range, bundle: plain.clone(), offset: bundle.offset };
@@ -67,7 +67,7 @@ pub(super) struct Member<'a> {
 }
 
 impl Member<'_> {
-    /// Of the entry, or of its bundle where that is compressed.
+    /// The entry's offset, or the offload bundle's if that is compressed.
     pub(super) fn offset(&self) -> usize {
         match *self.bundle {
             Cow::Borrowed(_) => self.offset + self.range.start,
@@ -96,7 +96,7 @@ impl Member<'_> {
 
 struct Table {
     rows: Vec<(String, Range<usize>)>,
-    /// Of the bundle, to the end of its last entry.
+    /// The offload bundle's length, up to the end of its last entry.
     length: usize,
 }
 

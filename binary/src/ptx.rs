@@ -1,4 +1,4 @@
-//! PTX, read as far as its directives and kernel signatures. Function bodies are passed over.
+//! PTX, read as far as its directives and kernel signatures. Function bodies are skipped.
 
 use std::borrow::Cow;
 
@@ -16,7 +16,7 @@ pub(super) fn is_ptx(file: &[u8]) -> bool {
     Tokens::new(&decode(file)).next() == Some(b".version")
 }
 
-/// PTX as a driver takes it, however an editor saved it: UTF-8 with no mark, `\n` at line ends.
+/// Converts PTX to what a driver accepts: UTF-8 with no byte order mark, and `\n` line endings.
 pub(super) fn normalise(file: &[u8]) -> Cow<'_, [u8]> {
     let mut text = decode(file);
     if memmem::find(&text, b"\r\n").is_some() {
@@ -96,7 +96,7 @@ fn target(tokens: &mut Tokens<'_>) -> Result<CudaTarget> {
     }
 }
 
-/// Reads what follows `.entry`. A declaration without a body gives nothing.
+/// Reads what follows `.entry`. `None` for a declaration without a body.
 fn kernel(tokens: &mut Tokens<'_>) -> Result<Option<Kernel>> {
     let name = tokens.next().ok_or_else(|| tokens.expected("a kernel's name"))?;
     let mut kernel = Kernel {
@@ -238,7 +238,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// After a `{`, passes its `}` and returns what lay between them.
+    /// Called after a `{`. Moves past the matching `}`, and returns the text between them.
     fn block(&mut self) -> Result<&'a [u8]> {
         let start = *self;
         let mut depth = 1_usize;

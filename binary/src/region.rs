@@ -2,7 +2,7 @@
 
 use super::error::{BinaryError, Result};
 
-/// Bytes that know where they lie in their file, so that every error has an offset.
+/// A byte slice with its offset in the file, so that every error has an offset.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Region<'a> {
     pub(crate) bytes: &'a [u8],

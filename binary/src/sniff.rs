@@ -1,4 +1,4 @@
-//! Tells formats apart by their first bytes. File names decide nothing.
+//! Detects formats by their first bytes. File names are ignored.
 
 use super::container::ContainerFormat;
 use super::error::{BinaryError, Result};
@@ -24,7 +24,7 @@ pub(crate) enum Format {
     Cpu,
 }
 
-/// Files that people may take for kernels: how each starts, its name, and what to do instead.
+/// Files that people mistake for kernels: the first bytes, a description, and what to do instead.
 const MISTAKES: &[(&[u8], &str, &str)] = &[
     (b"\xde\xc0\x17\x0b", "LLVM bitcode for an Apple system", CPU_PLATFORMS),
     (b"!<arch>\n", "a static library as one kernel file", IMPORT),
@@ -101,9 +101,9 @@ impl Format {
     }
 }
 
-/// Whether `file` starts as one variant of GPU code does, and not as a container or a host file.
+/// Whether `file` starts like a single variant of GPU code, and not a container or a host file.
 pub fn is_device_code(file: &[u8]) -> bool {
-    // The bitcode that libraries carry is other libraries, for their compilers to link.
+    // Bitcode inside a library is support code for its compiler to link, not kernels.
     let is_for_a_gpu = |format| !matches!(format, Format::Cpu | Format::Bitcode);
     ContainerFormat::of(file).is_none() && Format::of(file).is_ok_and(is_for_a_gpu)
 }

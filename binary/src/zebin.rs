@@ -67,7 +67,7 @@ fn kernels(ze_info: &str) -> Vec<Kernel> {
     items(ze_info, "kernels:").iter().filter_map(kernel).collect()
 }
 
-/// From types such as `float*;8`. Local memory is no argument that a caller passes.
+/// Parsed from types such as `float*;8`. Local memory is left out, as no caller passes it.
 fn parameters(fields: &Fields<'_>) -> Option<Vec<Parameter>> {
     if fields.contains(&("address_qualifier", "__local")) {
         return None;

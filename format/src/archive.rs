@@ -39,13 +39,13 @@ impl<W: Write> ArchiveWriter<W> {
     }
 }
 
-/// An archive whose layout is sound. It checks no signature or digest.
+/// An archive with a valid layout. No signature or digest has been checked.
 pub struct Archive<R> {
     input: R,
     pub release: Vec<u8>,
     pub keysets: Vec<u8>,
     blobs: HashMap<Digest, Member>,
-    /// A newer format may have other members, so one is refused only once the release is read.
+    /// An unexpected member. It is refused only after the release is read, which may be newer.
     stray: Option<String>,
 }
 

@@ -29,13 +29,13 @@ pub enum Class {
     Namespace,
     /// A package's index.
     Package,
-    /// From a newer kpm. It is copied like any other, and guarded like IR.
+    /// From a newer kpm. It is copied like any other, and restricted like IR.
     #[serde(untagged)]
     Other(String),
 }
 
 impl Class {
-    /// Whether reading it takes the right to read IR.
+    /// Whether reading it needs permission to read IR.
     pub fn is_restricted(&self) -> bool {
         matches!(self, Self::Ir | Self::Other(_))
     }
@@ -74,7 +74,7 @@ impl Blob {
         Ok((Self::unnamed(class, Digest::of(&stored), stored.len(), plain.len() as u64), stored))
     }
 
-    /// The reference to stored bytes that should have this digest, where no document gives one.
+    /// Builds a reference from stored bytes and their expected digest, when no document has one.
     pub fn of_stored(class: Class, digest: Digest, stored: &[u8]) -> Self {
         let plain = zstd_safe::get_frame_content_size(stored).ok().flatten();
         Self::unnamed(class, digest, stored.len(), plain.unwrap_or(0))
@@ -112,12 +112,12 @@ impl Blob {
         self.open_into(stored, Vec::new())
     }
 
-    /// Like [`Self::open`], in the memory of `plain`.
+    /// Like [`Self::open`], but reuses the allocation of `plain`.
     pub fn open_into(&self, stored: &[u8], mut plain: Vec<u8>) -> Result<Vec<u8>, BlobError> {
         self.check_limits()?;
         self.verify(stored)?;
         let invalid = |problem: String| BlobError::Invalid { digest: self.digest, problem };
-        // zstd would join several frames and pass over skippable ones.
+        // zstd itself would concatenate several frames and ignore skippable ones.
         if !stored.starts_with(&ZSTD_MAGIC)
             || zstd_safe::find_frame_compressed_size(stored) != Ok(stored.len())
         {
@@ -142,9 +142,9 @@ impl Blob {
 
 fn compress(class: &Class, plain: &[u8], level: i32) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(level)?;
-    // Variants of one frame repeat each other from far apart. An index's digests never do.
+    // Long-distance matching helps with similar variants, but not with an index's digests.
     if !matches!(class, Class::Namespace | Class::Package) {
-        // In a frame of the usual size the middle levels reach that far, and faster, by themselves.
+        // In a frame of the usual size, the middle levels find those matches faster without it.
         let reaches_far = (9..16).contains(&level) && plain.len() <= 32 << 20;
         compressor.set_parameter(CParameter::EnableLongDistanceMatching(!reaches_far))?;
         compressor.set_parameter(CParameter::WindowLog(limits::ZSTD_WINDOW.max.ilog2()))?;

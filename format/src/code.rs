@@ -43,11 +43,11 @@ pub enum Code {
     Unknown(Unknown),
 }
 
-/// An entry of a fat binary that kpm cannot read. It is carried, and never chosen.
+/// A fat binary entry that kpm cannot read. It is packaged, but never chosen.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Opaque {
-    /// What its container says of it. Unique within a module.
+    /// Its label in the container. Unique within a module.
     pub label: String,
 }
 
@@ -138,12 +138,12 @@ impl Code {
         )
     }
 
-    /// Whether it is IR that stands in for a binary. Some APIs take nothing but IR.
+    /// Whether it is IR that is used when no binary fits. False for APIs that accept only IR.
     pub fn is_fallback(&self) -> bool {
         self.is_ir() && !matches!(self, Self::VulkanSpirv(_) | Self::Dxil(_) | Self::Metallib(_))
     }
 
-    /// Whether kpm can read which kernels it holds. If not, the manifest says.
+    /// Whether kpm can read its list of kernels. If not, the manifest must list them.
     pub fn lists_kernels(&self) -> bool {
         !matches!(self, Self::OpenClBinary(_) | Self::Dxil(_) | Self::Metallib(_))
     }

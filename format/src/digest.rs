@@ -60,7 +60,7 @@ impl Digest {
     }
 }
 
-/// Makes a [`Digest`] of bytes that come in pieces.
+/// Computes a [`Digest`] incrementally.
 #[derive(Default)]
 pub struct Hasher(Sha256);
 

@@ -1,7 +1,7 @@
 //! The error that every operation returns: what failed, the evidence, and the next step.
 //!
-//! A module whose callers tell its failures apart has an enum of its own, which implements
-//! [`Diagnostic`] and so converts with `?`.
+//! If callers need to tell a module's failures apart, the module has its own error enum. That
+//! implements [`Diagnostic`], so it converts with `?`.
 
 use std::fmt::Display;
 
@@ -24,11 +24,11 @@ pub enum ErrorKind {
     Denied,
     /// There is no such project, package, module or kernel.
     NotFound,
-    /// The lockfile has it, and the store or bundle does not.
+    /// It is in the lockfile, but not in the store or bundle.
     NotInstalled,
     /// A driver refused to load or launch the code.
     Driver,
-    /// A newer kpm wrote it, so it is not to be taken for damage.
+    /// A newer kpm wrote it. It must not be treated as damaged.
     NeedsUpgrade,
 }
 
@@ -134,7 +134,7 @@ impl<T: Diagnostic> Diagnostic for Box<T> {
     }
 }
 
-/// Text that does not spell the name, version or target it should.
+/// Text that does not parse as the expected name, version or target.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("`{text}` is not {expected}: {problem}")]
 pub struct ParseError {

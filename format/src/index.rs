@@ -1,5 +1,5 @@
-//! A registry's indexes. The signed head leads to one for each namespace, and that to one for
-//! each package, all by digest.
+//! A registry's indexes. The signed head refers to an index for each namespace, which refers to an
+//! index for each package, all by digest.
 
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -54,8 +54,8 @@ impl NamespaceIndex {
         self.blobs.iter().filter(|blob| blob.class == Class::Package)
     }
 
-    /// An entry's digest covers that of the package's index, so guessing a name confirms nothing.
-    /// They are sorted, since the order of names would hint at them.
+    /// An entry's digest covers the package index's digest, so a guessed name cannot be confirmed.
+    /// The digests are sorted, since name order would leak information about the names.
     fn hidden_and<'a>(&self, entries: impl IntoIterator<Item = &'a Blob>) -> Vec<Digest> {
         let digest = |Blob { name, digest, .. }: &Blob| {
             Digest::of(format!("{} {digest}", name.as_deref().unwrap_or_default()).as_bytes())
@@ -146,7 +146,7 @@ mod stored {
 
 /// The blob of this class and name in a head or index.
 pub fn find<'a>(blobs: &'a [Blob], class: &Class, name: &str) -> Option<&'a Blob> {
-    // kpm writes them in order of name, which the format does not demand.
+    // kpm sorts them by name, but the format does not require it.
     let (before, from) =
         blobs.split_at(blobs.partition_point(|it| it.name.as_deref() < Some(name)));
     let mut nearest_first = from.iter().chain(before);

@@ -14,10 +14,10 @@ use crate::{Digest, ParseError};
 pub struct Kernel {
     #[serde(deserialize_with = "crate::text::deserialize_line")]
     pub name: String,
-    /// Its entry point, where that is not its name: GLSL calls every one `main`.
+    /// Its entry point, if that differs from its name: GLSL calls every one `main`.
     #[serde(skip_serializing_if = "is_default")]
     pub symbol: Option<String>,
-    /// Stands for its own instructions, without the constants and functions that they refer to.
+    /// A hash of its own instructions, without the constants and functions that they refer to.
     #[serde(skip_serializing_if = "is_default")]
     pub code: Option<Fingerprint>,
     /// In order, without those that the runtime fills in.
@@ -70,8 +70,8 @@ impl Kernel {
     }
 }
 
-/// The start of a digest. It tells a changed kernel from an unchanged one, and proves nothing.
-/// Whole digests would be most of the stored details, since they do not compress.
+/// A digest prefix. It detects a changed kernel, but gives no security. Whole digests do not
+/// compress, and would make up most of the stored details.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint(u64);
 

@@ -1,4 +1,4 @@
-//! Known-answer tests. They are data, so running one runs nothing of the package but its kernel.
+//! Known-answer tests. They are data, so a test runs no package code except the kernel.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -44,12 +44,12 @@ pub struct KnownAnswer {
     pub block: Option<[u32; 3]>,
     pub arguments: BTreeMap<String, Data>,
     pub expect: BTreeMap<String, Data>,
-    /// A float is right within `tolerance * max(1, |expected|)`. Integers must be equal.
+    /// A float passes if within `tolerance * max(1, |expected|)`. Integers must be equal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tolerance: f64,
 }
 
-/// `length` numbers, which go through `repeat` again and again.
+/// `length` numbers, made by cycling through `repeat`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Data {
     repeat: Vec<Number>,
@@ -61,7 +61,7 @@ impl Data {
         self.repeat.iter().copied().cycle().take(self.length as usize)
     }
 
-    /// One round of `repeat`.
+    /// The bytes of one cycle of `repeat`.
     fn pattern(&self, argument: &Argument) -> Result<Vec<u8>, String> {
         if argument.passing == Passing::Value && self.length != 1 {
             return Err(format!("`{argument}` takes one number, not {}", self.length));
@@ -83,13 +83,13 @@ impl Data {
 }
 
 impl KnownAnswer {
-    /// Each of the kernel's arguments with its starting bytes, or why the test does not suit it.
+    /// Each of the kernel's arguments with its initial bytes, or why the test does not match it.
     pub fn inputs<'a>(&self, kernel: &'a Kernel) -> Result<Vec<(&'a Argument, Vec<u8>)>, String> {
         let declared = self.check(kernel)?.iter();
         declared.map(|argument| Ok((argument, self.starting_bytes(argument)?))).collect()
     }
 
-    /// The kernel's arguments, or why the test does not suit it. It fills no buffer.
+    /// The kernel's arguments, or why the test does not match it. It fills no buffer.
     pub fn check<'a>(&self, kernel: &'a Kernel) -> Result<&'a [Argument], String> {
         let Some(declared) = &kernel.launch.arguments else {
             return Err(format!("kernel `{}` declares no `arguments`", kernel.name));
@@ -150,7 +150,7 @@ impl KnownAnswer {
     }
 
     fn agrees(&self, element: Scalar, actual: Number, expected: Number) -> bool {
-        // 0.1 means the nearest number that the type has.
+        // Round the expected value to the element type, which may not hold 0.1 exactly.
         let expected = element.encode(expected).map_or(expected, |bytes| element.decode(&bytes));
         match (actual, expected) {
             (Number::Float(actual), Number::Float(expected)) if expected.is_finite() => {
@@ -164,7 +164,7 @@ impl KnownAnswer {
     }
 }
 
-/// Stored as text, which JSON's numbers could not always hold exactly.
+/// Stored as text, since a JSON number cannot hold every value exactly.
 impl Serialize for Number {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
@@ -238,7 +238,7 @@ impl<'de> de::Visitor<'de> for DataVisitor {
             length: u64,
         }
         let Repeated { repeat, length } = Repeated::deserialize(MapAccessDeserializer::new(map))?;
-        // Spelling out an inner one would turn a few bytes of text into a gigabyte.
+        // Expanding a nested `repeat` could turn a few bytes of text into a gigabyte.
         if repeat.length != repeat.repeat.len() as u64 {
             return Err(de::Error::custom("`repeat` takes a number or a list of numbers"));
         }

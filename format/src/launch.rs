@@ -16,7 +16,7 @@ pub struct LaunchFacts {
     /// What a caller passes, in order.
     #[serde(skip_serializing_if = "is_default")]
     pub arguments: Option<Vec<Argument>>,
-    /// What follows them, and is passed as zero or null.
+    /// Arguments that follow those, and are passed as zero or null.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden_arguments: Vec<Argument>,
     /// The block size to use when the caller gives none.
@@ -35,7 +35,7 @@ struct StoredFacts {
     dynamic_shared_bytes: u32,
 }
 
-/// An argument of a type from a newer kpm leaves them all undeclared, so the module still loads.
+/// If a newer kpm wrote an unknown type, all arguments count as undeclared and the module loads.
 impl From<StoredFacts> for LaunchFacts {
     fn from(stored: StoredFacts) -> Self {
         let StoredFacts { arguments, hidden_arguments, block, dynamic_shared_bytes } = stored;
@@ -130,7 +130,7 @@ pub enum Scalar {
     F64,
 }
 
-/// A number as a manifest gives it, or as an element of a buffer reads back.
+/// A number from a manifest, or an element read from a buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     Integer(i128),
@@ -175,7 +175,7 @@ impl Scalar {
         Self::F64,
     ];
 
-    /// Also takes C's and Triton's names.
+    /// Also accepts C's and Triton's type names.
     pub fn named(name: &str) -> Option<Self> {
         let name = match name {
             "int" => "i32",

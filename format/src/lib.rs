@@ -2,8 +2,8 @@
 //!
 //! This crate is pure: no network, clock or environment. `docs/formats.md` specifies the bytes.
 //!
-//! **Not offered.** It is a part of the `kpm` command and of `kpm-runtime`, which pin it exactly.
-//! The stored formats are stable, and any release may change these Rust items.
+//! **Internal.** The `kpm` command and `kpm-runtime` pin this crate exactly. The stored formats are
+//! stable, and any release may change these Rust items.
 
 #![doc(hidden)]
 

@@ -1,4 +1,4 @@
-//! Stated limits. Each is far above real use, and is checked before the work that it bounds.
+//! Documented limits. Each is far above real use, and is checked before the work that it bounds.
 
 use crate::Diagnostic;
 
@@ -12,7 +12,7 @@ pub const PACKAGE_BYTES: Limit = Limit::new("plain bytes in a package", 64 * GIB
 pub const VARIANT_BYTES: Limit = Limit::new("bytes in a variant", 2 * GIB);
 pub const DOCUMENT_BYTES: Limit = Limit::new("bytes in a manifest or signed document", 16 * MIB);
 pub const README_BYTES: Limit = Limit::new("bytes in a README", MIB);
-/// These two bind what is packed or published. A stored release may be past them, and still opens.
+/// These two apply when packing or publishing. A stored release that exceeds them still opens.
 pub const DESCRIPTION_BYTES: Limit = Limit::new("bytes in a description", 4096);
 pub const LICENSE_BYTES: Limit = Limit::new("bytes in a licence", 4096);
 pub const REASON_BYTES: Limit = Limit::new("bytes in the reason for a yank or purge", 1024);

@@ -16,7 +16,7 @@ use crate::toml_file::{self, TomlError};
 use crate::{Diagnostic, Digest, PackageName, Profile, Target, text};
 
 pub const FILE_NAME: &str = "kpm.lock";
-/// From the project's folder. It holds what this machine packed from [`Lockfile::folders`].
+/// Relative to the project's folder. It lists this machine's drafts of [`Lockfile::folders`].
 pub const DRAFTS_PATH: &str = ".kpm/drafts.lock";
 const FORMAT: u32 = 1;
 
@@ -27,7 +27,7 @@ pub struct Lockfile {
     #[serde(default)]
     pub packages: BTreeMap<PackageName, LockedPackage>,
     /// Packages that each machine builds for itself. Their releases and pins depend on its
-    /// compilers, so they join `packages` only [`Self::with_drafts`].
+    /// compilers, so only [`Self::with_drafts`] adds them to `packages`.
     #[serde(default)]
     pub folders: BTreeMap<PackageName, LockedFolder>,
 }
@@ -35,7 +35,7 @@ pub struct Lockfile {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct LockedFolder {
     pub version: Version,
-    /// From the project's folder.
+    /// Relative to the project's folder.
     pub path: String,
     #[serde(default)]
     pub dependencies: Vec<PackageName>,
@@ -50,10 +50,10 @@ pub struct LockedPackage {
     pub release: Digest,
     #[serde(default)]
     pub dependencies: Vec<PackageName>,
-    /// By the name of each profile that the package covers.
+    /// Keyed by the name of each profile that the package covers.
     #[serde(default)]
     pub pins: BTreeMap<String, Vec<PinnedTable>>,
-    /// Those that apply to this release. They have no dependencies, pins or supplements.
+    /// The supplements of this release. They have no dependencies, pins or supplements.
     #[serde(default)]
     pub supplements: BTreeMap<PackageName, LockedPackage>,
 }
@@ -68,7 +68,7 @@ impl LockedPackage {
     }
 }
 
-/// One table of a pin. The digest decides; the rest is for whoever reads the diff.
+/// One table of a pin. Only the digest is used; the rest makes diffs readable.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct PinnedTable {
     pub code: String,
@@ -115,7 +115,7 @@ impl Lockfile {
         shared
     }
 
-    /// Adds those of this machine's drafts that were packed for this lockfile, and nothing else.
+    /// Adds this machine's drafts, but only those that were packed for this lockfile.
     pub fn with_drafts(mut self, drafts: Self) -> Self {
         let is_current = |name: &PackageName| {
             drafts.profiles == self.profiles
@@ -125,7 +125,7 @@ impl Lockfile {
         self
     }
 
-    /// Those of `registries` that have a say over a package. None has over a draft.
+    /// The `registries` that have authority over a package. A draft has none.
     pub fn bindings<'a>(&self, name: &PackageName, registries: &'a [Binding]) -> &'a [Binding] {
         if self.folders.contains_key(name) { &[] } else { registries }
     }
@@ -189,8 +189,8 @@ fn write_dependencies(out: &mut String, names: &[PackageName]) -> std::fmt::Resu
     writeln!(out, "dependencies = [{}]", text::join(names.iter().map(quoted)))
 }
 
-/// A profile of an API, architecture or system from a newer kpm matches no device here, and must
-/// not stop the others.
+/// Skips profiles with an API, architecture or system from a newer kpm. They match no device here,
+/// and must not break the other profiles.
 fn of_known_devices<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, Profile>, D::Error> {

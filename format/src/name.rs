@@ -117,7 +117,7 @@ impl ModuleName {
         &self.0
     }
 
-    /// Refuses two names that would be one file on some disk.
+    /// Refuses two names that would be one file on a case-insensitive file system.
     pub fn check_distinct<'a>(names: impl Iterator<Item = &'a Self>) -> Result<(), String> {
         let mut seen = HashMap::new();
         for name in names {

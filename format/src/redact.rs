@@ -18,7 +18,7 @@ fn without_private_keys(text: &str) -> String {
     let hide = |piece: &str| {
         let was_inside = is_inside;
         is_inside = piece.ends_with(MARKER_END) && piece.contains("-----BEGIN ");
-        // A marker with no key after it is evidence, as in the audit's messages.
+        // A marker with no key after it is kept, since the audit's messages quote one.
         let is_encoded = |word: &str| word.len() >= 40;
         let opening = piece.split(|c: char| !(c.is_ascii_alphanumeric() || "+/".contains(c)));
         if was_inside && opening.take(8).any(is_encoded) { HIDDEN.into() } else { piece.to_owned() }
@@ -59,7 +59,7 @@ fn without_url_secrets(word: &str) -> String {
     }
 }
 
-/// Tells what follows `user:password@` from what follows `gfx90a:xnack-@`.
+/// Distinguishes a host after `user:password@` from a version after `gfx90a:xnack-@`.
 fn is_host(text: &str) -> bool {
     let name = text.split(['/', ':', '\'']).next().unwrap_or_default();
     let is_domain = |(_, top): (_, &str)| top.starts_with(|c: char| c.is_ascii_alphabetic());

@@ -1,4 +1,4 @@
-//! The release: the signed top layer of a package. Coverage, selection and locking read it alone.
+//! The release: the signed top layer of a package. Coverage, selection and locking need only this.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -29,8 +29,8 @@ pub struct Release {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "base")]
     pub original: Option<Original>,
-    /// The targets that count as coverage where every module is optional, as
-    /// [`Code::target_name`](crate::Code::target_name) spells them.
+    /// The targets that count as coverage where every module is optional, in the form that
+    /// [`Code::target_name`](crate::Code::target_name) returns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub supports: Vec<String>,
     /// In a draft, the APIs that its manifest asks for and this machine built nothing for.
@@ -76,12 +76,12 @@ pub struct TableRef {
     #[serde(default, skip_serializing_if = "is_default")]
     pub details: Vec<BlobIndex>,
     pub frames: Vec<BlobIndex>,
-    /// In a supplement, the digest of the base's table of IR that this one was compiled from.
+    /// In a supplement, the digest of the original's IR table that this one was compiled from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<Digest>,
 }
 
-/// Where a table stands in its release.
+/// A table's position in its release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableId {
     pub group: usize,
@@ -171,7 +171,7 @@ impl Release {
             .collect()
     }
 
-    /// Stands for the names and contents of all its data files. `None` if it has none.
+    /// A digest of the names and contents of all its data files. `None` if it has none.
     pub fn files_digest(&self) -> Option<Digest> {
         let tables = self.tables().filter(|(_, table)| table.requirement.code.is_file());
         let digests: String = tables.map(|(id, _)| self.table_digest(id).hex()).collect();

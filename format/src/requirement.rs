@@ -1,5 +1,5 @@
 //! The facts that decide where a variant loads. They hold no conclusions: the resolver derives
-//! driver ranges, so a wrong rule is mended without signing anything again.
+//! driver ranges, so a wrong rule can be fixed without signing anything again.
 
 use std::fmt;
 
@@ -49,8 +49,8 @@ impl Declared {
 impl Requirement {
     /// Adds the shared memory that the variant's kernels need, where some device may lack it.
     ///
-    /// Each distinct figure makes a group of modules, so a static size is rounded up to whole KiB,
-    /// as devices' limits are. The author's own figure stays, unless the static size exceeds it.
+    /// Each distinct size creates a group of modules, so a static size is rounded up to whole KiB,
+    /// like device limits. A size that the author declared is kept, unless the static size is more.
     pub fn add_shared_memory(&mut self, kernels: &[Kernel]) {
         let Some(everywhere) = self.code.api().and_then(Api::guaranteed_shared_bytes) else {
             return;

@@ -56,8 +56,8 @@ impl Member {
     }
 }
 
-/// Lists the files, and checks every byte that is not part of one. Their names must be safe and
-/// distinct as paths: no name leads kpm astray, but someone may unpack the file with `tar`.
+/// Lists the files, and checks every byte that is not part of one. Names must be safe, distinct
+/// paths: kpm never uses them as paths, but someone may unpack the file with `tar`.
 pub fn members(input: &mut (impl Read + Seek)) -> Result<Vec<Member>, TarError> {
     let length = input.seek(SeekFrom::End(0))?;
     let (mut members, mut names) = (Vec::new(), Vec::new());

@@ -1,4 +1,4 @@
-//! Targets as people spell them. Manifests, profiles and flags all go through this parser.
+//! Targets and their text form. Manifests, profiles and flags all go through this parser.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,4 +1,4 @@
-//! Lists of targets, as PyTorch, CMake, nvcc and ROCm spell them. No item is ever dropped.
+//! Target lists, in the syntax of PyTorch, CMake, nvcc and ROCm. No item is ever dropped.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,7 +16,7 @@ const KEYWORDS: [(&str, Wanted); 4] = [
     ("all-major", Wanted::AllMajor),
 ];
 
-/// A target, or a word whose targets only the machine that builds can tell.
+/// A target, or a keyword that only the build machine can expand into targets.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wanted {
     Target(Target),
@@ -52,7 +52,7 @@ impl TargetList {
         self.0.is_empty()
     }
 
-    /// The targets, where no machine is at hand to give `native` a meaning.
+    /// The targets, for when there is no build machine to expand keywords such as `native`.
     pub fn fixed(&self) -> Result<Vec<Target>, ParseError> {
         let fixed = |wanted: &Wanted| match wanted {
             Wanted::Target(target) => Ok(target.clone()),
@@ -148,14 +148,14 @@ fn single(typed: &str) -> Result<Target, ParseError> {
     })
 }
 
-/// `10.3.0`, as `HSA_OVERRIDE_GFX_VERSION` spells gfx1030.
+/// Parses the form that `HSA_OVERRIDE_GFX_VERSION` uses: `10.3.0` is gfx1030.
 fn amd_processor_numbered(text: &str) -> Option<&'static Amd> {
     let numbers: Vec<u8> = text.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
     let [major, minor @ ..10, stepping @ ..16] = numbers[..] else { return None };
     Amd::named(&format!("gfx{major}{minor}{stepping:x}"))
 }
 
-/// The way out of a mistake that people are known to make.
+/// A hint for a common mistake.
 fn advice(lower: &str) -> Option<String> {
     if lower == "cpu" {
         return Some("name a level, such as `x86-64-v3`, or write `native` for this one".into());
@@ -201,7 +201,7 @@ impl<'de> Deserialize<'de> for TargetList {
     }
 }
 
-/// Reads a list in which `native` and its like are refused.
+/// Reads a list, and refuses keywords such as `native`.
 pub(crate) fn fixed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Target>, D::Error> {
     TargetList::deserialize(deserializer)?.fixed().map_err(de::Error::custom)
 }

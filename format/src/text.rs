@@ -1,4 +1,4 @@
-//! Text as people save and type it.
+//! Decoding, escaping and formatting text.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -52,7 +52,7 @@ pub fn did_you_mean<'a>(
 
 /// The start of `text`, safe and short enough to quote in a message.
 pub fn excerpt(text: &str) -> String {
-    // Secrets go first, since a URL that is cut short no longer shows where its password ends.
+    // Redact first, since a truncated URL no longer shows where its password ends.
     let text = crate::redact(text);
     match text.char_indices().nth(120) {
         Some((end, _)) => format!("{}…", escape_controls(&text[..end])),
@@ -66,7 +66,7 @@ pub fn is_control(c: char) -> bool {
     (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Someone else's text as one line that shows what it holds.
+/// Escapes control characters, so that untrusted text prints as one line.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     if !text.contains(is_control) {
         return text.into();
@@ -75,7 +75,7 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
-/// Reads a name that many messages show, so that none of them has to escape it.
+/// Reads a name and escapes it once, so that the messages which show it do not have to.
 pub fn deserialize_line<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     String::deserialize(deserializer).map(into_line)
 }
@@ -106,13 +106,13 @@ pub fn join<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// The first `most` items, and how many of `total` that leaves out.
+/// The first `max` items, and how many of `total` that leaves out.
 pub fn abridge(items: impl IntoIterator<Item: fmt::Display>, total: usize, max: usize) -> String {
     let shown = join(items.into_iter().take(max));
     if total > max { format!("{shown} and {} more", total - max) } else { shown }
 }
 
-/// The first `most` lines, and how many more there are.
+/// The first `max` lines, and how many more there are.
 pub fn first_lines(mut lines: Vec<String>, max: usize) -> String {
     if lines.len() > max + 1 {
         let more = lines.drain(max..).len();
@@ -152,7 +152,7 @@ impl<T> TextVisitor<T> {
 impl<T: FromStr<Err: fmt::Display>> de::Visitor<'_> for TextVisitor<T> {
     type Value = T;
 
-    // A bare number is never guessed at: the float 7.10 reads back as 7.1.
+    // A bare number is not accepted: the float 7.10 reads back as 7.1.
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("text in quotes")
     }

@@ -22,7 +22,7 @@ impl MajorMinor {
 impl FromStr for MajorMinor {
     type Err = ParseError;
 
-    /// Takes `13`, `12.4`, and `6.2.4`, whose patch number decides nothing and is dropped.
+    /// Accepts `13`, `12.4` and `6.2.4`. The patch number never matters, and is dropped.
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let numbers: Result<Vec<u16>, _> = text.trim().split('.').map(str::parse).collect();
         match numbers.as_deref() {
@@ -39,7 +39,7 @@ impl fmt::Display for MajorMinor {
     }
 }
 
-/// A driver's own build number, such as `470.57.02`. It keeps its spelling and compares by number.
+/// A driver's build number, such as `470.57.02`. It prints as written, and compares numerically.
 #[derive(Clone, Debug)]
 pub struct DriverVersion {
     text: String,

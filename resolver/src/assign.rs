@@ -1,4 +1,4 @@
-//! Which tables a device gets from a locked release: a pin where one matches.
+//! Which tables a device gets from a locked release: the pinned ones, if it matches a profile.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -103,7 +103,7 @@ impl Diagnostic for AssignError {
 /// The tables that `device` gets from `release`, which is the one that `locked` names.
 ///
 /// A device that matches a profile gets exactly its pin, even where it could load something that
-/// ranks higher. `named` settles which profile that is.
+/// ranks higher. `named` selects the profile explicitly.
 pub fn assign(
     lock: &Lockfile,
     locked: &LockedPackage,
@@ -125,7 +125,7 @@ pub fn assign(
             Some(refusal) => near.push(refusal),
         }
     }
-    // A misfit comes first: where nothing loads, adding a profile would not help.
+    // Report "no match" first: if nothing loads, adding a profile would not help.
     let tables = plan(release, device, policy.into())?;
     if !policy.allows_unpinned() {
         let profiles = lock.profiles.iter().filter(|(name, _)| locked.pins.contains_key(*name));
@@ -136,7 +136,7 @@ pub fn assign(
     Ok(Assignment { pinned_by: None, tables, near })
 }
 
-/// The names of the profiles that the device may match, in the order in which they win.
+/// The names of the profiles that the device may match, in order of preference.
 fn candidates<'a>(
     lock: &'a Lockfile,
     device: &Profile,
@@ -156,7 +156,7 @@ fn candidates<'a>(
         // musl has no version, and is neither older nor newer than a glibc.
         let unlike_runtime = profile.runtime().is_some() != device.runtime().is_some();
         let specificity = Reverse(rules::of(profile).specificity());
-        // Unlike devices can share an architecture, as under OpenCL, and each is owed its own pin.
+        // Different devices can share an architecture, as under OpenCL, so prefer an exact match.
         (unlike_runtime, profile.runtime(), specificity, profile != device, name)
     });
     Ok(alike.into_iter().map(|(name, _)| name.as_str()).collect())

@@ -1,4 +1,4 @@
-//! What a release gives the GPUs that most people have, driver by driver.
+//! How well a release supports common GPUs, by driver version.
 
 use kpm_format::api::Api;
 use kpm_format::api::devices::DEVICES;
@@ -17,7 +17,7 @@ pub enum Support {
     None,
 }
 
-/// Holds from one driver up to the next span's, or to the last driver that runs the GPU.
+/// Applies from one driver up to the next span's, or to the last driver that runs the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     /// A version of CUDA, ROCm or OpenCL.
@@ -31,7 +31,7 @@ pub struct Row {
     pub api: Api,
     /// Such as `sm_90`.
     pub architecture: String,
-    /// From the GPU's oldest driver on. Neighbours differ in their support.
+    /// Starting at the GPU's oldest driver. Adjacent spans differ in their support.
     pub spans: Vec<Span>,
     /// The last driver that runs the GPU, if its vendor has dropped it.
     pub last: Option<MajorMinor>,

@@ -1,4 +1,4 @@
-//! Filling in the runtime of a profile that was spelled without one.
+//! Filling in the runtime of a profile that was written without one.
 
 use kpm_format::api::cpu::Libc;
 use kpm_format::api::d3d12::D3d12Profile;
@@ -9,8 +9,8 @@ use kpm_format::{Profile, ProfileSpec, Requirement};
 use crate::rules::{self, cpu, cuda, d3d12, hip, metal, opencl, vulkan};
 use crate::{Options, select};
 
-/// The profile that `spec` stands for. Without `@RUNTIME`, that is the oldest runtime that knows
-/// the device and makes the same choice in each of `groups` as the newest known one.
+/// The full profile for `spec`. Without `@RUNTIME`, it uses the oldest runtime that supports the
+/// device and makes the same choice in each of `groups` as the newest known one.
 pub fn complete(spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
     let device = newest(spec);
     if let ProfileSpec::Complete(_) = spec {
@@ -27,7 +27,7 @@ pub fn complete(spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
     profiles.find(|profile| Some(choices(profile)) == newest_choices).unwrap_or(device)
 }
 
-/// The profile that `spec` stands for, with the newest known runtime if it names none.
+/// The full profile for `spec`, with the newest known runtime if it names none.
 pub fn newest(spec: &ProfileSpec) -> Profile {
     match spec {
         ProfileSpec::Complete(profile) => profile.clone(),

@@ -20,7 +20,7 @@ pub fn best_table(
     if let Some(own) = ranked(options).find(is_own) {
         return replacement(own).or(Some(own));
     }
-    // Where the policy denies the publisher's IR, what was compiled from it still serves.
+    // If the policy denies the publisher's IR, binaries compiled from it are still allowed.
     let frozen = ranked(Options::default()).filter(is_own).find_map(replacement);
     frozen.or_else(|| ranked(options).next())
 }

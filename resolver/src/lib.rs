@@ -1,13 +1,13 @@
 //! Which kernel binary loads on which device, and why.
 //!
-//! `check` judges one variant, `select` ranks a module's variants, `plan` does so for a whole
-//! release, and `assign` honours a lockfile's pins. When nothing fits, `NoMatch` says why and what
+//! `check` tests one variant, `select` ranks a module's variants, `plan` does so for a whole
+//! release, and `assign` applies a lockfile's pins. When nothing fits, `NoMatch` says why and what
 //! would help. `docs/choosing.md` states the rules.
 //!
 //! This crate is pure: no network, clock or environment.
 //!
-//! **Not offered.** It is a part of the `kpm` command and of `kpm-runtime`, which pin it exactly.
-//! Any release may change these Rust items.
+//! **Internal.** The `kpm` command and `kpm-runtime` pin this crate exactly, and any release may
+//! change its items.
 
 #![doc(hidden)]
 

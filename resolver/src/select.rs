@@ -26,7 +26,7 @@ impl From<Policy> for Options {
     }
 }
 
-/// The verdict on each variant, by its index in the input.
+/// The result for each variant, by its index in the input.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ranking {
     /// All that load, best first. The order does not depend on the input's.
@@ -40,7 +40,7 @@ impl Ranking {
     }
 }
 
-/// Greater is better, and the fields count in this order.
+/// Greater is better. Fields are compared in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank<'a> {
     priority: i32,
@@ -61,7 +61,7 @@ impl<'a> Rank<'a> {
     }
 }
 
-/// [`check`], then policy: IR is called denied only where lifting the policy would let it load.
+/// [`check`], then the policy, so that IR is reported as denied only if it would otherwise load.
 pub(crate) fn admit(
     requirement: &Requirement,
     profile: &Profile,
@@ -111,7 +111,7 @@ pub fn why_outranked(loser: &Requirement, winner: &Requirement, profile: &Profil
     })
 }
 
-/// Why the chosen variant belongs on the device, as one clause.
+/// Why the chosen variant suits the device, as one clause.
 pub fn why_chosen(chosen: &Requirement, profile: &Profile) -> String {
     let code = &chosen.code;
     let compiler = if matches!(code, Code::Bitcode(_)) { "clang" } else { "the driver" };

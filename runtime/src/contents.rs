@@ -70,7 +70,7 @@ impl Contents {
         let frame = frame.ok_or_else(|| Error::from(location.outside()))?;
         let extract = |frame: &[u8]| Ok(location.extract(frame)?.to_vec());
         let bytes = match self.frame_to_decode_early(id, location.frame) {
-            // A scope leaves a handle on a C program's main thread, which leak checkers report.
+            // No scope here: it leaves a handle on a C main thread, which leak checkers report.
             None => self.with_frame(frame, extract),
             // The thread ends with the call, so a process can fork between two loads.
             Some(next) => thread::scope(|scope| {
@@ -83,7 +83,7 @@ impl Contents {
         Ok(Variant { bytes, digest: location.digest, details })
     }
 
-    /// A caller who steps from one frame into the next is probably loading the whole table.
+    /// A caller that moves from one frame to the next is probably loading the whole table.
     fn frame_to_decode_early(&self, id: TableId, position: usize) -> Option<&Blob> {
         let mut frames = self.release.frames(id).skip(position.checked_sub(1)?);
         let (before, this, after) = (frames.next()?, frames.next()?, frames.next()?);

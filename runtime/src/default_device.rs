@@ -1,5 +1,5 @@
-//! The device that a caller gets who names none. A GPU's trouble is an error, never a reason to
-//! run on the CPU.
+//! The device used when the caller names none. A GPU failure is an error, and never causes a
+//! fallback to the CPU.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -11,21 +11,21 @@ use kpm_format::{Error, ErrorKind, Result};
 use crate::device::{self, Device};
 use crate::driver::{DeviceClass, NoDevice};
 
-/// Tries the devices under `apis` in order of preference. A GPU that nothing fits blocks no other
-/// GPU. `pinned` has the APIs of the profiles that the project pins the release for.
+/// Tries the devices under `apis` in order of preference. If nothing fits one GPU, it tries the
+/// next. `pinned` has the APIs of the profiles that the project pins the release for.
 pub(crate) fn first_fitting<T>(
     release: &Release,
     mut apis: BTreeSet<Api>,
     pinned: &BTreeSet<Api>,
     attempt: impl Fn(&Device) -> Result<T>,
 ) -> Result<T> {
-    // Every machine has a CPU. Data files suit it, and code of no known API gets its reasons.
+    // Every machine has a CPU. Data files load on it, and code of an unknown API gets an error.
     if apis.is_empty() {
         apis.insert(Api::Cpu);
     }
     let has_cpu_code = apis.contains(&Api::Cpu);
-    // A draft may lack the GPU code that its manifest asks for. Beside GPU code that it does have,
-    // a module with none is meant for the CPU.
+    // A draft may lack the GPU code that its manifest asks for. But if it has some GPU code, a
+    // module with none is meant for the CPU.
     let is_gpu = |api: &Api| *api != Api::Cpu;
     let is_for_gpus = apis.iter().any(is_gpu) || !release.apis().iter().any(is_gpu);
     let is_unbuilt = |api: &Api| {

@@ -1,4 +1,4 @@
-//! What code is chosen for, and the text that names it.
+//! The device that code is chosen for, and how it is parsed from text.
 
 use std::fmt;
 use std::path::Path;
@@ -12,8 +12,8 @@ use kpm_store::files::read_document;
 use crate::driver::{self, LocalDevice, NoDevice};
 use crate::selector::Selector;
 
-/// What to choose code for: a device in this machine, or a profile that stands in for one.
-/// It prints as its profile, such as `sm_90@12.4`.
+/// What to choose code for: a device in this machine, or a profile that describes one. It prints as
+/// its profile, such as `sm_90@12.4`.
 #[derive(Clone, Debug)]
 pub struct Device {
     pub(crate) spec: ProfileSpec,
@@ -69,8 +69,8 @@ pub fn is_started(api: Api) -> bool {
     PROBED[api as usize].get().is_some()
 }
 
-/// The devices under one API. Only a driver's own answer is kept: one that is missing now may be
-/// loaded later, as PyTorch loads HIP.
+/// The devices under one API. Only a driver's own answer is cached: a driver that is missing now
+/// may be loaded later, as when PyTorch loads HIP.
 pub(crate) fn under(api: Api) -> Result<Vec<Device>, NoDevice> {
     let kept = &PROBED[api as usize];
     if let Some(devices) = kept.get() {
@@ -105,7 +105,6 @@ fn selected(selector: &Selector, text: &str) -> Result<Device> {
     Err(Error::of_kind(ErrorKind::NotFound, message).with_hint("`kpm device` lists its devices"))
 }
 
-/// The API that the device is under.
 pub fn api_of(device: &Device) -> Api {
     device.spec.api()
 }
@@ -115,7 +114,7 @@ pub fn device_with_profile(profile: Profile, named: Option<String>) -> Device {
     Device { spec: ProfileSpec::Complete(profile), named, local: None }
 }
 
-/// A spelled profile, or the path of a saved one. `names` are the project's, for suggestions.
+/// Reads a profile's text form or a saved file. `names` are the project's profiles, for hints.
 pub fn read_profile<'a>(
     text: &str,
     names: impl IntoIterator<Item = &'a String>,

@@ -4,8 +4,8 @@ use std::fmt;
 
 use kpm_format::ErrorKind as Inner;
 
-/// Why something could not be loaded. It prints what failed, the evidence and the next step.
-/// The wording is for people and may change, so a program goes by [`Self::kind`].
+/// Why something could not be loaded. It prints what failed, the evidence and the next step. The
+/// wording is for people and may change, so programs should match on [`Self::kind`].
 #[derive(Clone)]
 pub struct Error(pub(crate) kpm_format::Error);
 
@@ -15,7 +15,7 @@ pub struct Error(pub(crate) kpm_format::Error);
 pub enum ErrorKind {
     /// There is no such project, package, module or kernel.
     NotFound,
-    /// The lockfile has it and the store or bundle does not. The error gives the command to run.
+    /// It is in the lockfile, but not in the store or bundle. The error gives the command to run.
     NotInstalled,
     /// No variant fits the device, or the project's policy forbids the one that does.
     NothingFits,

@@ -1,4 +1,4 @@
-//! The few decoded frames that a package keeps, since neighbouring modules share one.
+//! A package's small LRU cache of decoded frames, since neighbouring modules share a frame.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -7,7 +7,7 @@ use kpm_format::{Digest, Result};
 
 use crate::sync::lock;
 
-/// Beside one for each loading thread: a module may repeat a variant from an earlier frame.
+/// In addition to one per loading thread, since a module may reuse a variant in an earlier frame.
 const SPARE_FRAMES: usize = 1;
 
 type Slot = OnceLock<Result<Vec<u8>>>;
@@ -17,9 +17,9 @@ pub(crate) struct Frames(Mutex<Kept>);
 
 #[derive(Debug, Default)]
 struct Kept {
-    /// The last one used comes first.
+    /// Most recently used first.
     slots: VecDeque<(Digest, Arc<Slot>)>,
-    /// The most that threads have been using at one time.
+    /// The peak number of frames in use at once.
     most_in_use: usize,
 }
 
@@ -28,7 +28,7 @@ impl Frames {
         lock(&self.0).slots.iter().any(|(kept, _)| *kept == digest)
     }
 
-    /// Shows a frame to `read`. Unless it is kept, one thread runs `decode` and the others wait.
+    /// Calls `read` on a frame. If it is not cached, one thread runs `decode` and the others wait.
     pub(crate) fn with<T>(
         &self,
         digest: Digest,
@@ -39,7 +39,7 @@ impl Frames {
         match slot.get_or_init(|| decode(buffer)) {
             Ok(frame) => read(frame),
             Err(error) => {
-                // An install may mend it before the next try.
+                // Do not cache the failure: an install may fix it before the next try.
                 lock(&self.0).slots.retain(|(_, kept)| !Arc::ptr_eq(kept, &slot));
                 Err(error.clone())
             }
@@ -48,7 +48,7 @@ impl Frames {
 }
 
 impl Kept {
-    /// With it comes the memory of a frame that made way, which saves faulting in fresh pages.
+    /// Also returns an evicted frame's buffer for reuse, which saves faulting in fresh pages.
     fn slot(&mut self, digest: Digest) -> (Arc<Slot>, Vec<u8>) {
         let position = self.slots.iter().position(|(kept, _)| *kept == digest);
         let slot = position.and_then(|at| self.slots.remove(at)).map(|(_, slot)| slot);

@@ -80,7 +80,7 @@ pub fn argument_from_bytes<'a>(declared: &launch::Argument, bytes: &'a mut [u8])
     argument_of(value, declared.element)
 }
 
-/// An argument of any element type, those that Rust lacks included.
+/// An argument of any element type, including those that Rust lacks.
 pub fn argument_of(value: Value<'_>, element: Scalar) -> Argument<'_> {
     Argument { value, element: Some(element) }
 }
@@ -160,7 +160,7 @@ fn all_values<'a>(facts: &LaunchFacts, given: Vec<Argument<'a>>) -> Result<Vec<V
     Ok(values)
 }
 
-/// Holds the arguments against the parameters that the binary itself records.
+/// Checks the arguments against the parameters that the binary itself records.
 fn check_sizes(kernel: &Kernel, arguments: &[Value<'_>]) -> Result<(), String> {
     let Some(parameters) = &kernel.parameters else { return Ok(()) };
     let expected = parameters.iter().map(|parameter| parameter.size as usize);
@@ -176,7 +176,7 @@ fn check_sizes(kernel: &Kernel, arguments: &[Value<'_>]) -> Result<(), String> {
 }
 
 fn conform<'a>(declared: &launch::Argument, given: Argument<'a>) -> Result<Value<'a>, String> {
-    // Rust has no 16-bit floats, so their bits travel as `u16`.
+    // Rust has no 16-bit floats, so their bits are passed as `u16`.
     let as_bits = matches!(declared.element, Scalar::F16 | Scalar::Bf16)
         && given.element == Some(Scalar::U16);
     if let Some(element) = given.element.filter(|element| *element != declared.element && !as_bits)

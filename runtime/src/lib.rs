@@ -62,8 +62,8 @@
 //! # What is stable
 //!
 //! Everything on these pages follows SemVer, apart from the wording of messages and of `Debug`.
-//! Every type is `Send` and `Sync`, and none belongs to another crate. The hidden module
-//! `internal` and the other `kpm-*` crates are not offered: any release may change them.
+//! Every type is `Send` and `Sync`, and none belongs to another crate. The hidden module `internal`
+//! and the other `kpm-*` crates are not stable: any release may change them.
 
 #![warn(missing_docs)]
 
@@ -76,7 +76,7 @@ mod launch;
 mod loader;
 mod sync;
 
-// What is `pub` in these is reached only through `internal`.
+// The `pub` items of these modules are reachable only through `internal`.
 #[allow(missing_docs)]
 mod driver;
 #[allow(missing_docs)]
@@ -90,8 +90,8 @@ pub use loader::module::Module;
 pub use loader::package::Package;
 pub use loader::project::Project;
 
-/// For the `kpm` command and the bindings alone, which pin this crate exactly. Nothing here is
-/// offered, and any release may change it.
+/// Only for the `kpm` command and the bindings, which pin this crate exactly. Nothing here is
+/// stable, and any release may change it.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::device::{api_of, device_with_profile, is_started, read_profile};

@@ -2,13 +2,13 @@
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-/// These locks guard only caches and turns, which a panic elsewhere cannot leave wrong.
+/// Ignores poisoning: these locks only guard caches or serialise calls, so a panic breaks nothing.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A value that one thread makes while the others wait. A failure is not kept, since it may pass:
-/// a device that was out of memory has room later.
+/// A value that one thread initialises while the others wait. A failure is not cached, since it may
+/// be temporary, as when a device is out of memory.
 pub(crate) struct OnceOk<T> {
     value: OnceLock<T>,
     turn: Mutex<()>,

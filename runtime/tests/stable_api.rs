@@ -1,5 +1,5 @@
-//! Names the whole stable API. If this stops compiling, so may an application: add to it, and
-//! change nothing in it.
+//! Names the whole stable API. If this stops compiling, applications may too. Only add to it, and
+//! never change it.
 
 #![allow(clippy::type_complexity, reason = "the types are what is tested")]
 
@@ -86,7 +86,7 @@ fn stable_functions<'a>() -> BTreeSet<&'a str> {
     })
 }
 
-/// The iterators' items, which a function's type cannot spell.
+/// The iterators' item types, which a function pointer type cannot express.
 const _: fn(&Project, &Package, &Module) = |project, package, module| {
     fn yields<T>(_: impl Iterator<Item = T> + Send + Sync) {}
     yields::<&str>(project.packages());
@@ -131,7 +131,7 @@ const _: [ErrorKind; 7] = [
     ErrorKind::Other,
 ];
 
-/// A `pub` method is offered for ever, so none may be added without a line above.
+/// A `pub` method must be supported for ever, so none may be added without a line above.
 #[test]
 fn every_public_method_is_named() {
     let sources = [

@@ -1,5 +1,5 @@
-//! Chains of roots or keysets. Version 1's digest is the chain's ID, and each later version names
-//! its predecessor and is signed to both the old and the new threshold.
+//! Chains of roots or keysets. Version 1's digest is the chain's ID. Each later version names its
+//! predecessor, and its signatures must meet both the old and the new threshold.
 
 use std::collections::BTreeSet;
 
@@ -45,7 +45,7 @@ impl Quorum {
     }
 }
 
-/// What one version revokes. Revocations add up along a chain, and cannot be taken back.
+/// What one version revokes. Revocations accumulate along a chain, and cannot be undone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Revocations {
@@ -94,7 +94,7 @@ pub trait Linked: Signed + Clone {
     fn link(&self) -> &Link;
     fn link_mut(&mut self) -> &mut Link;
 
-    /// Drops what adds up along a chain, and so is not repeated in the next version.
+    /// Clears the fields that accumulate along a chain, which the next version does not repeat.
     fn clear_additions(&mut self) {
         self.link_mut().revoked = Revocations::default();
     }
@@ -130,7 +130,7 @@ pub enum Succession {
     Same,
     Newer,
     Older,
-    /// Neither continues the other.
+    /// Neither extends the other.
     Conflict,
 }
 
@@ -139,7 +139,7 @@ impl<T: Linked> Chain<T> {
         Self { versions: Vec::new() }.push(Envelope::sign(first, std::slice::from_ref(key)))
     }
 
-    /// Verifies a stored chain. That says nothing of whose it is: see [`Self::expect_id`].
+    /// Verifies a stored chain. This does not check whose it is: see [`Self::expect_id`].
     pub fn from_json(bytes: &[u8]) -> Result<Self, TrustError> {
         limits::DOCUMENT_BYTES.check(bytes.len() as u64)?;
         Self::from_stored(StoredChain::from_json(bytes).map_err(TrustError::in_wrapper)?)
@@ -209,7 +209,7 @@ impl<T: Linked> Chain<T> {
         let signers = envelope.signers::<T>()?;
         match self.versions.last() {
             Some(last) => last.document.link().quorum.require(&signers, T::NAME)?,
-            // Version 1 names its own keys, so all that can be asked before parsing is a signature.
+            // Version 1 lists its own keys, so before parsing, only check that it is signed.
             None if signers.is_empty() => return Err(TrustError::unsigned(T::NAME)),
             None => {}
         }
@@ -273,7 +273,7 @@ impl<T: Linked> Chain<T> {
         self.versions.iter().map(|version| version.document.link())
     }
 
-    /// Whether the key is a current one, or once was.
+    /// Whether the key is current, or was in an earlier version.
     pub fn ever_listed(&self, key: &PublicKey) -> bool {
         self.links().any(|link| link.quorum.keys.contains(key))
     }

@@ -67,7 +67,7 @@ impl Envelope {
         self
     }
 
-    /// Adds those of `other`'s signatures that are valid for this payload, as far as they fit.
+    /// Adds `other`'s signatures that are valid for this payload, up to the limit on signatures.
     pub fn with_signatures_of(mut self, other: Self) -> Self {
         let (message, max) = (self.signed_message(), SIGNATURES.max as usize);
         for signature in other.signatures.into_iter().take(max) {
@@ -122,7 +122,7 @@ impl Envelope {
         }
     }
 
-    /// Parses the very bytes that [`Self::signers`] checks.
+    /// Parses exactly the bytes that [`Self::signers`] checks.
     pub(crate) fn parse<T: Signed>(&self) -> Result<T, TrustError> {
         self.expect_type::<T>()?;
         Ok(T::from_json(&self.payload.0)?)

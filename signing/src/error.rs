@@ -75,7 +75,7 @@ impl TrustError {
         Self::TooFewSignatures { document, valid: 0, threshold: 1 }
     }
 
-    /// Nothing signs the JSON around envelopes, so a fault in it is damage, not a publisher's slip.
+    /// The JSON around envelopes is unsigned, so an error in it is damage, not a publisher's error.
     pub(crate) fn in_wrapper(error: DocumentError) -> Self {
         match error {
             DocumentError::Malformed { problem, .. } => {
@@ -85,7 +85,7 @@ impl TrustError {
         }
     }
 
-    /// Whether the document is sound, and someone with the right to do so has withdrawn it.
+    /// Whether the document is valid, but was withdrawn by someone with the right to do so.
     pub fn is_revocation(&self) -> bool {
         matches!(self, Self::RevokedKey { .. } | Self::RevokedRelease { .. } | Self::Purged(_))
     }

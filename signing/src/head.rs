@@ -20,8 +20,8 @@ pub struct Head {
     pub sequence: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires: Option<Timestamp>,
-    /// The seconds that this head and the next last, unless the root says. 0 is for ever, and so
-    /// is `None` until a server sets its default.
+    /// The lifetime in seconds of this head and the next, unless the root sets one. 0 means no
+    /// expiry, and so does `None` until a server sets its default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifetime: Option<u32>,
     /// The chain of roots, each publisher's chain, and each namespace's index.
@@ -29,13 +29,13 @@ pub struct Head {
 }
 
 impl Head {
-    /// A head that nothing vouches for, which serves only to start reads early.
+    /// Parses a head without verifying it. Use it only to prefetch.
     pub fn unchecked(envelope: &Envelope) -> Result<Self, TrustError> {
         envelope.parse()
     }
 
-    /// What an unchecked head says, which serves only to find the roots that check it and the
-    /// log entry that follows it.
+    /// Reads a head without verifying it. Use it only to find the roots that verify it and the log
+    /// entry that follows it.
     pub fn peek(envelope: &Envelope) -> Result<(Blob, u64), TrustError> {
         if envelope.signers::<Self>()?.is_empty() {
             return Err(TrustError::unsigned(Self::NAME));
@@ -155,12 +155,12 @@ impl VerifiedHead {
         self.envelope.check_rewritable(&self.head)
     }
 
-    /// The seconds that a head of this registry lasts, if they are limited.
+    /// The lifetime of this registry's heads in seconds, if it is limited.
     pub fn lifetime(&self) -> Option<u32> {
         effective_lifetime(&self.roots, self.head.lifetime)
     }
 
-    /// Whether a head's life is limited, and this one is not in the first half of it.
+    /// Whether to renew this head: heads expire, and it is not in the first half of its lifetime.
     pub fn is_due(&self, now: Timestamp) -> bool {
         let Some(seconds) = self.lifetime() else { return false };
         let life = duration(seconds);

@@ -67,7 +67,7 @@ impl PrivateKey {
     }
 }
 
-/// Lays a key out again, since pasting into a CI secret often indents it or joins its lines.
+/// Restores a key's PEM layout, since pasting into a CI secret often indents it or joins its lines.
 fn tidy_pem(text: &str) -> Result<String, KeyError> {
     const BEGIN: &str = "-----BEGIN OPENSSH PRIVATE KEY-----";
     const END: &str = "-----END OPENSSH PRIVATE KEY-----";

@@ -17,7 +17,7 @@ pub struct Keyset {
     pub link: Link,
 }
 
-/// A publisher is their chain of keysets.
+/// A publisher is identified by their chain of keysets.
 pub type Publisher = Chain<Keyset>;
 
 impl Publisher {

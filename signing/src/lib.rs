@@ -1,11 +1,10 @@
 //! Keys, signed documents and the trust rules. `docs/trust.md` explains them.
 //!
-//! A [`Chain`], a [`VerifiedHead`] or a [`VerifiedRelease`] can be had only by verifying, so code
-//! that holds one cannot have skipped a check. This crate is pure: time and randomness are passed
-//! in.
+//! Only verifying creates a [`Chain`], a [`VerifiedHead`] or a [`VerifiedRelease`], so code that
+//! holds one cannot have skipped a check. This crate is pure: time and randomness are passed in.
 //!
-//! **Not offered.** It is a part of the `kpm` command and of `kpm-runtime`, which pin it exactly.
-//! The signed documents are stable, and any release may change these Rust items.
+//! **Internal.** The `kpm` command and `kpm-runtime` pin this crate exactly. The signed documents
+//! are stable, and any release may change these Rust items.
 
 #![doc(hidden)]
 

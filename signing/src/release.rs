@@ -20,7 +20,7 @@ pub struct VerifiedRelease {
     envelope: Arc<Envelope>,
     supplements: Vec<VerifiedRelease>,
     has_current_keys: bool,
-    /// `None` where no registry has a say.
+    /// `None` if no registry has authority over it.
     has_current_grant: Option<bool>,
 }
 
@@ -47,7 +47,7 @@ impl VerifiedRelease {
         index.get(&self.version).is_some_and(|entry| entry.release == self.digest)
     }
 
-    /// The refusal of a release that [needs a listing](Self::needs_listing) and has none.
+    /// The error for a release that [needs a listing](Self::needs_listing) and has none.
     pub fn unlisted(&self) -> TrustError {
         let signer = match self.has_current_keys {
             true => "a publisher whose grant has ended",
@@ -61,20 +61,20 @@ impl VerifiedRelease {
         &self.supplements
     }
 
-    /// Whether this is a supplement of that very release.
+    /// Whether this is a supplement of exactly that release.
     pub fn supplements_release(&self, original: &Self) -> bool {
         self.original.as_ref().is_some_and(|named| named.release == original.digest)
     }
 
-    /// The merged view of this release and a supplement of it. Its name, digest and envelope stay
-    /// the base's, and so does the meaning of every position.
+    /// The merged view of this release and a supplement of it. It keeps the original's name, digest
+    /// and envelope, and the original's table and blob indexes stay valid.
     pub fn with_supplement(mut self, supplement: VerifiedRelease) -> Result<Self, TrustError> {
         crate::supplement::merge(Arc::make_mut(&mut self.release), self.digest, &supplement)?;
         self.supplements.push(supplement);
         Ok(self)
     }
 
-    /// A valid signature does not make it the release that was asked for.
+    /// Checks that it is the release that was asked for, which a valid signature does not show.
     pub fn expect(
         self,
         name: &PackageName,
@@ -101,7 +101,7 @@ impl Deref for VerifiedRelease {
 }
 
 impl Envelope {
-    /// What an unchecked release says, which serves only to find its files in a store.
+    /// Reads a release without verifying it. Use it only to find its files in a store.
     pub fn peek_release(&self) -> Result<Release, TrustError> {
         self.parse()
     }
@@ -146,7 +146,7 @@ impl<'a> Authority<'a> {
         })
     }
 
-    /// Verifies a release that is to be published, which takes current keys and a current grant.
+    /// Verifies a release that is to be published, which needs current keys and a current grant.
     pub fn verify_new(self, envelope: Envelope) -> Result<VerifiedRelease, TrustError> {
         let release = self.verify(envelope)?;
         if !release.has_current_keys {
@@ -176,8 +176,8 @@ impl<'a> Authority<'a> {
         })
     }
 
-    /// The revoked key at which the chain was cut to `trusted`, if `signers` count only after it.
-    /// What a thief signed after rotating is then revoked, and no mirror takes it for damage.
+    /// The revoked key that cut the chain down to `trusted`, if `signers` are valid only after the
+    /// cut. So what a thief signed after rotating keys is reported as revoked, and not as damaged.
     fn key_that_disowns(
         self,
         trusted: &Publisher,
@@ -202,8 +202,8 @@ impl<'a> Authority<'a> {
         publisher.revokes_key(key) || self.roots.is_some_and(|roots| roots.revokes_key(key))
     }
 
-    /// The keysets up to the first that needed a key which the root revokes. Otherwise a thief
-    /// could outrun the revocation by rotating to a key of their own.
+    /// The keysets before the first one that needed a key which the root revokes. Otherwise a thief
+    /// could escape the revocation by rotating to a key of their own.
     pub fn trusted_keysets(self) -> Publisher {
         let mut publisher = self.publisher.clone();
         let Some(roots) = self.roots else { return publisher };

@@ -28,7 +28,7 @@ pub struct Root {
     /// In seconds. When set, every head must expire within it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_head_age: Option<u32>,
-    /// The releases that this version purges, by digest. Like revocations, they add up.
+    /// The releases that this version purges, by digest. Like revocations, they accumulate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub purged: BTreeMap<Digest, Tombstone>,
 }

@@ -1,4 +1,4 @@
-//! What a supplement may add to its base: binaries in place of the IR that it names, and no more.
+//! What a supplement may add to its original: only binaries that replace the IR that it names.
 
 use std::collections::HashMap;
 
@@ -7,16 +7,16 @@ use kpm_format::{Code, Digest};
 
 use crate::TrustError;
 
-/// Appends the supplement's tables to the groups of `base`, and their blobs to its list.
+/// Appends the supplement's tables to the groups of `original`, and their blobs to its list.
 pub(crate) fn merge(
     original: &mut Release,
-    base_digest: Digest,
+    original_digest: Digest,
     supplement: &Release,
 ) -> Result<(), TrustError> {
     let named = supplement.original.as_ref().map(|original| original.release);
-    if named != Some(base_digest) {
+    if named != Some(original_digest) {
         let found = named.map_or("none".into(), |digest| digest.to_string());
-        return Err(TrustError::mismatch("base of a supplement", base_digest, found));
+        return Err(TrustError::mismatch("original of a supplement", original_digest, found));
     }
     let mut positions: HashMap<Digest, BlobIndex> =
         original.blobs.iter().enumerate().map(|(index, blob)| (blob.digest, index)).collect();

@@ -1,4 +1,4 @@
-//! One refusal for each trust rule.
+//! One rejected case for each trust rule.
 
 use jiff::{SignedDuration, Timestamp};
 use kpm_format::Digest;

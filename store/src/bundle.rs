@@ -14,7 +14,7 @@ use crate::files::{is_file, read_at_most};
 use crate::reader::{BUNDLE_DAMAGE_HINT, Store};
 
 const EXTENSION: &str = "kbundle";
-/// The file that makes a folder a bundle, and the first in a bundle of one file.
+/// The file that marks a folder as a bundle, and the first member of a single-file bundle.
 pub const DESCRIPTION: &str = "kpm.bundle";
 
 /// What a bundle keeps of the manifest.
@@ -24,11 +24,11 @@ pub struct Description {
     pub policy: Policy,
     pub registries: Vec<Binding>,
     pub dependencies: BTreeSet<PackageName>,
-    /// The lockfile's profiles that it has the code of.
+    /// The lockfile's profiles whose code it holds.
     pub profiles: BTreeSet<String>,
 }
 
-/// Nobody types this one, so an unknown key in it is a newer kpm's and not a slip.
+/// Only kpm writes this, so an unknown key is from a newer kpm and not a typo.
 #[derive(Deserialize)]
 #[serde(remote = "Policy")]
 struct StoredPolicy {
@@ -41,7 +41,7 @@ impl Document for Description {
 }
 
 impl Description {
-    /// A line with a checksum, then JSON. Neither file is signed, so only this shows damage.
+    /// A checksum line, then JSON. This and `lock` are unsigned, so only that detects damage.
     pub fn to_stored(&self, lock: &[u8]) -> Vec<u8> {
         let json = self.to_json();
         [checksum(&json, lock).as_bytes(), b"\n", &json].concat()
@@ -85,7 +85,7 @@ pub fn has_extension(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION))
 }
 
-/// Whether this is a file that starts as a bundle does.
+/// Whether this is a file that starts like a bundle.
 pub fn is_packed(path: &Path) -> io::Result<bool> {
     let start = [DESCRIPTION.as_bytes(), &[0]].concat();
     Ok(is_file(path)? && read_at_most(path, start.len() as u64)? == start)

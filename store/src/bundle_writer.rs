@@ -1,4 +1,4 @@
-//! Writing a bundle beside its destination, and putting it in place whole.
+//! Writing a bundle beside its destination, then moving it into place.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub struct Output {
 }
 
 pub struct Destination {
-    /// With links followed.
+    /// With symbolic links resolved.
     path: PathBuf,
     is_file: bool,
 }
@@ -80,7 +80,7 @@ impl Output {
         match &mut self.form {
             Form::File(writer) => writer.append(name, contents),
             Form::Folder(staging) => {
-                // Or it would make the folders again while they are being removed.
+                // Otherwise this could recreate the folders while an interrupt removes them.
                 let _step = atomic::uninterrupted();
                 let path = staging.path().join("new").join(name);
                 create_public_folders(folder_of(&path))?;
@@ -130,7 +130,7 @@ fn replace_folder(staging: Temporary, destination: &Path) -> Result<()> {
     Ok(atomic::sync_folders([folder_of(destination)])?)
 }
 
-/// Swaps two folders in one step. False if their file system cannot.
+/// Swaps two folders atomically. False if their file system cannot.
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 fn exchange(one: &Path, other: &Path) -> io::Result<bool> {
     use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -156,7 +156,7 @@ fn create_public_folders(folder: &Path) -> io::Result<()> {
     if cfg!(unix) { make_public(fs_err::File::open(folder)?.file(), folder) } else { Ok(()) }
 }
 
-/// Whatever the umask: the user who runs an image is seldom the one who built it.
+/// Ignores the umask: the user who runs an image is seldom the one who built it.
 #[cfg(unix)]
 fn make_public(file: &std::fs::File, path: &Path) -> io::Result<()> {
     let file = fs_err::File::from_parts(file.try_clone()?, path);

@@ -22,7 +22,7 @@ pub struct CompileKey {
     /// With the full target and the driver's build.
     pub profile: Profile,
     pub compiler: String,
-    /// What came out.
+    /// The kind of the compiled binary.
     pub code: Code,
 }
 

@@ -12,7 +12,7 @@ pub fn path_from_env(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// Unlike [`Path::is_file`], this does not take a failing disk for an absent file.
+/// Unlike [`Path::is_file`], this does not mistake an I/O error for an absent file.
 pub fn is_file(path: &Path) -> io::Result<bool> {
     use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
     let absent = [NotFound, NotADirectory, InvalidFilename, InvalidInput, PermissionDenied];
@@ -24,12 +24,12 @@ pub fn is_file(path: &Path) -> io::Result<bool> {
 
 /// The nearest folder, from `start` upwards, that holds a file with this name.
 pub fn find_upwards(start: &Path, file_name: &str) -> Option<PathBuf> {
-    // In doubt the search ends, and reading the file gives the error. One above is another project.
+    // Stop on an error, which the read then reports. A file further up belongs to another project.
     let holds_it = |folder: &&Path| is_file(&folder.join(file_name)).unwrap_or(true);
     start.ancestors().find(holds_it).map(Path::to_owned)
 }
 
-/// `kpm.lock`, with what this machine packed from its folders.
+/// `kpm.lock`, merged with this machine's drafts.
 pub fn read_lockfile(dir: &Path) -> Result<Option<Lockfile>> {
     let read = |path| read_document(&dir.join(path), Lockfile::parse);
     match read(lockfile::FILE_NAME)? {

@@ -8,7 +8,7 @@ use std::{fmt, io};
 use kpm_format::Result;
 use kpm_format::tarball::{self, Member};
 
-/// A bundle of one file. Its members go by the paths that they would have if it were a folder.
+/// A single-file bundle. Its members have the same paths as in a bundle folder.
 pub struct Packed {
     input: Input,
     members: BTreeMap<PathBuf, Member>,

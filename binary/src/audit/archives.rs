@@ -1,4 +1,4 @@
-//! Archives and compressed files among data files. Each member is checked as a data file is.
+//! Archives and compressed files among data files. Each member is scanned like a data file.
 
 use std::io::{self, Cursor, Read};
 
@@ -8,7 +8,7 @@ use zip::ZipArchive;
 
 use super::{Concern, Scan, data};
 
-/// Formats that kpm knows by their first bytes, and has no reader for.
+/// Formats that kpm recognises by their first bytes, but cannot read.
 const CLOSED: &[(&[u8], &str)] = &[
     (b"\xfd7zXZ\0", "xz"),
     (b"\x5d\0\0\x80\0\xff\xff", "lzma"),
@@ -62,7 +62,7 @@ pub(super) fn scan(scan: &mut Scan, name: &str, bytes: &[u8]) -> bool {
     true
 }
 
-/// By the checksum of the first header, since the oldest kind has no magic number.
+/// Checks the first header's checksum, since the oldest tar format has no magic number.
 fn is_tar(bytes: &[u8]) -> bool {
     let Some(block) = bytes.get(..512) else { return false };
     let summed = block[..148].iter().chain(&[b' '; 8]).chain(&block[156..]);
@@ -90,7 +90,7 @@ fn zip(scan: &mut Scan, bytes: &[u8]) -> io::Result<()> {
         scan.note(Concern::Unreadable, "two members have one name");
     }
     for index in 0..archive.len() {
-        // One encrypted member does not hide what the others hold.
+        // Keep scanning the other members if one is encrypted.
         match archive.by_index(index) {
             Ok(entry) if !scan.afford(entry.compressed_size()) => return Err(too_large()),
             Ok(entry) => {

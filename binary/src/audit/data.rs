@@ -1,4 +1,4 @@
-//! What a wide pattern under `include` may sweep up: kernels' source, IR, and private keys.
+//! What a broad `include` pattern may match by accident: kernel source, IR and private keys.
 
 use std::borrow::Cow;
 
@@ -9,14 +9,14 @@ use super::{Concern, Scan, archives, ir_text};
 use crate::BinaryError;
 use crate::sniff::Format;
 
-/// Pages that may quote a kernel.
+/// Extensions of documentation files, which may quote a kernel.
 const PROSE: &[&str] = &["md", "rst", "txt", "html"];
 /// These mark a GPU function, which a public header may declare without defining it.
 const QUALIFIERS: &[&str] = &["__global__", "__device__", "__kernel", "kernel void", "[numthreads"];
 /// These start a line only in a kernel's source.
 const OPENINGS: &[&str] = &["layout(local_size_x", "layout (local_size_x", "@triton.jit"];
 const COMMENTS_AND_MACROS: &[&str] = &["//", "/*", "*", "#"];
-/// Holds the label, any headers and the first line of a PEM block.
+/// Enough bytes for the label, any headers and the first line of a PEM block.
 const MAX_PEM_START: usize = 1024;
 
 /// A data file, or a member of one.
@@ -32,7 +32,7 @@ pub(super) fn file(scan: &mut Scan, name: &str, bytes: &[u8]) {
     scan.nested(|scan| {
         if !archives::scan(scan, name, bytes) {
             match Format::of(bytes) {
-                // Text and tables may well name a path, so only compiled code is searched for one.
+                // Text and tables may hold paths on purpose, so only compiled code is searched.
                 Err(BinaryError::Unrecognised { .. }) => scan.embedded(bytes),
                 format => scan.code(format, bytes),
             }
@@ -43,7 +43,7 @@ pub(super) fn file(scan: &mut Scan, name: &str, bytes: &[u8]) {
 }
 
 fn plain_text(scan: &mut Scan, name: &str, bytes: &[u8]) {
-    // What is looked for is ASCII. Any code page leaves that alone, and UTF-16 only adds NULs.
+    // The patterns are ASCII, which is the same in any code page. UTF-16 only adds NULs.
     let mut ascii = Cow::Borrowed(bytes);
     if let [0xff, 0xfe, ..]
     | [0xfe, 0xff, ..]

@@ -20,7 +20,7 @@ const IR: &[(&str, &str)] = &[
     (".visaasm", "Intel's vISA"),
     (".gnu.lto_", "GCC's IR"),
 ];
-/// Sections of nothing but text.
+/// Sections that hold only strings.
 const NAMES: &[&str] =
     &[".debug_str", ".debug_line_str", ".dynstr", ".llvmcmd", ".misc.buildOptions"];
 

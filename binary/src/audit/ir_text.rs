@@ -4,7 +4,7 @@ use memchr::memmem;
 
 /// How far after PTX's `.version` its `.target` may come.
 const MAX_PTX_HEADER: usize = 512;
-/// Each kind has all of its marks. A header of constants or a parser has only some.
+/// All of a kind's markers must be present. A header of constants or a parser has only some.
 const MARKS: &[(&str, &[&str])] = &[
     ("LLVM IR", &["target triple = \"", "\ndefine "]),
     ("SPIR-V assembly", &["OpMemoryModel ", " = OpFunction %"]),
@@ -20,7 +20,7 @@ pub(super) fn find(bytes: &[u8]) -> Option<&'static str> {
     MARKS.iter().find(|(_, marks)| marks.iter().all(|mark| has(bytes, mark))).map(|(kind, _)| *kind)
 }
 
-/// A module's header, and then a function.
+/// Looks for a PTX header followed by a function.
 fn has_ptx(bytes: &[u8]) -> bool {
     let follows = |bytes: &[u8], at: usize, is_right: fn(&[u8]) -> bool| {
         is_right(bytes[at..bytes.len().min(at + 32)].trim_ascii_start())

@@ -1,12 +1,12 @@
-//! Whether two variants can stand in for one another.
+//! Whether two variants have the same kernels and parameters.
 
 use std::collections::BTreeMap;
 
 use kpm_format::kernel::{Kernel, Parameter};
 use kpm_format::text;
 
-/// The first way in which `kernels` differ from `others`, as a clause that the others' name ends.
-/// A layout that either does not record agrees with any.
+/// The first difference between `kernels` and `others`, as a clause to which the caller appends the
+/// other variant's name. Parameter layouts are compared only if both record them.
 pub fn mismatch(kernels: &[Kernel], others: &[Kernel]) -> Option<String> {
     let (own, others) = (by_name(kernels), by_name(others));
     if let Some(name) = others.keys().find(|name| !own.contains_key(*name)) {

@@ -1,4 +1,4 @@
-//! What a package gives away besides its code: source, build paths, debug information, keys and IR.
+//! What a package leaks besides its code: source, build paths, debug information, keys and IR.
 //!
 //! [`scan`] looks where compilers put such things by default or by a flag. It guards against
 //! accidents, and does not find what was hidden on purpose.
@@ -66,7 +66,7 @@ pub struct Finding {
     pub evidence: String,
 }
 
-/// The paths of the sources that modules are built from, by their contents.
+/// The paths of the modules' source files, keyed by the digest of their contents.
 pub type SourceFiles<'a> = HashMap<Digest, &'a str>;
 
 /// The first finding of each concern in the plain bytes of a variant that is `code`.
@@ -79,28 +79,28 @@ pub fn scan(code: &Code, variant: &[u8]) -> Vec<Finding> {
     scan.finish()
 }
 
-/// The same for a data file or other text. Compiled code in it is read as a variant is, and the
-/// members of an archive as data files are.
+/// Like [`scan`], for a data file or other text. Compiled code in it is scanned like a variant, and
+/// archive members like data files.
 pub fn scan_data_file(name: &str, file: &[u8], sources: &SourceFiles) -> Vec<Finding> {
     let mut scan = Scan::of(file, sources);
     data::file(&mut scan, name, file);
     scan.finish()
 }
 
-/// Whether `allow` can let a data file's IR reach those who may read only binaries. It can where
-/// the file is itself a binary, as for a variant.
+/// Whether the data file is itself a binary. Only then, as for a variant, can `allow` expose IR in
+/// it to users who may read only binaries.
 pub fn is_binary(file: &[u8]) -> bool {
     file.starts_with(sniff::ELF_MAGIC)
 }
 
-/// Whether shipping `code` is a choice to ship IR.
+/// Whether `code` is IR that the author ships on purpose.
 pub fn is_declared_ir(code: &Code) -> bool {
     code.is_ir() && !matches!(code, Code::Opaque(_))
 }
 
 /// Enough for IR in a code object, in a library, in a wheel, in a compressed tar file.
 const MAX_DEPTH: u8 = 10;
-/// The bytes that may be read inside a file, which keeps the work in proportion to its size.
+/// How many times its own size a file may expand to. This keeps the work proportional to its size.
 const MAX_EXPANSION: u64 = 64;
 const BASE_ALLOWANCE: u64 = 64 << 20;
 const TOO_LARGE: &str = "it unpacks to more than kpm reads of a file of its size";
@@ -180,7 +180,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// The readers have judged whether it is sound, so what does not parse is only searched.
+    /// The readers have already checked validity, so bytes that do not parse are only searched.
     fn code(&mut self, format: Result<Format, BinaryError>, bytes: &[u8]) {
         let (ir, scanned) = match format {
             Ok(Format::Ptx) => (Some("PTX"), ptx::scan(self, bytes)),
@@ -203,7 +203,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// Known formats that lie anywhere in a host library, or in a driver's own wrapping.
+    /// Finds known formats anywhere in a host library, or in a driver's own wrapper format.
     fn embedded(&mut self, bytes: &[u8]) {
         self.containers(bytes);
         let inner = |magic| memmem::find_iter(bytes, magic).filter(|at| *at > 0);
@@ -229,7 +229,7 @@ impl<'a> Scan<'a> {
                     end = at + file.len();
                     self.variant(file);
                 }
-                // A false start may have been read far, so only so many are tried.
+                // A false match may have read far before failing, so each one uses up budget.
                 None if self.afford((bytes.len() - at) as u64 / MAX_EXPANSION) => {}
                 None => break,
             }
@@ -239,7 +239,7 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// Fat binaries and bundles, whose entries may be compressed.
+    /// Fat binaries and offload bundles, whose entries may be compressed.
     fn containers(&mut self, bytes: &[u8]) {
         for found in crate::find_containers(bytes) {
             let entries = match found.bytes.and_then(crate::entries) {

@@ -1,6 +1,6 @@
 //! Absolute paths among other bytes.
 
-/// Folders that are the same on every machine, and so say nothing of the author's.
+/// Folders that are the same on every machine, and so reveal nothing about the author's.
 const SYSTEM: &[&str] = &["/usr/", "/lib/", "/lib64/", "/opt/rocm", "/proc/", "/sys/", "/dev/"];
 const PERSONAL: &[&str] = &["/home/", "/root/", "/Users/", "/tmp/"];
 const SOURCES: &[&str] = &[
@@ -11,9 +11,9 @@ const LONGEST: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
-    /// Names that a tool wrote, where whatever looks like a path is one.
+    /// Names that a tool wrote. Anything here that looks like a path is one.
     Names,
-    /// Any bytes. A table of numbers can look like a path, so it takes a telling start or end.
+    /// Any bytes. Numeric data can look like a path, so a typical prefix or suffix is required.
     Data,
 }
 

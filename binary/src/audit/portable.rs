@@ -18,7 +18,7 @@ const OP_LINE: u16 = 8;
 const OP_IMPORT: u16 = 11;
 const OP_MODULE_PROCESSED: u16 = 330;
 
-/// Whether what follows a magic number of bitcode or SPIR-V shows that it is no coincidence.
+/// Whether a valid header follows the magic number of bitcode or SPIR-V.
 pub(super) fn has_header(bytes: &[u8]) -> bool {
     // An identification or module block; or a version 1.x.
     matches!(bytes, [b'B', _, _, _, 0x35 | 0x21, _, 0, 0, ..] | [3, _, _, _, 0, _, 1, 0, ..])
@@ -32,7 +32,7 @@ pub(super) fn spirv(scan: &mut Scan, bytes: &[u8]) -> Result {
             OP_SOURCE => source(scan, &string(3)),
             OP_SOURCE_CONTINUED => source(scan, &string(0)),
             OP_STRING => match string(1) {
-                // A `printf` format has lines too, and no statements.
+                // A `printf` format string can have several lines too, but has no statements.
                 text if is_program(text.as_bytes()) => source(scan, &text),
                 text => scan.paths(text.as_bytes(), Place::Names),
             },
@@ -82,7 +82,7 @@ pub(super) fn dxil(scan: &mut Scan, bytes: &[u8]) -> Result {
             "SRCI" => scan.note(Concern::Source, "part `SRCI`"),
             "ILDB" => {
                 scan.note(Concern::DebugInfo, "part `ILDB`");
-                scan.note(Concern::Source, "part `ILDB`, in which dxc keeps it");
+                scan.note(Concern::Source, "part `ILDB`, where dxc embeds the source");
             }
             _ => {}
         }

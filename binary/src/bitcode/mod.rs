@@ -27,14 +27,14 @@ const BLOCK_STRINGS: u64 = 23;
 
 const MODULE_TRIPLE: u64 = 2;
 const MODULE_FUNCTION: u64 = 8;
-/// Variables, functions, aliases and indirect functions, each of which takes a value's number.
+/// Variables, functions, aliases and indirect functions. Each gets a value number.
 const MODULE_GLOBALS: [u64; 4] = [7, MODULE_FUNCTION, 14, 15];
 const CONSTANT_SET_TYPE: u64 = 1;
 const CONSTANT_INTEGER: u64 = 4;
 const METADATA_VALUE: u64 = 2;
 const METADATA_NODE: u64 = 3;
 const METADATA_STRINGS: u64 = 35;
-/// Names, kinds, attachments and indexes, which take no node's number.
+/// Names, kinds, attachments and indexes. They get no node number.
 const METADATA_UNNUMBERED: [u64; 6] = [4, 6, 10, 36, 38, 39];
 
 const ATTRIBUTE_WITH_VALUE: u8 = 4;
@@ -45,7 +45,7 @@ const VISIBILITY_HIDDEN: u64 = 1;
 /// LLVM 19 renamed the flag.
 const OBJECT_VERSION_FLAGS: [&[u8]; 2] =
     [b"amdhsa_code_object_version", b"amdgpu_code_object_version"];
-/// The first to keep names in a string table.
+/// The first version that keeps names in a string table.
 const OLDEST_LLVM: u16 = 5;
 /// An abbreviation can declare a function in three bits. One with a body takes far more.
 const FUNCTION_COST: usize = 64;
@@ -147,12 +147,12 @@ struct Function {
 #[derive(Default)]
 struct Outline {
     triple: String,
-    /// One that ties a function to a processor, as LLVM prints it.
+    /// An attribute that ties a function to a processor, as LLVM prints it.
     target_attribute: Option<String>,
     exported: Vec<Function>,
     object_version: Option<u8>,
     values: u64,
-    /// By each value's number.
+    /// Keyed by value number.
     integers: BTreeMap<u64, u64>,
 }
 
@@ -195,7 +195,7 @@ impl Outline {
         }
     }
 
-    /// Searches for the keys, since each LLVM adds kinds of attribute that no reader can step over.
+    /// Searches for the keys, since each LLVM adds attribute kinds that a parser could not skip.
     fn read_attributes(&mut self, stream: &mut Stream, mut block: Block<'_>) -> Result<()> {
         while self.target_attribute.is_none()
             && let Some(group) = stream.next_record(&mut block)?

@@ -13,7 +13,7 @@ const SET_BLOCK: u64 = 1;
 const RECORDS: Limit = Limit::new("bitcode records outside functions", 10_000_000);
 const FIELDS: Limit = Limit::new("fields in a bitcode abbreviation", 64);
 const ABBREVIATIONS: Limit = Limit::new("abbreviations for a bitcode block", 1024);
-/// Later operands are passed over. Only the contents of large constants lie so far in.
+/// Later operands are skipped. Only large constants have more than this.
 const KEPT_OPERANDS: usize = 1 << 16;
 
 pub(super) enum Item<'a> {
@@ -93,7 +93,7 @@ impl Stream {
         Ok(None)
     }
 
-    /// Passes over inner blocks.
+    /// Skips inner blocks.
     pub(super) fn next_record<'a>(&mut self, block: &mut Block<'a>) -> Result<Option<Record<'a>>> {
         while let Some(item) = self.next(block)? {
             if let Item::Record(record) = item {

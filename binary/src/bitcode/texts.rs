@@ -16,7 +16,7 @@ pub(crate) enum Text<'a> {
     SourceName(&'a [u8]),
     Constant(&'a [u8]),
     Metadata(&'a [u8]),
-    /// The root of debug information.
+    /// The top-level node of debug information.
     CompileUnit,
 }
 

@@ -40,7 +40,7 @@ pub(super) enum Type {
 #[derive(Default)]
 pub(super) struct Globals {
     pub(super) types: HashMap<u32, Type>,
-    /// Of a wider constant, the low word. Of a specialization constant, the default.
+    /// The low word of a wider constant, and the default of a specialization constant.
     pub(super) constants: HashMap<u32, u32>,
     /// The storage class, and the type that is stored.
     pub(super) variables: BTreeMap<u32, (u32, u32)>,
@@ -52,7 +52,7 @@ pub(super) struct Globals {
 }
 
 impl Globals {
-    /// One pass will do, as SPIR-V puts decorations first and defines a type before its use.
+    /// One pass is enough, as SPIR-V puts decorations first and defines a type before its use.
     pub(super) fn read(module: &Module<'_>) -> Result<Self> {
         let mut globals = Self::default();
         for instruction in module.instructions.iter().take_while(|it| it.opcode != op::FUNCTION) {

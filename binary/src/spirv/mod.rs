@@ -1,4 +1,4 @@
-//! SPIR-V. Three dialects share its magic number, and none loads where another does.
+//! SPIR-V. Three dialects share its magic number, and they are not interchangeable.
 
 use std::collections::HashMap;
 
@@ -28,7 +28,7 @@ const MODE_SUBGROUP_SIZE: u32 = 35;
 const MODE_MAX_WORKGROUP_SIZE: u32 = 5893;
 const STORAGE_CROSS_WORKGROUP: u32 = 5;
 const STORAGE_GENERIC: u32 = 8;
-/// Each kernel may reach every instruction, so this bounds their product.
+/// Limits kernels times instructions, since each kernel may reach every instruction.
 const MAX_USAGE_STEPS: usize = 1 << 26;
 
 mod op {
@@ -151,7 +151,7 @@ impl<'a> Module<'a> {
         Ok(kernels.into_iter().map(|(_, kernel)| kernel).collect())
     }
 
-    /// The workgroup variables that each kernel reaches. A size that cannot be told stays unknown.
+    /// Sums the workgroup variables that each kernel reaches. The size may stay unknown.
     fn add_shared_bytes(&self, kernels: &mut HashMap<u32, Kernel>) -> Option<()> {
         if kernels.len().saturating_mul(self.instructions.len()) > MAX_USAGE_STEPS {
             return None;
@@ -159,7 +159,7 @@ impl<'a> Module<'a> {
         let globals = Globals::read(self).ok()?;
         let usage = Usage::read(self, &globals).ok()?;
         for (function, kernel) in kernels {
-            // AMD's compiler gives a dynamic array the greatest length.
+            // AMD's compiler gives a dynamic array the maximum length.
             let bytes = usage.of(*function).and_then(|uses| uses.shared_bytes(&globals, false));
             kernel.shared_bytes = bytes.filter(|bytes| *bytes < u32::MAX);
         }

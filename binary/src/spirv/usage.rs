@@ -1,4 +1,4 @@
-//! Which global variables a shader's entry point can reach. In doubt, a variable counts as used.
+//! Which global variables a shader's entry point can reach. If unsure, a variable counts as used.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -64,7 +64,7 @@ impl Usage {
         Ok(Self(functions))
     }
 
-    /// What `entry` and all that it calls use. `None` if one of those is not in the module.
+    /// What `entry` and its callees use. `None` if one of them is not in the module.
     pub(super) fn of(&self, entry: u32) -> Option<Uses> {
         let (mut uses, mut seen, mut pending) = (Uses::default(), HashSet::new(), vec![entry]);
         while let Some(id) = pending.pop() {
@@ -97,7 +97,7 @@ impl Function {
     }
 }
 
-/// Leaves out the common literals, which could be taken for IDs.
+/// Leaves out the common literals, which could be mistaken for IDs.
 fn pointer_operands(instruction: &Instruction<'_>) -> Range<u64> {
     let all = instruction.operands.len() / 4;
     match instruction.opcode {

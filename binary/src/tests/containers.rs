@@ -25,7 +25,7 @@ fn bundle_of(entries: &[(&str, &[u8])]) -> Vec<u8> {
     bundle
 }
 
-/// A compressed bundle that claims to hold `size` bytes.
+/// A compressed offload bundle that claims to hold `size` bytes.
 fn compressed(plain: &[u8], version: u16, method: u16, size: u64) -> Vec<u8> {
     let data = if method == 0 {
         let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -54,7 +54,7 @@ fn entries_can_be_read_on_other_threads() {
 #[test]
 fn a_fatbin_gives_back_the_files_that_went_in() {
     let stored = plain_bytes(&fixture(DEFAULT_FATBIN));
-    // This cubin's length is no multiple of 8, so it is stored with padding.
+    // This cubin's length is not a multiple of 8, so it is stored with padding.
     assert!(stored.contains(&fixture("nvidia/cuda13.5/kernels.sm_100f.cubin")));
     assert!(stored.iter().any(|ptx| ptx.len() == 41_344 && ptx.ends_with(b"}\n\n")));
     for packed in ["size", "concat"] {

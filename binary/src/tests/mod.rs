@@ -1,4 +1,4 @@
-//! The readers against files that real compilers wrote, in `tests/fixtures`.
+//! Tests the readers on files that real compilers wrote, in `tests/fixtures`.
 
 mod containers;
 mod damage;

@@ -1,4 +1,4 @@
-//! Vulkan SPIR-V from glslang, and stand-ins for DXIL and metallib that have only their headers.
+//! Vulkan SPIR-V from glslang, and fake DXIL and metallib files that have only their headers.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! LLVM bitcode that names no processor. It serves HIP or the CPU, as its triple says.
+//! LLVM bitcode that is not tied to a processor. Its triple says whether it is for HIP or the CPU.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,7 +12,7 @@ use crate::{ParseError, text};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BitcodeTarget {
     Amdgcn,
-    /// Under Linux, like `Aarch64`.
+    /// Linux only, like `Aarch64`.
     X86_64,
     Aarch64,
 }
@@ -60,7 +60,7 @@ pub struct Bitcode {
     pub target: BitcodeTarget,
     /// The major version of the LLVM that wrote it. No older one can read it.
     pub llvm: u16,
-    /// The AMD code object version whose hidden arguments it reads. It compiles to no other.
+    /// The AMD code object version whose hidden arguments it reads. It compiles only to that one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub object_version: Option<u8>,
 }

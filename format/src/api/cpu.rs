@@ -20,15 +20,15 @@ pub(crate) const X86_64_FEATURES: &[&str] = &[
     "amx-bf16",
 ];
 
-/// aarch64 has no ladder of levels, so code names what it needs, as Linux spells it.
+/// aarch64 has no levels, so code lists the features that it needs, by their Linux names.
 pub(crate) const AARCH64_FEATURES: &[&str] =
     &["atomics", "asimdhp", "asimddp", "i8mm", "bf16", "sve", "sve2", "sme"];
 
-/// Compilers' names for features that Linux spells otherwise.
+/// Features whose compiler name differs from their Linux name.
 const FEATURE_ALIASES: &[(&str, &str)] =
     &[("lse", "atomics"), ("fp16", "asimdhp"), ("dotprod", "asimddp")];
 
-/// A feature as `-march` spells it.
+/// A feature's name in `-march`.
 pub fn compilers_name(feature: &str) -> &str {
     FEATURE_ALIASES.iter().find(|(_, linux)| *linux == feature).map_or(feature, |alias| alias.0)
 }
@@ -129,7 +129,7 @@ pub enum Libc {
 impl FromStr for Libc {
     type Err = ParseError;
 
-    /// Takes `musl`, `glibc-2.36` and `2.36`.
+    /// Accepts `musl`, `glibc-2.36` and `2.36`.
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let lower = text.trim().to_ascii_lowercase();
         if lower == "musl" {

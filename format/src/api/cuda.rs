@@ -44,7 +44,7 @@ impl CudaTarget {
 impl FromStr for CudaTarget {
     type Err = ParseError;
 
-    /// Takes `sm_90a`, `SM90a`, `cc90`, `90a` and `9.0a`.
+    /// Accepts `sm_90a`, `SM90a`, `cc90`, `90a` and `9.0a`.
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let invalid = |why: String| ParseError::new(text, "an NVIDIA target", why);
         let lower = text.trim().to_ascii_lowercase();
@@ -116,7 +116,7 @@ pub struct Ptx {
     pub isa: MajorMinor,
 }
 
-/// Link-time IR. kpm carries it, but no driver loads it before it is linked.
+/// Link-time IR. kpm packages it, but it must be linked before a driver can load it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LtoIr {

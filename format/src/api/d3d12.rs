@@ -1,4 +1,4 @@
-//! Direct3D 12: DXIL. kpm packages and resolves it, and does not run it.
+//! Direct3D 12: DXIL. kpm packages and resolves it, but does not run it.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -41,7 +41,7 @@ pub struct Dxil {
 }
 
 impl Dxil {
-    /// A bit that kpm cannot name is `bit` and its number, in profiles too.
+    /// A bit with no known name is written `bit` and its number, here and in profiles.
     pub fn feature_names(&self) -> Vec<String> {
         let name = |&bit| match FEATURES.iter().find(|row| row.0 == bit) {
             Some(row) => row.1.to_owned(),

@@ -35,9 +35,9 @@ pub struct Nvidia {
     /// The most shared memory that a block can opt in to.
     pub shared_kib: u32,
     pub sm: Option<SmLimits>,
-    /// The word that includes it in a list of targets, as in PyTorch.
+    /// The generation name that selects it in a target list, as in PyTorch.
     pub generation: Option<String>,
-    /// Its name among the common GPUs.
+    /// Its name in the list of common GPUs.
     pub common: Option<String>,
     /// In lower case, without spaces or dashes.
     #[serde(default)]
@@ -45,16 +45,16 @@ pub struct Nvidia {
     pub source: String,
 }
 
-/// What one SM holds, with the largest shared-memory carve-out.
+/// One SM's resources, with the largest shared-memory carve-out.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SmLimits {
     pub warps: u64,
     pub blocks: u64,
     pub shared_kib: u64,
-    /// Named barriers, where they can run out.
+    /// Named barriers, on architectures where they can limit occupancy.
     pub barriers: Option<u64>,
-    /// Where a block cannot have all of the SM's registers.
+    /// The register limit for one block, if that is less than the whole SM's.
     pub block_registers: Option<u64>,
 }
 
@@ -118,7 +118,7 @@ impl Amd {
         DEVICES.amd.iter().find(|row| row.name == name)
     }
 
-    /// Its target ID with the features as a board leaves the factory.
+    /// Its target ID with the factory-default features.
     fn usual_target(&self) -> String {
         format!("{}{}", self.name, if self.sramecc { ":sramecc+:xnack-" } else { "" })
     }
@@ -137,7 +137,7 @@ impl Devices {
         self.nvidia.iter().flat_map(|row| &row.products).chain(amd).map(String::as_str)
     }
 
-    /// The name and target of each GPU that many people have.
+    /// The name and target of each common GPU.
     pub fn common(&self) -> impl Iterator<Item = (&str, String)> {
         let nvidia = self.nvidia.iter().map(|row| (&row.common, row.arch.to_string()));
         let amd = self.amd.iter().map(|row| (&row.common, row.usual_target()));

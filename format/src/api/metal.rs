@@ -1,4 +1,4 @@
-//! Metal: metallib files. kpm packages and resolves them, and does not run them.
+//! Metal: metallib files. kpm packages and resolves them, but does not run them.
 
 use std::fmt;
 

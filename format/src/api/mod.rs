@@ -72,7 +72,7 @@ impl fmt::Display for Api {
     }
 }
 
-/// The vendor's spelling of a feature that was typed in any letter case.
+/// Looks up a feature in any letter case, and returns the vendor's name for it.
 fn feature(
     typed: &str,
     what: &'static str,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-/// One package's limits. Each holds for every kernel that does not override it.
+/// One package's limits. Each applies to every kernel that does not override it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
@@ -21,7 +21,7 @@ pub struct KernelBudget {
     pub registers: Option<u32>,
     pub spill_bytes: Option<u32>,
     pub shared_bytes: Option<u32>,
-    /// A minimum, where the others are maxima.
+    /// A minimum. The other limits are maximums.
     pub occupancy: Option<Percent>,
 }
 

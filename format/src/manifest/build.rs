@@ -13,9 +13,9 @@ use crate::toml_file::TextOr;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Build {
-    /// Patterns. The files with one stem make one module.
+    /// Glob patterns. Files with the same stem form one module.
     pub sources: Vec<String>,
-    /// For each module that lists none of its own.
+    /// The default for modules that list no targets.
     pub targets: TargetList,
     pub flags: Flags,
     pub compilers: BTreeMap<Compiler, Programs>,
@@ -59,7 +59,7 @@ impl Default for Flags {
 }
 
 impl Flags {
-    /// `None` is a command of the author's own.
+    /// `None` means the author's own command.
     pub fn of(&self, compiler: Option<Compiler>) -> &[String] {
         match self {
             Self::Shared(flags) => flags,
@@ -101,9 +101,9 @@ pub struct Programs(pub Vec<Program>);
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Program {
-    /// A name to find on `PATH`, or a path from the manifest's folder.
+    /// A name to find on `PATH`, or a path relative to the manifest's folder.
     pub path: String,
-    /// Where it is empty, the program serves any target that no other lists.
+    /// If empty, the program builds any target that no other program lists.
     #[serde(default)]
     pub targets: TargetList,
 }
@@ -122,9 +122,9 @@ impl<'de> Deserialize<'de> for Programs {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CommandTemplate {
-    /// Of the sources that it compiles.
+    /// The file extension of the sources that it compiles.
     pub extension: String,
-    /// Those that it can make. Where it is empty, it makes any.
+    /// The targets that it can build. Empty means any.
     #[serde(default)]
     pub targets: TargetList,
     /// A program and its arguments, with placeholders such as `{source}`.

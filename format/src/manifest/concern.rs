@@ -1,4 +1,4 @@
-//! The words of `allow`.
+//! The values of `allow`.
 
 use std::fmt;
 
@@ -14,12 +14,12 @@ pub enum Concern {
     EmbeddedIr,
     KernelMismatch,
     PrivateKey,
-    /// What the audit could not look into.
+    /// Content that the audit could not read.
     Unreadable,
 }
 
 impl fmt::Display for Concern {
-    /// As `allow` spells it.
+    /// As written under `allow`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Source => "source",

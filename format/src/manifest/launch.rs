@@ -1,4 +1,4 @@
-//! Launch facts and known-answer tests, as the manifest spells them.
+//! Launch facts and known-answer tests, as written in the manifest.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ impl TryFrom<Vec<u32>> for Dimensions {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct KernelEntry {
-    /// Its entry point, where that is not its name.
+    /// Its entry point, if that differs from its name.
     pub symbol: Option<String>,
     arguments: Option<Vec<Argument>>,
     hidden_arguments: Option<Vec<Argument>>,
@@ -37,14 +37,14 @@ pub struct KernelEntry {
 }
 
 impl KernelEntry {
-    /// These keys, and `base`'s for those that are left out.
-    pub(super) fn over(self, base: Self) -> Self {
+    /// Fills in the missing keys from `defaults`.
+    pub(super) fn over(self, defaults: Self) -> Self {
         Self {
-            symbol: self.symbol.or(base.symbol),
-            arguments: self.arguments.or(base.arguments),
-            hidden_arguments: self.hidden_arguments.or(base.hidden_arguments),
-            block: self.block.or(base.block),
-            dynamic_shared_bytes: self.dynamic_shared_bytes.or(base.dynamic_shared_bytes),
+            symbol: self.symbol.or(defaults.symbol),
+            arguments: self.arguments.or(defaults.arguments),
+            hidden_arguments: self.hidden_arguments.or(defaults.hidden_arguments),
+            block: self.block.or(defaults.block),
+            dynamic_shared_bytes: self.dynamic_shared_bytes.or(defaults.dynamic_shared_bytes),
         }
     }
 
@@ -78,7 +78,7 @@ impl TryFrom<f64> for Tolerance {
 pub struct TestEntry {
     name: Option<String>,
     module: ModuleName,
-    /// The module's name, unless given.
+    /// Defaults to the module's name.
     kernel: Option<String>,
     grid: Option<Dimensions>,
     block: Option<Dimensions>,

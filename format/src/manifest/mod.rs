@@ -34,7 +34,7 @@ pub struct Manifest {
     pub modules: BTreeMap<ModuleName, Module>,
     #[serde(deserialize_with = "distinct_keys")]
     pub dependencies: BTreeMap<PackageName, Dependency>,
-    /// They apply to this project alone, and are no part of a package that it publishes.
+    /// They apply only to this project, and are not part of a package that it publishes.
     #[serde(deserialize_with = "distinct_keys")]
     pub supplements: BTreeMap<PackageName, Dependency>,
     pub tests: Vec<TestEntry>,
@@ -85,7 +85,7 @@ pub fn portable_path(typed: &str) -> String {
     held.fold(typed.trim().to_owned(), |path, (read, meant)| path.replace(*read, meant))
 }
 
-/// Reads a table whose keys have a canonical form, and refuses two spellings of one key.
+/// Reads a table whose keys have a canonical form, and refuses two forms of the same key.
 fn distinct_keys<'de, D, K, V>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
 where
     D: Deserializer<'de>,

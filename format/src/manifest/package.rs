@@ -17,7 +17,7 @@ pub struct Package {
     pub version: Version,
     pub description: Option<String>,
     pub license: Option<String>,
-    /// Whom the signing key signs for, where this machine cannot know.
+    /// The publisher ID to sign for, when this machine cannot work it out from the key.
     pub publisher: Option<crate::Digest>,
     pub readme: Option<Readme>,
     /// Patterns of data files.
@@ -26,7 +26,7 @@ pub struct Package {
     /// The targets that count as coverage where every module is optional.
     #[serde(default, deserialize_with = "crate::target_list::fixed")]
     pub supports: Vec<Target>,
-    /// What `kpm pack` lets through. Modules and files add to it.
+    /// Audit findings that `kpm pack` allows. Modules and files can add more.
     #[serde(default)]
     pub allow: Vec<Concern>,
 }
@@ -67,7 +67,7 @@ pub struct Module {
     pub targets: TargetList,
     /// One file for each language.
     pub source: Vec<String>,
-    /// They follow those of `[build]`.
+    /// Appended to the flags of `[build]`.
     pub flags: Flags,
     pub optional: bool,
     pub allow: Vec<Concern>,
@@ -126,7 +126,7 @@ pub struct FileEntry {
     pub profile: Option<String>,
     #[serde(default)]
     pub allow: Vec<Concern>,
-    /// What `kpm build` made it with.
+    /// The compiler that `kpm build` used.
     #[serde(skip)]
     pub compiler: Option<String>,
     shared_bytes: Option<u32>,

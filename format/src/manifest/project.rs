@@ -71,7 +71,7 @@ pub struct Registry {
     pub namespaces: Vec<Namespace>,
 }
 
-/// What loading needs to know of a [`Registry`].
+/// The part of a [`Registry`] that loading needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Binding {
     pub id: Digest,
@@ -86,20 +86,20 @@ impl From<&Registry> for Binding {
 }
 
 impl Binding {
-    /// Whether `namespace` is bound to this one of `all`. A registry that names it comes before
-    /// one that names none.
+    /// Whether `namespace` is bound to this registry, out of `all`. A registry that lists it wins
+    /// over one that lists no namespaces.
     pub fn takes(&self, namespace: &Namespace, all: &[Self]) -> bool {
         let names_it = |registry: &Self| registry.namespaces.contains(namespace);
         names_it(self) || (self.namespaces.is_empty() && !all.iter().any(names_it))
     }
 
-    /// Whether it has a say over an archive in a namespace that it takes. One that takes all
-    /// namespaces speaks only for those that its root has granted.
+    /// Whether it has authority over an archive in a namespace that is bound to it. A registry that
+    /// lists no namespaces has it only for those that its root has granted.
     pub fn speaks_for<G>(&self, namespace: &Namespace, grants: &BTreeMap<Namespace, G>) -> bool {
         self.namespaces.contains(namespace) || grants.contains_key(namespace)
     }
 
-    /// Reads `[registries]` alone, as [`Policy::of_manifest`] does its table.
+    /// Reads only `[registries]`, for the same reason as [`Policy::of_manifest`].
     pub fn of_manifest(bytes: &[u8]) -> Result<Vec<Self>, TomlError> {
         #[derive(Deserialize)]
         struct RegistriesOnly {

@@ -19,7 +19,7 @@ mod spec;
 
 pub use spec::ProfileSpec;
 
-/// A device with its runtime. It is probed, saved to a file, or spelled as `TARGET@RUNTIME`.
+/// A device with its runtime. It is probed, read from a file, or parsed from `TARGET@RUNTIME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "api", rename_all = "lowercase")]
 pub enum Profile {
@@ -49,7 +49,7 @@ impl Profile {
         Self::Cpu(CpuProfile { arch, runtime, os: Os::Linux })
     }
 
-    /// Refuses a runtime that must be some other number, such as a driver's. Says what is meant.
+    /// Refuses an implausible runtime, such as a driver version. The error says what is expected.
     pub(crate) fn check_runtime(&self) -> Result<(), &'static str> {
         let (majors, meaning) = match self.api() {
             Api::Cuda => (1..30, "the driver's CUDA version, such as 12.4"),
@@ -75,13 +75,13 @@ impl Profile {
         }
     }
 
-    /// Whether its spelling leaves nothing out.
+    /// Whether its text form parses back to the same profile.
     pub fn has_text_form(&self) -> bool {
         self.to_string().parse() == Ok(ProfileSpec::Complete(self.clone()))
     }
 
-    /// What a hint gives a command to mean this device: `lead` and the spelling. Where that would
-    /// mean less than a project records, it is nothing, so that the command probes the machine.
+    /// The argument that names this device in a hint: `lead`, then the text form. Empty if the text
+    /// form would omit something that a lockfile records, so that the command probes instead.
     pub fn as_argument(&self, lead: &str) -> String {
         if self.for_lockfile().has_text_form() { format!("{lead}{self}") } else { String::new() }
     }
@@ -98,7 +98,7 @@ impl Profile {
         }
     }
 
-    /// The architecture without features. A device can match only a profile that has its own.
+    /// The architecture without features. A device matches only profiles with the same one.
     pub fn architecture(&self) -> String {
         match self {
             Self::Cuda(cuda) => cuda.arch.to_string(),
@@ -132,7 +132,7 @@ impl Profile {
         }
     }
 
-    /// Whether both are one kind of device, whatever their drivers.
+    /// Whether both are the same kind of device, ignoring their drivers.
     pub fn is_same_hardware(&self, other: &Self) -> bool {
         let product = |profile: &Self| match profile {
             Self::OpenCl(opencl) => opencl.build.as_ref().map(|build| build.device.clone()),
@@ -142,7 +142,7 @@ impl Profile {
             == (other.api(), other.architecture(), product(other))
     }
 
-    /// The spelling, and the driver's build if that is known.
+    /// The text form, and the driver's build if that is known.
     pub fn with_driver_build(&self) -> String {
         if let Self::OpenCl(opencl) = self
             && let Some(build) = &opencl.build
@@ -153,7 +153,7 @@ impl Profile {
             .map_or_else(|| self.to_string(), |build| format!("{self}, driver {build}"))
     }
 
-    /// The driver's build number, which only probing can tell.
+    /// The driver's build number, known only for a probed device.
     pub fn driver(&self) -> Option<&DriverVersion> {
         match self {
             Self::Cuda(cuda) => cuda.driver.as_ref(),
@@ -165,7 +165,7 @@ impl Profile {
     }
 }
 
-/// The spelling, which leaves out what only probing can tell.
+/// The text form, which omits facts that only probing finds.
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match self {

@@ -24,8 +24,8 @@ impl Profile {
         parse::<Header>(&text)?
             .check("saved profile", FORMAT)
             .map_err(|error| TomlError::new(&error, error.hint()))?;
-        // People edit these files, so a key that the API's profile lacks is a mistake. Read as a
-        // tagged enum, it would lose its line. `TextOr` reads it as a map, as OpenCL's profile is.
+        // People edit these files, so an unknown key is a mistake. A tagged enum's error would have
+        // no line number, so `TextOr` reads the file as a map, as for OpenCL's profile.
         macro_rules! with_keys {
             ($($key:ident),*) => {{
                 #[derive(Deserialize)]
@@ -57,7 +57,7 @@ impl Profile {
             Api::Metal => Self::Metal(with_keys!(arch)),
             Api::Cpu => Self::Cpu(with_keys!(arch, os)),
         };
-        // A build with a part missing would be dropped without a word.
+        // An incomplete build would otherwise be dropped silently.
         if matches!(&profile, Self::OpenCl(opencl) if opencl.build.is_none()) {
             let keys = parse::<BTreeMap<String, IgnoredAny>>(&text)?;
             let build = ["device", "device_version", "driver_version", "platform_version"];

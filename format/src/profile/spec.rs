@@ -1,4 +1,4 @@
-//! Profiles as people spell them: `TARGET@RUNTIME`, or the target alone.
+//! The text form of profiles: `TARGET@RUNTIME`, or the target alone.
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +13,7 @@ use crate::api::opencl::{IntelGpu, OpenClTarget};
 use crate::api::vulkan::VulkanProfile;
 use crate::{ParseError, Profile, Target};
 
-/// A spelled profile, which may leave its runtime for the resolver to fill in.
+/// A profile parsed from text, which may leave its runtime for the resolver to fill in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProfileSpec {
     Complete(Profile),
@@ -40,7 +40,7 @@ impl ProfileSpec {
         }
     }
 
-    /// Whether `profile` is this one, given some runtime where this names none.
+    /// Whether `profile` matches this. If this names no runtime, any runtime matches.
     pub fn describes(&self, profile: &Profile) -> bool {
         match (self, profile) {
             (Self::Complete(complete), _) => complete == profile,

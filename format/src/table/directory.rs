@@ -19,7 +19,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Reads the plain bytes of a release's directory, and holds them against that release.
+    /// Reads the plain bytes of a release's directory, and checks them against that release.
     pub fn of(release: &Release, plain: &[u8]) -> Result<Self, BlobError> {
         let directory = Self::from_json(plain)?;
         let digest = release.blobs[release.directory].digest;
@@ -32,7 +32,7 @@ impl Directory {
         Ok(directory)
     }
 
-    /// Holds one of the release's tables against it, and against this, its directory.
+    /// Checks one of the release's tables against the release and this directory.
     pub fn check(&self, release: &Release, id: TableId, table: &Table) -> Result<(), BlobError> {
         let reference = release.table(id);
         let agrees = self.groups[id.group].iter().eq(table.modules.keys())
@@ -46,7 +46,7 @@ impl Directory {
     }
 
     pub fn group_of(&self, module: &str) -> Option<usize> {
-        // kpm sorts the names, though the format does not demand it.
+        // kpm sorts the names, but the format does not require it.
         let by_halving =
             |names: &Vec<ModuleName>| names.binary_search_by(|it| it.as_str().cmp(module)).is_ok();
         let in_turn = |names: &Vec<ModuleName>| names.iter().any(|it| it.as_str() == module);
@@ -72,10 +72,10 @@ impl Document for Directory {
     }
 }
 
-/// Counts as it reads: a few kilobytes can decompress to names that would take gigabytes.
+/// Checks the limit while reading: a few kilobytes can decompress to gigabytes of names.
 fn within_the_limit<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Vec<ModuleName>>, D::Error> {
     struct Groups;
-    /// With how many modules came before.
+    /// Holds the number of modules read so far.
     struct Names(u64);
 
     impl<'de> Visitor<'de> for Groups {

@@ -35,8 +35,8 @@ pub struct Superseded {
 }
 
 impl Table {
-    /// For each of its `frames`, where its modules lie there, in order. `None` for a frame that
-    /// holds any other byte.
+    /// For each of its `frames`, the locations of its modules in that frame, in order. `None` for a
+    /// frame that also holds other bytes.
     pub fn layouts<'a>(
         &self,
         frames: impl Iterator<Item = &'a Blob>,
@@ -61,7 +61,7 @@ impl Table {
 impl Document for Table {
     const NAME: &'static str = "table";
 
-    /// Variants may share their bytes, so the size of the frames does not bound theirs.
+    /// Variants may share bytes, so the frames' size does not limit the variants' total size.
     fn validate(&self) -> Result<(), String> {
         let lengths = || self.modules.values().map(|location| location.length);
         (lengths().try_for_each(|length| limits::VARIANT_BYTES.check(length)))
@@ -93,7 +93,7 @@ impl Location {
         }
     }
 
-    /// The error for a location that points at nothing.
+    /// The error for a location that is out of bounds.
     pub fn outside(&self) -> BlobError {
         BlobError::Invalid {
             digest: self.digest,
@@ -118,7 +118,7 @@ impl Document for Details {
     const NAME: &'static str = "kernel details";
 }
 
-/// [`Details`] with each module's left as text: a table's run to megabytes, and a load needs one.
+/// [`Details`] with each module's entry unparsed. They can be megabytes, and a load needs only one.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct UnparsedDetails {
     modules: BTreeMap<ModuleName, Box<RawValue>>,

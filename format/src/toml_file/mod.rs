@@ -1,4 +1,4 @@
-//! TOML as people type it. An error quotes its line, and suggests a fix.
+//! Parsing hand-written TOML. An error quotes its line, and suggests a fix.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -61,7 +61,7 @@ impl TomlError {
     }
 }
 
-/// The number of the first line that version control wrote into a conflict.
+/// The line number of the first merge conflict marker.
 pub(crate) fn merge_marker(source: &str) -> Option<usize> {
     let is_marker = |line: &str| {
         line.trim_end() == "=======" || ["<<<<<<<", ">>>>>>>"].iter().any(|it| line.starts_with(it))
@@ -75,7 +75,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TomlError> {
         .check(bytes.len() as u64)
         .map_err(|error| TomlError::new(error, None))?;
     let text = text::decode(bytes).map_err(|error| TomlError::new(&error, error.hint()))?;
-    // Only once every line ends as TOML's do can the lines be told apart.
+    // Normalise the line endings first, so that the text can be split into lines.
     let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
     size::check(&text).map_err(|error| TomlError::new(error, None))?;
     Ok(if text.contains(is_odd_space) { with_plain_spaces(&text).into() } else { text })

@@ -1,5 +1,5 @@
-//! Bounds on the memory that parsing TOML takes. The size alone is none: the two bytes `.a` in a
-//! key make a table of a kilobyte.
+//! Limits on the memory that parsing TOML uses. File size is not enough: the two bytes `.a` in a
+//! key create a table of a kilobyte.
 
 use toml_parser::Source;
 use toml_parser::parser::{Event, EventKind, RecursionGuard, parse_document};

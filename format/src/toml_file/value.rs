@@ -1,7 +1,7 @@
-//! A deserializer over parsed TOML that accepts what people mean, in one pass.
+//! A lenient, single-pass deserializer over parsed TOML.
 //!
-//! It takes `Shared-Bytes` for the key `shared_bytes` and `DENY` for the word `deny`. Where the
-//! type leaves no doubt, it takes `8.6` for `"8.6"`, `"4"` for `4`, and one item for a list.
+//! It accepts `Shared-Bytes` for the key `shared_bytes` and `DENY` for the value `deny`. Where the
+//! type is unambiguous, it accepts `8.6` for `"8.6"`, `"4"` for `4`, and one item for a list.
 
 use std::fmt::Display;
 use std::iter;
@@ -23,7 +23,7 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    /// The innermost value's offset stays.
+    /// Sets the offset, unless an inner value has set it already.
     fn at(self, offset: usize) -> Self {
         Self { offset: self.offset.or(Some(offset)), ..self }
     }
@@ -87,7 +87,7 @@ impl<'de> Value<'de> {
         Self { offset: value.span().start, value: value.into_inner() }
     }
 
-    /// An error that a type raises after reading its value gets that value's place too.
+    /// Also attaches the value's offset to an error that a type raises after reading it.
     fn give<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Problem> {
         let offset = self.offset;
         seed.deserialize(self).map_err(|problem| problem.at(offset))

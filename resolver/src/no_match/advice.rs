@@ -1,5 +1,5 @@
-//! What would help. A change to the device or the policy is suggested only after the rules have
-//! been run again with that change made, and the code then fitted.
+//! Hints for when nothing fits. A change to the device or the policy is suggested only if the code
+//! fits when the rules are run again with that change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use super::listing::Listing;
 use crate::rules::{self, Mode};
 use crate::{Options, Rejection, complete};
 
-/// Whether the whole subject would fit.
+/// Whether the whole package or module would fit.
 type Fits<'a> = &'a dyn Fn(&Profile, Options) -> bool;
 
 /// How many of another API's targets are tried as an example profile.
@@ -49,7 +49,7 @@ pub(super) fn compute(
     Advice { lines: advice, other_devices }
 }
 
-/// Each smallest set of changes to mode, runtime and policy under which the subject fits.
+/// Each minimal set of changes to mode, runtime and policy that makes the code fit.
 fn remedies(
     variants: &[&Requirement],
     profile: &Profile,
@@ -69,7 +69,7 @@ fn remedies(
                 steps.push(step);
             }
             if allow_ir != options.allow_ir {
-                // Without the flag, freezing passes over a device that the project lacks.
+                // Without the flag, `kpm freeze` skips a device with no project profile.
                 let flag = changes.is_empty().then(|| profile.as_argument(" --profile "));
                 changes.insert("policy");
                 steps.push(format!("run `kpm freeze{}`, or {ALLOW_IR}", flag.unwrap_or_default()));
@@ -103,7 +103,7 @@ fn other_runtime(
     let newer_runtime = || {
         let runtimes = rules::of(profile).runtimes(&codes).into_iter();
         runtimes.filter(|newer| newer.profile.runtime() > profile.runtime()).find_map(|newer| {
-            // An update brings no older a build, so an open-ended range still applies after it.
+            // An update never lowers the build, so an open-ended range still applies after it.
             let build = newer.driver.max(profile.driver().cloned());
             let updated = rules::with_driver(&newer.profile, build);
             if fits(&updated) {

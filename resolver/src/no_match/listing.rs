@@ -21,7 +21,7 @@ pub(super) struct Listing {
     other_apis: BTreeMap<Api, Vec<String>>,
 }
 
-/// Variants of one kind that lost for one reason, the nearest first.
+/// Variants of one kind that were rejected for the same reason, the nearest first.
 #[derive(Clone, Debug)]
 struct Row {
     nearest: Requirement,

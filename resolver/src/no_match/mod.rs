@@ -1,4 +1,4 @@
-//! The error when nothing fits: the device, each variant with why it lost, and what would help.
+//! The error when nothing fits: the device, why each variant was rejected, and what would help.
 
 mod advice;
 mod listing;
@@ -33,10 +33,10 @@ pub struct NoMatch {
     advice: Advice,
 }
 
-/// Variants of which one had to load.
+/// A set of variants, one of which needed to load.
 #[derive(Clone, Debug)]
 struct Section {
-    /// Absent when the variants stand for the whole subject.
+    /// `None` if the section is about the whole package or module.
     modules: Option<Modules>,
     listing: Listing,
 }

@@ -7,7 +7,7 @@ use kpm_format::kernel::Kernel;
 use super::{Ceilings, Demand, Resource, fitting};
 
 const SIMDS: u64 = 4;
-/// Before gfx10: the most scalar registers with which so many wavefronts fit, and else seven.
+/// Before gfx10: the most scalar registers that allow each wavefront count. More allow only seven.
 const SCALAR_STEPS: [(u32, u64); 3] = [(80, 10), (88, 9), (100, 8)];
 
 pub(super) fn ceilings(processor: &str, kernel: &Kernel, demand: &Demand) -> Option<Ceilings> {

@@ -52,7 +52,7 @@ struct Demand {
     shared_bytes: u64,
 }
 
-/// How many warps fit at all, and how many each resource allows. The first of equals is blamed.
+/// The maximum warps, and how many each resource allows. In a tie, the first resource is reported.
 struct Ceilings {
     max_warps: u64,
     allowed: [(Resource, u64); 4],
@@ -116,7 +116,7 @@ fn block(kernel: &Kernel) -> (u64, BlockSource) {
     }
 }
 
-/// How many times `need`, rounded up to `unit`, goes into `supply`. With no need, a great many.
+/// How many times `need`, rounded up to `unit`, fits in `supply`. `u32::MAX` if `need` is zero.
 fn fitting(supply: u64, need: u64, unit: u64) -> u64 {
     supply.checked_div(need.next_multiple_of(unit)).unwrap_or(u32::MAX.into())
 }

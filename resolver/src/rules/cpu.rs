@@ -10,11 +10,11 @@ use super::{Fit, Form, Rules, Runtime, floors_from, v};
 use crate::Rejection;
 use crate::rules::rejection::Gap;
 
-/// The oldest glibc that a profile is completed with. Rust's own targets go back no further.
+/// The oldest glibc used to fill in a profile's runtime. Rust supports none older.
 const OLDEST_GLIBC: MajorMinor = v(2, 17);
 pub(crate) const NEWEST_GLIBC: MajorMinor = v(2, 43);
 
-/// A CPU with the first feature has the second, so a spelled profile may leave the second out.
+/// A CPU with the first feature has the second, so a profile's text may leave the second out.
 const IMPLIED_FEATURES: &[(&str, &str)] =
     &[("sve2", "sve"), ("amx-int8", "amx-tile"), ("amx-bf16", "amx-tile")];
 
@@ -157,7 +157,7 @@ impl Rules for CpuProfile {
         None
     }
 
-    /// No table of glibc releases is needed: only the floors of the code itself change a choice.
+    /// No table of glibc releases is needed: only the code's own minimum versions affect a choice.
     fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime> {
         if self.runtime == Libc::Musl {
             return Vec::new();

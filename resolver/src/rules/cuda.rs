@@ -113,7 +113,7 @@ fn target_of(code: &Code) -> Option<CudaTarget> {
     }
 }
 
-/// The rule for all that stays within a generation: cubins, and PTX with a suffix.
+/// The rule for code that runs only within one generation: cubins, and PTX with a suffix.
 fn check_generation(target: CudaTarget, device: Sm) -> Result<(), CudaRejection> {
     if is_same_chip(target.sm, device) {
         Ok(())
@@ -178,7 +178,7 @@ fn under_runtime(device: &CudaProfile, runtime: MajorMinor) -> Runtime {
     let renamed = device.arch == OLD_THOR && runtime >= THOR_RENAMED;
     let arch = if renamed { THOR } else { device.arch };
     let build = DRIVERS.iter().find(|row| row.0 == runtime).and_then(|row| row.2);
-    // Jetson drivers come with the board's system image, and are numbered otherwise.
+    // Jetson drivers come with the board's system image, and are numbered differently.
     let build = build.filter(|_| !is_tegra(arch));
     let advice = match build {
         Some(build) => format!("update the NVIDIA driver to {build} or later (CUDA {runtime})"),
@@ -208,7 +208,7 @@ impl Rules for CudaProfile {
             Code::Cubin(Cubin { target, toolkit }) => {
                 let borrowed = is_tegra(self.arch) && target.sm != self.arch;
                 let form = if borrowed { Form::UnconfirmedBinary } else { Form::Binary };
-                // The newest toolkit that the driver has caught up with, or else the least ahead.
+                // Prefer the newest toolkit that is not newer than the driver, or else the oldest.
                 let sign = if *toolkit <= self.runtime { 1 } else { -1 };
                 (target, form, [1, toolkit.major, toolkit.minor].map(|n| sign * i32::from(n)))
             }
@@ -267,7 +267,7 @@ impl Rules for CudaProfile {
     }
 
     fn wanted_build(&self) -> String {
-        // Toolkits drop an architecture before drivers do; the major before is always safe.
+        // Toolkits drop an architecture before drivers do. The previous major is always safe.
         let last_toolkit = last_runtime(self.arch).map_or(u16::MAX, |last| last.major - 1);
         let limit = match self.runtime.major.min(last_toolkit) {
             _ if self.runtime < MINOR_COMPATIBILITY => {

@@ -196,7 +196,7 @@ impl Rules for HipProfile {
         versions.range(first..).map(under).collect()
     }
 
-    /// xnack is a mode of the process. sramecc belongs to the board, so it can only be spelled.
+    /// xnack is set per process. sramecc is a board setting, so it can only be named in a profile.
     fn modes(&self) -> Vec<Mode> {
         let known = Amd::named(&self.arch.processor);
         let sramecc = match self.arch.sramecc {

@@ -23,7 +23,7 @@ pub(crate) trait Rules {
     /// How well code that loads suits the device.
     fn fit(&self, code: &Code) -> Fit;
 
-    /// Why a binary that loads belongs on the device, as one clause.
+    /// Why a binary that loads suits the device, as one clause.
     fn why_it_fits(&self, code: &Code) -> String;
 
     /// How far the code's target is from the device. It only orders the misses in a report.
@@ -37,8 +37,8 @@ pub(crate) trait Rules {
         None
     }
 
-    /// The device under each runtime that knows it, oldest first, and under any later one that
-    /// `codes` ask for.
+    /// The device under each runtime that supports it, oldest first, and under any later one that
+    /// `codes` need.
     fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime>;
 
     /// The device in its other modes, fewest changes first.
@@ -49,14 +49,14 @@ pub(crate) trait Rules {
     /// The device and its runtime in words.
     fn describe(&self) -> String;
 
-    /// The build to ask a publisher for, with whatever the runtime limits it to.
+    /// The build to ask a publisher for, with any limits that the runtime sets.
     fn wanted_build(&self) -> String;
 
-    /// How many details the profile fixes beyond its architecture and runtime.
+    /// How many details the profile specifies beyond its architecture and runtime.
     fn specificity(&self) -> usize;
 }
 
-/// Greater is better, and the fields count in this order.
+/// Greater is better. Fields are compared in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Fit {
     pub(crate) form: Form,
@@ -66,7 +66,7 @@ pub(crate) struct Fit {
 }
 
 impl Fit {
-    /// Below any IR that a driver takes, since it needs a clang. More clangs read an older LLVM's.
+    /// Ranks below IR that a driver accepts, as it needs clang. Older bitcode suits more clangs.
     fn of_bitcode(bitcode: &Bitcode) -> Self {
         let version = [-1, -i32::from(bitcode.llvm), bitcode.object_version.unwrap_or(0).into()];
         Self { form: Form::Ir, version, ..Self::default() }
@@ -88,11 +88,11 @@ pub(crate) struct Runtime {
     pub(crate) profile: Profile,
     /// The first driver build that brings this runtime.
     pub(crate) driver: Option<DriverVersion>,
-    /// How to get there from an older one.
+    /// How to upgrade to it from an older runtime.
     pub(crate) advice: String,
 }
 
-/// A device with some of its features set otherwise.
+/// A device with some of its features set differently.
 pub(crate) struct Mode {
     pub(crate) profile: Profile,
     pub(crate) features: Vec<&'static str>,

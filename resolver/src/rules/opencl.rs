@@ -27,7 +27,7 @@ pub enum OpenClRejection {
     AddressBits { code: u8, device: u8 },
     #[error("uses {}, which needs {}", .0.name, .0.needs.join(" or "))]
     MissingFeature(Feature),
-    #[error("uses {what}, which a spelled profile does not promise")]
+    #[error("uses {what}, which a profile given as text does not promise")]
     FeatureNotPromised { what: String },
     #[error("needs subgroups of {size}, which this device does not offer")]
     SubgroupSize { size: u32 },
@@ -89,7 +89,7 @@ fn check_spirv(spirv: &OpenClSpirv, device: &OpenClProfile) -> Result<(), OpenCl
                 return Err(OpenClRejection::MissingFeature(known));
             }
             Err(what) if !is_probed => return Err(OpenClRejection::FeatureNotPromised { what }),
-            // Vendors accept much that no query reports, so there the driver has the last word.
+            // Vendors accept much that no query reports, so leave it to the driver to decide.
             _ => {}
         }
     }
@@ -171,7 +171,7 @@ impl Rules for OpenClProfile {
     fn shared_bytes(&self) -> Option<u32> {
         let by_gpu = self.arch.map(|gpu| gpu.shared_bytes());
         let promised = by_gpu.or(Api::OpenCl.guaranteed_shared_bytes());
-        // A probed CPU records no figure, since it is the size of a cache. Launching checks it.
+        // A probed CPU records no limit, since it reports a cache size. It is checked at launch.
         self.shared_bytes.or(promised.filter(|_| self.build.is_none()))
     }
 

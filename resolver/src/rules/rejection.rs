@@ -80,7 +80,7 @@ pub enum Outranked {
     Tie { winner: String },
 }
 
-/// What stands between a variant and the device, from the easiest to mend to the hardest.
+/// Why a variant does not load on the device, from the easiest to fix to the hardest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Gap {
     Choice,

@@ -37,7 +37,7 @@ enum Cause {
     Other,
 }
 
-/// Versions of one dependent that ask the same of one dependency.
+/// Versions of one dependent that have the same requirement on one dependency.
 struct Need {
     from: Node,
     /// Newest first.
@@ -62,7 +62,7 @@ impl NoSolution {
         Self { cause, facts, way_out }
     }
 
-    /// The newest candidate's misfit, where coverage is the cause.
+    /// Why the newest candidate has no matching variant, if coverage is the cause.
     pub fn no_match(&self) -> Option<&NoMatch> {
         match &self.cause {
             Cause::Coverage(no_match) => Some(no_match),
@@ -123,7 +123,7 @@ fn requirement<C: Catalog>(
     }
 }
 
-/// The headline. Coverage comes first, because its screen has the most to say.
+/// The headline. A coverage failure comes first, because its message is the most detailed.
 fn cause<C: Catalog>(index: &Index<'_, C>, causes: &Causes, needs: &[Need]) -> Cause {
     let uncovered = |need: &Need| {
         causes.unusable.get(&need.package)?.iter().rev().find_map(|version| {
@@ -204,8 +204,8 @@ fn describe_obstacles<C: Catalog>(
     alike.iter().map(|(why, versions)| format!("{} {why}", subject(package, versions))).collect()
 }
 
-/// A version just outside the requirement that would work. This is only advice, so a catalog that
-/// fails here costs the advice and does not replace the error.
+/// A version just outside the requirement that would work. This is only a hint, so a catalog
+/// failure here drops the hint and does not replace the error.
 fn way_out<C: Catalog>(index: &Index<'_, C>, need: &Need) -> Option<String> {
     let Need { package, requirement, .. } = need;
     let listed = index.listed(package);

@@ -1,4 +1,4 @@
-//! What the solver has learnt from the catalog, fetched lazily and judged once.
+//! The solver's cache of the catalog. Each version is fetched lazily and checked once.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -80,7 +80,7 @@ impl<'a, C: Catalog> Index<'a, C> {
         versions.get(package).into_iter().flat_map(|all| all.keys().rev().cloned()).collect()
     }
 
-    /// The verdict on a version, if one has been reached.
+    /// The result of checking a version, if it has been checked.
     pub(super) fn known(&self, package: &PackageName, version: &Version) -> Option<Verdict> {
         self.verdicts.borrow().get(&(package.clone(), version.clone())).cloned()
     }
@@ -114,7 +114,7 @@ impl<'a, C: Catalog> Index<'a, C> {
         }
         let Request { profiles, must_cover, options, .. } = self.request;
         let covered_before = must_cover.get(&release.name);
-        // A release that serves none of the profiles answers for all of them, and so fails.
+        // A release with code for none of the profiles' APIs is checked against all, and so fails.
         let serves_none = !profiles.values().any(|profile| serves(release, profile.api()));
         let (name, profile) = profiles.iter().find(|&(name, profile)| {
             let asked = serves_none

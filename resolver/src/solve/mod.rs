@@ -1,4 +1,4 @@
-//! Version solving: the newest versions that agree with each other and cover the fleet.
+//! Version solving: the newest versions that agree with each other and cover every profile.
 
 mod explain;
 mod index;
@@ -53,7 +53,7 @@ pub struct Request {
     pub dependencies: BTreeMap<PackageName, VersionReq>,
     /// Kept where possible, even if yanked, but never if revoked.
     pub locked: BTreeMap<PackageName, Version>,
-    /// With none, coverage is not asked for.
+    /// If empty, coverage is not required.
     pub profiles: BTreeMap<String, Profile>,
     /// The profiles that each package covered before. An update never drops one.
     pub must_cover: BTreeMap<PackageName, BTreeSet<String>>,
@@ -143,7 +143,7 @@ fn passed_over<C: Catalog>(
     passed
 }
 
-/// The version's own obstacle, or that of a dependency which has no usable version.
+/// The version's own obstacle, or that of a dependency with no usable version.
 fn why_unusable<C: Catalog>(
     index: &Index<'_, C>,
     package: &PackageName,

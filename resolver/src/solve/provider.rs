@@ -1,7 +1,7 @@
 //! The adapter to pubgrub. No other file knows its types.
 //!
 //! A requirement becomes the set of listed versions that `VersionReq::matches` accepts, not an
-//! interval. SemVer's rule for pre-releases, which no interval expresses, then holds by itself.
+//! interval. That preserves SemVer's rule for pre-releases, which an interval cannot express.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -80,7 +80,7 @@ pub(super) fn search<C: Catalog>(
     }
 }
 
-/// The leaves of pubgrub's proof. Its inner steps are what makes the stock report long.
+/// The leaves of pubgrub's derivation tree. Its inner steps are what make the default report long.
 fn causes<C: Catalog>(
     index: &Index<'_, C>,
     proof: DerivationTree<Node, Ranges<Version>, &'static str>,
@@ -141,7 +141,7 @@ impl<C: Catalog> DependencyProvider for Provider<'_, C> {
     type VS = Ranges<Version>;
     type M = &'static str;
     type Err = C::Error;
-    /// What is decided first gets its way: locked packages, then direct dependencies, by name.
+    /// Earlier decisions win conflicts: locked packages first, then direct dependencies, by name.
     type Priority = (bool, bool, Reverse<Node>);
 
     fn prioritize(

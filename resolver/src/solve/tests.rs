@@ -42,7 +42,7 @@ impl Registry {
         self
     }
 
-    /// `a@1.0.0 b@2.0.0`, then a line for each version passed over.
+    /// `a@1.0.0 b@2.0.0`, then a line for each skipped version.
     fn solve(&self, request: &Request) -> String {
         let solution = match solve(request, self) {
             Ok(solution) => solution,

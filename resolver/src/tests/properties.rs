@@ -1,4 +1,4 @@
-//! Laws that hold for any variants on any device.
+//! Properties that hold for any variants on any device.
 
 use proptest::prelude::*;
 use proptest::sample::select as one_of;
@@ -37,7 +37,7 @@ const CPUS: &[&str] =
     &["x86-64-v1", "x86-64-v3", "x86-64-v4", "x86-64-v4+avx512bf16", "aarch64", "aarch64+sve"];
 const LIBCS: &[&str] = &["2.17", "2.28", "2.36", "musl"];
 
-/// Whether `code` loads, from spelled-out lists and text alone. It shares nothing with the rules.
+/// Whether `code` loads, from explicit lists and text alone. It shares no code with the rules.
 fn oracle(code: &str, profile: &str) -> bool {
     let (code, version) = code.split(',').next().unwrap().split_once('@').unwrap();
     let (kind, target) = code.split_once(':').unwrap();

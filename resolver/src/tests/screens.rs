@@ -1,4 +1,4 @@
-//! The error screens, as a user reads them.
+//! The full error messages, as a user reads them.
 
 use insta::assert_snapshot;
 use kpm_format::table::Directory;
@@ -10,7 +10,7 @@ fn no_match(release: &Release, profile: &str, options: Options) -> Box<NoMatch> 
     plan(release, &device(profile), options).unwrap_err()
 }
 
-/// One screen for each module and device.
+/// One message for each module and device.
 fn screens(cases: &[(&str, &str, Options)]) -> String {
     let each = cases.iter().map(|(module, profile, options)| {
         let mut no_match = no_match(&release(&[module]), profile, *options);

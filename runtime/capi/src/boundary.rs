@@ -47,7 +47,7 @@ pub(crate) unsafe fn slice<'a, T>(
     count: usize,
     name: &str,
 ) -> Result<&'a [T], Failure> {
-    // SAFETY: the caller's promise, and `checked` saw to the rest.
+    // SAFETY: the caller's promise, and `checked` verified the rest.
     Ok(unsafe { &*checked(data, count, name)? })
 }
 

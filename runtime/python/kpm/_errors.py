@@ -10,7 +10,7 @@ class NotFoundError(Error, LookupError):
 
 
 class NotInstalledError(Error):
-    """The lockfile has it and the store or bundle does not."""
+    """It is in the lockfile, but not in the store or bundle."""
 
 
 class NothingFitsError(Error):

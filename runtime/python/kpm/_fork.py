@@ -8,7 +8,7 @@ from ._errors import DriverError
 
 
 class _Gate:
-    """Any number of threads may be inside. A fork waits until no other is."""
+    """Any number of threads may be inside. A fork waits until no other thread is."""
 
     def __init__(self) -> None:
         self._reset()

@@ -1,4 +1,4 @@
-"""Checks a launch's shape and arguments, and puts them as the native layer takes them."""
+"""Checks a launch's shape and arguments, and converts them for the native layer."""
 
 import ctypes
 import itertools

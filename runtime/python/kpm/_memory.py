@@ -1,4 +1,4 @@
-"""Where an array's elements are: through the buffer protocol, DLPack or PyTorch."""
+"""Finds an array's memory through the buffer protocol, DLPack or PyTorch."""
 
 import ctypes
 import math
@@ -119,7 +119,7 @@ def memory_of(value: Any, device: str | None, stream: int | None) -> Memory:
 
 
 def _of_torch(tensor: Any) -> Memory:
-    """Its DLPack export refuses parameters, and tensors that are not on the current device."""
+    """PyTorch's DLPack export refuses parameters, and tensors not on the current device."""
     element = str(tensor.dtype).removeprefix("torch.")
     element = element.replace("float", "f").replace("uint", "u").replace("int", "i")
     item_size, is_contiguous = tensor.element_size(), tensor.is_contiguous()

@@ -46,7 +46,7 @@ class Package:
         return Module(self, native)
 
     def modules(self, *, device: str | None = None) -> tuple[str, ...]:
-        """The names of the modules and data files that a device gets, fastest to load in order."""
+        """The names of the modules and data files a device gets, in the fastest load order."""
         with gate:
             return tuple(self._native.modules(device))
 

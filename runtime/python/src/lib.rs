@@ -27,7 +27,7 @@ fn raise(kind: ErrorKind, message: String) -> PyErr {
     })
 }
 
-/// Does the runtime's work while other Python threads run.
+/// Runs `work` with the GIL released.
 fn detached<T: Send>(
     py: Python<'_>,
     work: impl Send + FnOnce() -> Result<T, kpm_runtime::Error>,

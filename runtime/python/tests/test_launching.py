@@ -19,7 +19,7 @@ def ones(count=8):
 
 
 class Tensor:
-    """A DLPack tensor on the stand-in GPU, whose addresses are the host's with bit 62 set."""
+    """A DLPack tensor on the mock GPU, whose addresses are the host's with bit 62 set."""
 
     def __init__(self, host, gpu):
         self.host, self.gpu, self.streams = host, gpu, []

@@ -11,7 +11,7 @@ use super::NoDevice;
 /// Opens the first of `names` that exists. It stays open, as drivers do not survive unloading.
 pub(super) fn open(names: &[&str]) -> Result<&'static Library, NoDevice> {
     for name in names {
-        // SAFETY: this runs the library's initialisers, which is what using a driver takes.
+        // SAFETY: this runs the library's initialisers, which using a driver requires.
         match unsafe { Library::new(*name) } {
             Ok(library) => return Ok(Box::leak(Box::new(library))),
             Err(error) => {
@@ -26,7 +26,7 @@ pub(super) fn open(names: &[&str]) -> Result<&'static Library, NoDevice> {
     Err(NoDevice::Absent(format!("{} is not installed", names.first().unwrap_or(&"the driver"))))
 }
 
-/// The loader's own words.
+/// The dynamic loader's own error message.
 pub(super) fn cause(error: &libloading::Error) -> String {
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }

@@ -38,7 +38,7 @@ pub struct LocalDevice {
 }
 
 impl LocalDevice {
-    /// Whether it is an AMD GPU that files describe, since no HIP runtime could be asked yet.
+    /// Whether it is an AMD GPU described from files, because no HIP runtime was available yet.
     pub(crate) fn is_predicted(&self) -> bool {
         matches!(&self.profile, Profile::Hip(gpu) if gpu.driver.is_none())
     }
@@ -51,7 +51,7 @@ pub enum DeviceClass {
     Discrete,
     Integrated,
     Cpu,
-    /// A GPU API carried out on the CPU, such as PoCL or lavapipe.
+    /// A GPU API implemented on the CPU, such as PoCL or lavapipe.
     Software,
 }
 
@@ -67,12 +67,12 @@ pub enum NoDevice {
     /// There is no driver, it sees no device, or a variable hides them all.
     #[error("{0}")]
     Absent(String),
-    /// There may be a device, and it could not be asked.
+    /// There may be a device, but querying it failed.
     #[error("the probe failed: {0}")]
     Failed(String),
 }
 
-/// A driver's refusal: the call, its error by name, and any log.
+/// A driver's error: the call, the error's name, and any log.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{0}")]
 pub struct DriverError(pub String);
@@ -148,7 +148,7 @@ pub enum Value<'a> {
     Pointer(u64),
 }
 
-/// `None` for an API that kpm packages and resolves, and cannot run.
+/// `None` for an API that kpm packages and resolves, but cannot run.
 pub fn driver(api: Api) -> Option<&'static dyn Driver> {
     match api {
         Api::OpenCl => Some(&opencl::OpenCl),
@@ -166,7 +166,7 @@ pub fn probe(api: Api) -> Result<Vec<LocalDevice>, NoDevice> {
         .probe()
 }
 
-/// `$KPM_SYSROOT` moves `/sys`, `/dev` and `/opt`.
+/// `$KPM_SYSROOT` relocates `/sys`, `/dev` and `/opt`.
 fn system_path(path: &str) -> PathBuf {
     path_from_env("KPM_SYSROOT").unwrap_or_else(|| "/".into()).join(path)
 }

@@ -35,7 +35,7 @@ struct Allocations<'a, A: StreamApi>(&'a A, Vec<u64>);
 
 impl<A: StreamApi> Allocations<'_, A> {
     fn copy_of(&mut self, host: &[u8]) -> Result<u64, DriverError> {
-        // Drivers refuse to allocate nothing.
+        // Drivers refuse to allocate zero bytes.
         let address = self.0.allocate(host.len().max(1))?;
         self.1.push(address);
         // SAFETY: it was just allocated with this size.

@@ -42,8 +42,8 @@ impl Kernel {
     /// Runs it on the module's device. The arguments are checked against what the package declares.
     ///
     /// # Safety
-    /// This runs the package's code. Each buffer must be as large as the kernel takes it to be,
-    /// and a device pointer or stream must be live on the module's device.
+    /// This runs the package's code. Each buffer must be as large as the kernel expects, and a
+    /// device pointer or stream must be live on the module's device.
     #[expect(unsafe_code)]
     pub unsafe fn launch<'a>(
         &self,

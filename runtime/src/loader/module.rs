@@ -82,7 +82,7 @@ impl Module {
         self.0.requirement.code.is_ir()
     }
 
-    /// For IR, the binary that `kpm install` compiled from it for this very device and driver.
+    /// For IR, the binary that `kpm install` compiled from it for this exact device and driver.
     /// Launching uses it. It is a local cache, and no signature covers it.
     pub fn compiled_bytes(&self) -> Option<&[u8]> {
         Some(&self.compiled()?.bytes)
@@ -157,7 +157,7 @@ impl Module {
         })
     }
 
-    /// The module on its device, which the driver is given once.
+    /// The module on its device. The driver loads it only once.
     pub(crate) fn loaded(&self) -> Result<&dyn Loaded> {
         self.0.loaded.get_or_try(|| self.give_to_driver()).map(Box::as_ref)
     }

@@ -28,9 +28,9 @@ struct Shared {
     locked: LockedPackage,
     contents: Contents,
     directory: Directory,
-    /// What each device that has been asked about gets.
+    /// The tables assigned to each device so far.
     assignments: Mutex<Vec<(Device, Arc<Assigned>)>>,
-    /// By name and device, so that a driver is given each module once.
+    /// Keyed by name and device, so that a driver loads each module once.
     on_devices: Mutex<BTreeMap<(String, Api, usize), Module>>,
 }
 
@@ -94,7 +94,7 @@ impl Package {
         self.module_for(module.as_str(), device)?.kernel(name)
     }
 
-    /// The first GPU that this package covers. The CPU or a software device stands in only if this
+    /// The first GPU that this package covers. The CPU or a software device is used only if this
     /// machine has no GPU under the package's APIs, and the project has a profile for its API.
     pub fn default_device(&self) -> Result<Device, crate::Error> {
         let if_covered = |device: &Device| self.assign(device).map(|_| device.clone());
@@ -185,14 +185,14 @@ impl Package {
             let headline = format!("{} is not installed for `{device}`", release.title());
             error.context(headline).with_hint(project.remedy(&flag))
         })?;
-        // A spelled profile's limit is only the least that its device may have.
+        // A profile parsed from text gives only a lower bound for its device's limit.
         if device.local.is_some() || !profile.has_text_form() {
             self.check_shared_memory(&module, id, profile)?;
         }
         Ok(module)
     }
 
-    /// A release may not state its static shared memory, and not every driver checks it.
+    /// A release might not state its static shared memory, and not every driver checks it.
     fn check_shared_memory(&self, module: &Module, id: TableId, profile: &Profile) -> Result<()> {
         let mut requirement = self.release().table(id).requirement.clone();
         requirement.add_shared_memory(module.kernel_facts());

@@ -39,7 +39,7 @@ impl Project {
         )
     }
 
-    /// Opens a project's folder, a bundle's folder, or a bundle of one file.
+    /// Opens a project's folder, a bundle's folder, or a `.kbundle` file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, crate::Error> {
         Self::at(path.as_ref(), Store::locate).map_err(crate::Error)
     }
@@ -63,8 +63,8 @@ impl Project {
     }
 
     /// A device in this machine, by `cuda:1`, `cpu`, its UUID or its PCI address. Or one that need
-    /// not be here: the name of one of the project's profiles, a spelled profile such as
-    /// `sm_90@12.4`, or the path of a saved one.
+    /// not be here: the name of one of the project's profiles, a profile's text form such as
+    /// `sm_90@12.4`, or the path of a saved profile.
     pub fn device(&self, text: &str) -> Result<Device, crate::Error> {
         Device::from_text(text, &self.0.lock).map_err(crate::Error)
     }
@@ -93,7 +93,7 @@ impl Project {
         })?;
         let manifest = dir.join(manifest::FILE_NAME);
         let policy = read_document(&manifest, Policy::of_manifest)?.unwrap_or_default();
-        // The lockfile names the registry of every release but an archive.
+        // The lockfile names the registry of every release, except those from archives.
         let registries = if lock.releases().any(|(_, locked)| locked.registry.is_none()) {
             read_document(&manifest, Binding::of_manifest)?.unwrap_or_default()
         } else {

@@ -1,5 +1,5 @@
-//! Files that appear whole or not at all: staged beside their destination, synced, then renamed.
-//! This needs no locks, and stays correct with many writers and after a kill.
+//! Atomic writes: a file is staged beside its destination, synced, then renamed. This needs no
+//! locks, and stays correct with many writers and if a process is killed.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
@@ -13,9 +13,9 @@ mod temporary;
 use temporary::Listed;
 pub use temporary::{Temporary, Uninterrupted, abandon_all, uninterrupted};
 
-/// What staged files' names start with. Nothing reads such a file.
+/// The prefix of staged files' names. Nothing reads such a file.
 pub const STAGING_PREFIX: &str = ".kpm-tmp-";
-/// An NFS client remembers that a file was absent for up to a minute, by default.
+/// By default, an NFS client caches a file's absence for up to a minute.
 const MAX_STALE_LOOKUP: Duration = Duration::from_secs(70);
 /// Past this many files, syncing their whole file system is quicker than syncing each.
 const MAX_SINGLE_SYNCS: usize = 256;
@@ -75,14 +75,14 @@ impl Staged {
         sync_folder(folder_of(&destination))
     }
 
-    /// Like [`Self::replace`], for one of many files. Each is whole after a power cut, and none is
-    /// sure to be there until [`sync_folders`].
+    /// Like [`Self::replace`], for one of many files. After a power cut each is complete or absent,
+    /// and none is durable until [`sync_folders`].
     pub fn replace_among_many(self) -> io::Result<()> {
         self.commit(|file, to| file.persist(to).map(drop).map_err(|failure| failure.error))
     }
 
-    /// Puts the file in place only if none is there, and says whether it did. Either way, one can
-    /// then be read there.
+    /// Puts the file in place only if none is there, and returns whether it did. Either way, the
+    /// destination is then readable.
     pub fn create(self) -> io::Result<bool> {
         let (destination, is_private) = (self.destination.clone(), self.mode == PRIVATE);
         let created = match self.commit(|file, to| rename_if_absent(file, to, is_private)) {
@@ -104,8 +104,8 @@ impl Staged {
     }
 }
 
-/// Some shared folders and FUSE mounts cannot do this in one step. A secret then reserves its name
-/// with an empty file. A registry may not: a kill would leave that file in its log for ever.
+/// Some shared folders and FUSE mounts cannot do this atomically. A secret then reserves its name
+/// with an empty file. A registry must not: if killed, it would leave that file in its log.
 fn rename_if_absent(file: NamedTempFile, to: &Path, may_reserve: bool) -> io::Result<()> {
     let Err(tempfile::PersistError { error, file }) = file.persist_noclobber(to) else {
         return Ok(());
@@ -115,7 +115,7 @@ fn rename_if_absent(file: NamedTempFile, to: &Path, may_reserve: bool) -> io::Re
     }
     if !may_reserve {
         return Err(io::Error::other(format!(
-            "{error}\nthis takes a file system with hard links, or with a rename that never \
+            "{error}\nthis needs a file system with hard links, or with a rename that never \
              overwrites"
         )));
     }
@@ -155,8 +155,8 @@ pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     Staged::new(path)?.with_contents(contents)?.replace()
 }
 
-/// Makes the names in these folders survive a power cut, with every folder above them. It is for
-/// files that were found in place too, since whoever put them there may have been killed next.
+/// Syncs these folders and their ancestors, so that their entries survive a power cut. Use it for
+/// files that already existed too, since their writer may have been killed before syncing.
 pub fn sync_folders(folders: impl IntoIterator<Item: AsRef<Path>>) -> io::Result<()> {
     let mut all = BTreeSet::new();
     for folder in folders {
@@ -241,7 +241,7 @@ mod platform {
 
     pub(super) fn sync_folder(folder: &std::path::Path) -> io::Result<()> {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
-        // Some network file systems cannot sync a folder, and a drop box cannot be opened.
+        // Some network file systems cannot sync a folder, and a write-only folder cannot be opened.
         let cannot = [InvalidInput, Unsupported, PermissionDenied, ReadOnlyFilesystem];
         match File::open(folder).and_then(|folder| folder.sync_all()) {
             Err(error) if cannot.contains(&error.kind()) => Ok(()),

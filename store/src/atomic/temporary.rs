@@ -1,4 +1,4 @@
-//! Temporary files and folders, listed so that a process which is told to stop can remove them.
+//! Temporary files and folders, tracked so that an interrupted process can remove them.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -25,8 +25,8 @@ fn work_once(is_ready: impl Fn(&Work) -> bool) -> MutexGuard<'static, Work> {
     STEP_ENDED.wait_while(work(), |work| !is_ready(work)).unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Removes every temporary file and folder. The caller then ends the process: any thread that
-/// makes or drops another one waits for ever.
+/// Removes every temporary file and folder. The caller must then exit: any thread that creates or
+/// drops another one blocks for ever.
 pub fn abandon_all() {
     work().is_stopping = true;
     let work = work_once(|work| work.uninterrupted == 0);
@@ -34,7 +34,7 @@ pub fn abandon_all() {
     std::mem::forget(work);
 }
 
-/// Holds off [`abandon_all`], for steps that belong together.
+/// Delays [`abandon_all`], for steps that must not be separated.
 #[must_use = "it lasts until it is dropped"]
 pub struct Uninterrupted(());
 
@@ -50,7 +50,7 @@ impl Drop for Uninterrupted {
     }
 }
 
-/// A path that [`abandon_all`] removes, for as long as this lasts.
+/// A path that [`abandon_all`] removes, until this is dropped.
 pub(super) struct Listed(PathBuf);
 
 impl Listed {
@@ -75,7 +75,7 @@ impl Temporary {
         Self(Some(Listed::new(path)))
     }
 
-    /// An empty folder in the system's place for them.
+    /// An empty folder in the system's temporary folder.
     pub fn folder() -> io::Result<Self> {
         Self::folder_in(&std::env::temp_dir())
     }
@@ -92,7 +92,7 @@ impl Temporary {
         self.0.as_ref().map_or(Path::new(""), |listed| &listed.0)
     }
 
-    /// Leaves it on the disk after all.
+    /// Leaves it on the disk.
     pub fn keep(mut self) {
         self.0 = None;
     }
@@ -104,7 +104,7 @@ impl Drop for Temporary {
     }
 }
 
-/// What cannot be removed is only litter, so it fails nothing.
+/// Ignores errors, since a leftover file is harmless.
 fn remove(path: &Path) {
     if fs::remove_file(path).is_err() {
         // Another thread may put a file in it meanwhile.

@@ -136,7 +136,7 @@ impl Store {
         self.registries_folder().join(registry.hex()).join("unlisted").join(release.hex())
     }
 
-    /// Keysets are kept apart for each registry, whose root may cut them. `None` is for archives.
+    /// Keysets are stored per registry, since its root may distrust some. `None` is for archives.
     pub fn keysets_folder(&self, publisher: Digest, registry: Option<Digest>) -> PathBuf {
         let scope = registry.map_or_else(|| "archives".into(), |registry| registry.hex());
         self.publishers_folder().join(publisher.hex()).join(scope)
@@ -153,7 +153,7 @@ impl Store {
             .join(format!("{:020}-{:020}", head.root_version, head.sequence))
     }
 
-    /// A blob's plain bytes, hashed on the way.
+    /// A blob's plain bytes, checked against its digest.
     pub fn blob(&self, blob: &Blob) -> Result<Option<Vec<u8>>> {
         self.blob_into(blob, Vec::new())
     }
@@ -162,13 +162,13 @@ impl Store {
         self.parse(&self.blob_path(blob.digest), blob.size, |stored| blob.open_into(stored, memory))
     }
 
-    /// The folders in which collections have set files aside.
+    /// The trash folders into which garbage collection has moved files.
     pub fn trashes(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.trash_folder()).into_iter().flatten().flatten();
         entries.map(|entry| entry.path()).collect()
     }
 
-    /// Where to look for something, in order: a collection may set it aside, and put it back.
+    /// Where to look for a file, in order. Garbage collection may move it to a trash and back.
     pub fn places(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
         let aside = std::iter::once_with(|| self.trashes()).flatten();
         let aside = aside.map(|trash| trash.join(self.relative(path)));

@@ -1,7 +1,7 @@
 //! The signed documents in a store, and verifying a locked release against them.
 //!
-//! What is remembered of a registry or publisher only ever moves forward. Each state is a file
-//! named by its position and the highest counts, so that needs no lock.
+//! The stored state of a registry or publisher only moves forward. Each state is a file named by
+//! its position, and the highest wins, so this needs no lock.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -16,7 +16,7 @@ use kpm_signing::{Authority, Envelope, Publisher, VerifiedHead, VerifiedRelease}
 
 use super::{Medium, Store};
 
-/// A release's envelope with those who vouch for it, none of it checked against the rest yet.
+/// A release's envelope with the documents that vouch for it, not yet checked against each other.
 struct Evidence {
     envelope: Envelope,
     publisher: Publisher,
@@ -140,8 +140,8 @@ impl Store {
         }
     }
 
-    /// Whether the stored indexes lack the release, or without them, whether an install found
-    /// that. Otherwise the install's verdict stands: a bundle has no indexes, and a store may not.
+    /// Whether the stored indexes lack the release. If they are missing, as in a bundle and some
+    /// stores, this uses the result that the install recorded.
     pub fn knows_unlisted(&self, head: &VerifiedHead, release: &VerifiedRelease) -> Result<bool> {
         let name = &release.name;
         let found = index::find(&head.head().blobs, &Class::Namespace, name.namespace().as_str());

@@ -1,8 +1,8 @@
-//! Collecting what no known project uses, beside running installs and with no lock.
+//! Garbage collection of what no known project uses. It takes no lock, so installs keep running.
 //!
-//! Files are first moved to a folder of this run's own, where loading still finds them. Only
-//! those that are unused on a second look are deleted. A disk with no room for that folder has
-//! none for an install's claim either, so there the first files are deleted where they are.
+//! Files are first moved to this run's trash folder, where loading still finds them. Only those
+//! that are still unused on a second check are deleted. A disk too full for that folder is also too
+//! full for an install's claim, so there the first files are deleted in place.
 
 use std::cmp::Reverse;
 use std::io;
@@ -113,7 +113,7 @@ impl StoreWriter {
         mut files: &[PathBuf],
         collected: &mut Collected,
     ) -> Result<()> {
-        // As few as it takes to make room, without reading the projects again for each.
+        // Delete only enough in place to make room. Batches double, as each rereads the projects.
         let mut in_place: usize = 1;
         while !files.is_empty() {
             let mut done = self.remove_through_trash(files, collected)?;
@@ -128,13 +128,13 @@ impl StoreWriter {
         Ok(())
     }
 
-    /// Returns how many of the files there was room to set aside.
+    /// Returns how many of the files there was room to move to the trash.
     fn remove_through_trash(&self, files: &[PathBuf], collected: &mut Collected) -> Result<usize> {
         let parent = self.store.trash_folder();
         let made = create_folders(&parent).and_then(|()| tempfile::tempdir_in(&parent));
         // Never deleted on drop: after an error it may hold files that are in use.
         let Some(trash) = unless_full(made)?.map(tempfile::TempDir::keep) else { return Ok(0) };
-        // Whoever may load from the store may load from here.
+        // Give the trash the store's permissions, so that the same users can load from it.
         fs_err::set_permissions(&trash, fs_err::metadata(self.store.dir())?.permissions())?;
         let aside = |file: &Path| trash.join(self.store.relative(file));
         let mut moved = 0;
@@ -184,7 +184,7 @@ fn unless_full<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// NFS keeps a file that is open elsewhere, and with it its folder. The next collection takes them.
+/// NFS keeps a file that is open elsewhere, and its folder. The next collection removes them.
 fn unless_busy<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     use io::ErrorKind::{DirectoryNotEmpty, ResourceBusy};
     match outcome {

@@ -17,10 +17,10 @@ mod usage;
 
 pub use usage::Claim;
 
-/// No process is taken to go this long without touching a temporary file of its own.
+/// A running process is assumed to touch its temporary files at least this often.
 const STALE_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A blob gets this time stamp once it is safely on the disk. So an install sees one that was
+/// A blob gets this modification time once it is synced. So an install can detect one that was
 /// edited, or left by a killed install, without hashing them all.
 fn blob_stamp() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)
@@ -45,7 +45,7 @@ impl StoreWriter {
         })
     }
 
-    /// Hashes the blob. Copying a store changes its stamps and not its bytes.
+    /// Hashes the blob, since copying a store changes modification times but not bytes.
     pub fn has_blob(&self, blob: &Blob) -> bool {
         self.cached(blob).is_some_and(|stored| blob.verify(&stored).is_ok())
     }
@@ -59,7 +59,7 @@ impl StoreWriter {
         Staged::new(&self.store.blob_path(blob.digest))
     }
 
-    /// Makes the store survive a power cut, with these blobs, which the caller has verified.
+    /// Syncs the store and these blobs, which the caller has verified, to survive a power cut.
     pub fn settle<'a>(&self, blobs: impl Iterator<Item = &'a Blob>) -> Result<()> {
         atomic::sync_folders(self.lasting_folders()?)?;
         for blob in blobs {
@@ -70,7 +70,7 @@ impl StoreWriter {
         Ok(())
     }
 
-    /// The folders whose files are no mere cache.
+    /// The folders whose files are more than a cache.
     fn lasting_folders(&self) -> Result<Vec<PathBuf>> {
         let store = &self.store;
         let mut folders =
@@ -83,7 +83,7 @@ impl StoreWriter {
     }
 
     pub fn put_release(&self, release: &VerifiedRelease) -> io::Result<()> {
-        // A copy that a collection has set aside can be read, and may be about to go.
+        // A copy in the garbage collector's trash is readable, but may be about to be deleted.
         if !self.has_release(release.digest())
             || self.store.release(release.digest()).ok().flatten().as_ref()
                 != Some(release.envelope())
@@ -100,7 +100,7 @@ impl StoreWriter {
         Ok(advance(&self.store, &self.store.head_path(head), &head.to_json())?)
     }
 
-    /// Says whether the store could be written to.
+    /// Returns whether the store was writable.
     pub fn try_remember_head(&self, head: &VerifiedHead) -> io::Result<bool> {
         unless_read_only(advance(&self.store, &self.store.head_path(head), &head.to_json()))
     }
@@ -113,7 +113,7 @@ impl StoreWriter {
         advance(&self.store, &self.store.publisher_path(publisher, registry), &publisher.to_json())
     }
 
-    /// Drops what is remembered of a publisher under a registry whose owner has disowned it.
+    /// Drops a publisher's stored keysets for a registry whose owner no longer trusts them.
     pub fn forget_publisher(
         &self,
         publisher: &Publisher,
@@ -122,7 +122,7 @@ impl StoreWriter {
         unless_gone(fs_err::remove_file(self.store.publisher_path(publisher, registry)))
     }
 
-    /// Keeps the verdict on a stored release for loading, which may find no index later.
+    /// Records whether the index lists a stored release, since loading may have no index to check.
     pub fn remember_listing(
         &self,
         registry: Digest,
@@ -236,7 +236,7 @@ fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     }
 }
 
-/// Says whether it was written. A store that somebody else fills can still be installed from.
+/// Returns whether it was written. Installing from a read-only store still works.
 pub fn unless_read_only(written: io::Result<()>) -> io::Result<bool> {
     use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
     match written {

@@ -1,7 +1,7 @@
 //! Who uses the store: the projects that installed, and the installs that are running.
 //!
-//! An install makes its claim before it looks at what the store has, and a collection reads the
-//! claims again after it has set files aside. So one of the two always sees the other.
+//! An install writes its claim before it looks at what the store has, and garbage collection
+//! rereads the claims after it moves files to the trash. So one of the two always sees the other.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
@@ -27,7 +27,7 @@ fn release_digests(lock: &Lockfile) -> Vec<Digest> {
     lock.releases().map(|(_, locked)| locked.release).collect()
 }
 
-/// Keeps a lockfile's releases until it is saved. One left by a killed process blocks nothing.
+/// Protects a lockfile's releases until it is saved. A killed process's claim blocks nothing.
 #[must_use = "hold it until the lockfile is saved"]
 pub struct Claim {
     _file: Option<Temporary>,
@@ -60,7 +60,7 @@ impl StoreWriter {
         if std::fs::read(&record).ok().as_deref() != Some(contents) {
             unless_read_only(atomic::write(&record, contents))?;
         }
-        // With no claim at all, no install is half done, and one with nothing to do syncs nothing.
+        // With no live claim, no install is half done, so a no-op install can skip syncing.
         if named_by_digest(&self.store.claims_folder())?.iter().any(|(_, path)| !is_stale(path)) {
             atomic::sync_folders(self.lasting_folders()?.iter().chain([&project]))?;
         }
@@ -145,7 +145,7 @@ impl Usage {
             let files = usage.or_unreadable(files);
             usage.used.extend(files);
         }
-        // What a head lists lets an install work offline.
+        // Keep the indexes that a head lists, so that installs work offline.
         for (id, _) in named_by_digest(&store.registries_folder())? {
             if let Some(head) = usage.or_unreadable(tolerate_damage(store.head(id))) {
                 usage.used.extend(head.head().blobs.iter().map(|b| store.blob_path(b.digest)));
@@ -173,7 +173,7 @@ pub(super) fn is_gone(folder: &Path) -> bool {
     )
 }
 
-/// Every install looks at these, although the lockfile has no use for them.
+/// Supplements in the manifest that the lockfile does not use. Every install still reads them.
 fn unused_supplements(project: &Path, lock: Option<&Lockfile>) -> Vec<PackageName> {
     let manifest = read_document(&project.join(manifest::FILE_NAME), Manifest::parse);
     let listed = manifest.ok().flatten().unwrap_or_default().0.supplements;
@@ -184,8 +184,8 @@ fn unused_supplements(project: &Path, lock: Option<&Lockfile>) -> Vec<PackageNam
 /// The packages in use, each with its oldest version in use.
 type Packages = BTreeMap<PackageName, Option<Version>>;
 
-/// What choosing among these packages' versions reads: their indexes, and the releases that were
-/// passed over for an older one.
+/// The files that version solving reads for these packages: their indexes, and the releases that
+/// were skipped for an older one.
 fn index_files(store: &Store, head: &VerifiedHead, packages: &Packages) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for blob in head.head().blobs.iter().filter(|blob| blob.class == Class::Namespace) {

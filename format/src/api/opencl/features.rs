@@ -7,7 +7,7 @@ use crate::MajorMinor;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Feature {
     pub name: &'static str,
-    /// A device needs one of these. If there are none, every device that takes SPIR-V will do.
+    /// A device needs one of these. If empty, any device that accepts SPIR-V supports it.
     pub needs: &'static [&'static str],
 }
 

@@ -31,12 +31,12 @@ impl IntelGpu {
         if is_large { 128 << 10 } else { 64 << 10 }
     }
 
-    /// From the word that a zebin holds and the driver reports.
+    /// From the 32-bit value that a zebin holds and the driver reports.
     pub fn from_ip_version(word: u32) -> Self {
         ip((word >> 22) as u16, (word >> 14) as u8, (word & 0x3f) as u8)
     }
 
-    /// The GPU that stands for a product family.
+    /// The GPU that represents a product family.
     pub fn first_of_family(family: u32) -> Option<Self> {
         rows().find(|row| row.0.family == Some(family)).map(|row| row.1)
     }

@@ -26,7 +26,7 @@ pub enum OpenClTarget {
 }
 
 impl OpenClTarget {
-    /// Whether lower-case `text` is meant as one of these, rightly spelled or not.
+    /// Whether lower-case `text` looks like one of these, even if it would not parse.
     pub(crate) fn is_meant_by(text: &str) -> bool {
         matches!(text, "opencl" | "spirv32" | "spirv64") || IntelGpu::is_meant_by(text)
     }
@@ -70,8 +70,8 @@ pub struct OpenClSpirv {
     pub subgroup_sizes: BTreeSet<u32>,
 }
 
-/// One device under one build of its driver, in the driver's own words. OpenCL promises nothing of
-/// a program binary anywhere else.
+/// One device with one driver build, as the driver names them. OpenCL guarantees that a program
+/// binary loads only there.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeviceBuild {
@@ -107,7 +107,7 @@ pub struct OpenClProfile {
     pub arch: Option<IntelGpu>,
     /// The device's OpenCL version.
     pub runtime: MajorMinor,
-    /// Only probing can tell it.
+    /// Known only for a probed device.
     #[serde(flatten)]
     pub build: Option<DeviceBuild>,
     /// The numbers that the driver's version starts with.
@@ -120,7 +120,7 @@ pub struct OpenClProfile {
     /// Its extensions and OpenCL C features for which [`decides_loading`] holds.
     #[serde(default)]
     pub features: BTreeSet<String>,
-    /// Those that a kernel may require.
+    /// The subgroup sizes that a kernel may require.
     #[serde(default, skip_serializing_if = "is_default")]
     pub subgroup_sizes: BTreeSet<u32>,
     /// The local memory of a work-group.

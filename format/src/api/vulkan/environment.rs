@@ -1,13 +1,13 @@
-//! What each SPIR-V capability and extension asks of a device: the part of the Vulkan
+//! What each SPIR-V capability and extension requires of a device: the part of the Vulkan
 //! specification's appendix "Vulkan Environment for SPIR-V" that compute shaders use.
 
 use crate::MajorMinor;
 
-/// Something that a module declares, and the Vulkan names of which a device must have one.
+/// A capability or extension that a module declares, and the Vulkan features that provide it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Need {
     pub(crate) name: &'static str,
-    /// Empty where every device will do.
+    /// A device needs one of these. If empty, every device supports it.
     pub any_of: &'static [&'static str],
 }
 
@@ -130,7 +130,7 @@ const EXTENSIONS: &[(&str, &[&str])] = &[
     ("SPV_NV_cooperative_matrix", &["VK_NV_cooperative_matrix"]),
 ];
 
-/// By the minor number of a Vulkan version: the extensions it absorbed and the features it demands.
+/// For each Vulkan minor version: the extensions promoted to core, and the mandatory features.
 #[rustfmt::skip]
 const GUARANTEES: &[(u16, &[&str])] = &[
     (1, &[

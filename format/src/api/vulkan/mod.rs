@@ -17,7 +17,7 @@ pub use environment::{Need, SPIRV_1_4, guaranteed, is_known};
 #[serde(deny_unknown_fields)]
 pub struct VulkanSpirv {
     pub version: MajorMinor,
-    /// By number, so that one which this kpm cannot name is still recorded.
+    /// By number, so that capabilities unknown to this kpm are still recorded.
     pub capabilities: BTreeSet<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub extensions: BTreeSet<String>,
@@ -27,7 +27,7 @@ pub struct VulkanSpirv {
 }
 
 impl VulkanSpirv {
-    /// Everything that it asks of a device. An error names what this kpm does not know.
+    /// Everything that it requires of a device. An error names something unknown to this kpm.
     pub fn needs(&self) -> impl Iterator<Item = Result<Need, String>> {
         let capabilities = self.capabilities.iter().map(|&number| {
             environment::capability(number).ok_or_else(|| format!("capability {number}"))
@@ -64,11 +64,11 @@ impl fmt::Display for VulkanSpirv {
 pub struct VulkanProfile {
     /// The device's Vulkan version.
     pub runtime: MajorMinor,
-    /// Features, subgroup operations and extensions, as Vulkan spells them. What `runtime`
+    /// Features, subgroup operations and extensions, by their Vulkan names. Those that `runtime`
     /// guarantees may be left out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub features: BTreeSet<String>,
-    /// The subgroup sizes that a compute pipeline can be sure of.
+    /// The subgroup sizes that a compute pipeline can rely on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub subgroup_sizes: BTreeSet<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -106,7 +106,7 @@ impl VulkanProfile {
     }
 }
 
-/// A probed device, which alone knows its shared memory, has too many features to spell.
+/// Omits a probed device's features, which are too many. Only a probed device has `shared_bytes`.
 impl fmt::Display for VulkanProfile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("vulkan")?;

@@ -41,7 +41,7 @@ impl Driver for Cpu {
     }
 }
 
-/// Through a file in memory, so that loading writes nothing and the verified bytes are what runs.
+/// Uses a memfd, so that loading writes nothing to disk and exactly the verified bytes run.
 #[cfg(target_os = "linux")]
 fn open_from_memory(bytes: &[u8]) -> Result<Library, DriverError> {
     use std::io::Write;
@@ -59,8 +59,8 @@ fn open_from_memory(bytes: &[u8]) -> Result<Library, DriverError> {
     let mut file = unsafe { std::fs::File::from_raw_fd(descriptor) };
     file.write_all(bytes).map_err(failed)?;
 
-    // The loader hands back any library that it opened by the same path, and descriptors are
-    // reused. So each load spells its number in binary, in path segments that lead nowhere.
+    // `dlopen` returns any library already opened by the same path, and descriptors are reused. So
+    // each load makes its path unique, by encoding a counter as redundant `/` and `./` segments.
     static LOADS: AtomicU64 = AtomicU64::new(0);
     let unique =
         format!("{:b}", LOADS.fetch_add(1, Ordering::Relaxed)).replace('0', "/").replace('1', "./");

@@ -92,7 +92,7 @@ impl Driver for Cuda {
             .and_then(|entries| entries.first().map(|entry| Ok(entry.read()?.1.code)).transpose());
         match read {
             Ok(Some(code)) => Ok((code, cubin)),
-            Ok(None) => Err(DriverError("the driver's compiler gave nothing".into())),
+            Ok(None) => Err(DriverError("the driver's compiler gave no output".into())),
             Err(error) => Err(DriverError(format!(
                 "the driver's compiler gave a cubin that kpm cannot read: {error}"
             ))),
@@ -126,7 +126,7 @@ impl Context {
         Ok(Self { api, context: Shared(context) })
     }
 
-    /// Leaves the thread's own context as it was.
+    /// Runs `work` in this context, then restores the thread's previous one.
     fn enter<T>(&self, work: impl FnOnce() -> Result<T, DriverError>) -> Result<T, DriverError> {
         // SAFETY: the context is retained.
         let pushed = unsafe { (self.api.cuCtxPushCurrent_v2)(self.context.0) };
@@ -137,7 +137,7 @@ impl Context {
         result
     }
 
-    /// Gives `work` the options that catch the compiler's log, and adds that to its error.
+    /// Gives `work` the JIT options that capture the compiler's log, and adds the log to its error.
     fn with_log<T>(
         &self,
         work: impl FnOnce(u32, *mut c_int, *mut *mut c_void) -> Result<T, DriverError>,
@@ -234,8 +234,7 @@ impl Loaded for Module {
 impl Drop for Module {
     fn drop(&mut self) {
         let api = self.context.api;
-        // SAFETY: nothing else holds the module. At exit the driver may be gone, which is no
-        // matter.
+        // SAFETY: nothing else holds the module. At exit the driver may be gone, which is harmless.
         let _ = self.context.enter(|| unsafe {
             if self.launcher.may_be_running() {
                 (api.cuCtxSynchronize)();

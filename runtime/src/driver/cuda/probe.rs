@@ -93,8 +93,8 @@ fn describe(
     })
 }
 
-/// From the name of the mapped library, `libcuda.so.580.95.05`, which also sees through
-/// cuda-compat. Tegra's and WSL's are named `.1.1`, and there the kernel module says, if anything.
+/// Read from the mapped library's name, `libcuda.so.580.95.05`, which is right for cuda-compat too.
+/// On Tegra and WSL the name ends in `.1.1`, so the kernel module's version is used, if any.
 fn driver_build() -> Option<DriverVersion> {
     let is_build = |text: &&str| text.split_once('.').is_some_and(|(series, _)| series.len() >= 3);
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();

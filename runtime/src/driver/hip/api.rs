@@ -88,8 +88,8 @@ impl Runtime {
         RUNTIME.get_or_try(Self::open)
     }
 
-    /// A runtime that the application has loaded comes first, since its pointers and streams
-    /// mean nothing to another. Next is the one that it would load with PyTorch.
+    /// Prefers a runtime that the application has loaded, since its pointers and streams are
+    /// invalid in any other. Next is the one that PyTorch would load.
     fn open() -> Result<Self, NoDevice> {
         let files_in = |folders: &[PathBuf]| -> Vec<String> {
             let paths = folders.iter().flat_map(|it| LIBRARIES.iter().map(|name| it.join(name)));
@@ -170,7 +170,7 @@ impl Runtime {
         })
     }
 
-    /// Leaves the thread's own device as it was.
+    /// Makes the device current for the call, then restores the thread's previous one.
     pub(super) fn on_device<T>(
         &self,
         ordinal: usize,

@@ -1,4 +1,4 @@
-//! The variables that ROCm obeys. The kernel's topology knows nothing of them.
+//! ROCm's environment variables. The Linux kernel's topology does not reflect them.
 
 use kpm_format::api::devices::Amd;
 use kpm_format::api::hip::AmdTarget;
@@ -51,7 +51,7 @@ impl Override {
     }
 }
 
-/// The target that ROCm would give a GPU, where that can be told without asking it.
+/// The target that ROCm would give a GPU, if that can be predicted without asking ROCm.
 pub(super) fn expected_target(node: &Node) -> Result<Option<AmdTarget>, NoDevice> {
     let processor = Override::of(node)?.map(|o| o.processor).or_else(|| node.processor.clone());
     Ok(processor.and_then(|name| {
@@ -66,7 +66,7 @@ pub(super) fn expected_target(node: &Node) -> Result<Option<AmdTarget>, NoDevice
     }))
 }
 
-/// Where the `effective` target is not the hardware's own.
+/// Warnings for when the `effective` target differs from the hardware's.
 pub(super) fn warnings(node: &Node, effective: &AmdTarget) -> Result<Vec<String>, NoDevice> {
     let mut warnings = Vec::new();
     if let Some(physical) = node.processor.as_ref().filter(|name| **name != effective.processor) {
@@ -97,7 +97,7 @@ pub(super) fn warnings(node: &Node, effective: &AmdTarget) -> Result<Vec<String>
 /// ROCr filters and reorders the GPUs, and HIP does the same to what is left.
 pub(super) fn visible(mut nodes: Vec<Node>) -> Result<Vec<Node>, NoDevice> {
     let listed = |name| Some((name, variable(name)?));
-    // Here alone, empty is not the same as unset.
+    // This is the only variable for which empty differs from unset.
     let rocr =
         std::env::var("ROCR_VISIBLE_DEVICES").ok().map(|list| ("ROCR_VISIBLE_DEVICES", list));
     let hip = listed("HIP_VISIBLE_DEVICES").or_else(|| listed("CUDA_VISIBLE_DEVICES"));
@@ -111,7 +111,7 @@ pub(super) fn visible(mut nodes: Vec<Node>) -> Result<Vec<Node>, NoDevice> {
     Ok(nodes)
 }
 
-/// The list holds numbers and starts of UUIDs. It ends at an item that is invalid or repeated.
+/// The list holds indexes and UUID prefixes. It ends at an item that is invalid or repeated.
 fn select(nodes: Vec<Node>, list: &str) -> Vec<Node> {
     let uuids: Vec<_> =
         nodes.iter().map(|node| node.uuid.as_deref().map(str::to_lowercase)).collect();

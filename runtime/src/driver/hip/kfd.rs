@@ -1,4 +1,4 @@
-//! What Linux says of AMD GPUs, in the topology of its KFD driver. No vendor's code runs.
+//! Reads AMD GPUs from the topology of Linux's KFD driver. No vendor code runs.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -11,7 +11,7 @@ const NODES: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
 const PROPERTIES_BYTES: u64 = 16 * 1024;
 const CAPABILITY_SRAMECC: u64 = 0x0400_0000; // HSA_CAP_SRAM_EDCSUPPORTED
 
-/// The processors that are only ever part of a CPU.
+/// The processors that exist only as integrated GPUs.
 const INTEGRATED: &[&str] = &[
     "gfx700", "gfx703", "gfx705", "gfx801", "gfx810", "gfx902", "gfx909", "gfx90c", "gfx1013",
     "gfx1033", "gfx1035", "gfx1036", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153",
@@ -20,7 +20,7 @@ const INTEGRATED: &[&str] = &[
 pub(super) struct Node {
     /// CPUs are nodes too, so this is not the GPU's number.
     pub(super) number: u32,
-    /// An old kernel does not say.
+    /// Old Linux kernels do not report it.
     pub(super) processor: Option<String>,
     pub(super) sramecc: bool,
     pub(super) is_integrated: bool,
@@ -69,7 +69,7 @@ fn check_access(device: &str) -> Result<(), NoDevice> {
              start a container with `--device /dev/kfd --device /dev/dri`"
         )),
         _ => NoDevice::Failed(format!(
-            "cannot open /{device}: {error}; using an AMD GPU takes the `render` group"
+            "cannot open /{device}: {error}; using an AMD GPU needs the `render` group"
         )),
     })
 }

@@ -53,7 +53,7 @@ impl Driver for Hip {
     }
 }
 
-/// HIP takes SPIR-V only as an entry of an offload bundle. ROCm 6.4.0 knows only this spelling.
+/// HIP accepts SPIR-V only as an entry of an offload bundle. ROCm 6.4.0 knows only this entry ID.
 fn bundled(spirv: &[u8]) -> Vec<u8> {
     const ID: &[u8] = b"hip-spirv64-amd-amdhsa--amdgcnspirv";
     const OFFSET: usize = 4096;

@@ -1,5 +1,5 @@
-//! Finding AMD GPUs. The HIP runtime has the last word, since it is what will load the code.
-//! Without one, the kernel's topology and ROCm's variables say what it would report.
+//! Finding AMD GPUs. The HIP runtime's answer wins, since it is what will load the code. Without a
+//! runtime, the KFD topology and ROCm's variables predict what it would report.
 
 use kpm_format::api::hip::{AmdTarget, HipProfile};
 use kpm_format::{DriverVersion, MajorMinor, Profile};
@@ -55,7 +55,7 @@ fn ask(runtime: &Runtime, gpus: &[Gpu]) -> Result<Vec<LocalDevice>, NoDevice> {
     (0..count).map(describe).collect()
 }
 
-/// An application may bring its own runtime, so a GPU without one counts if its ROCm is known.
+/// An application may ship its own runtime, so a GPU without one counts if its ROCm is known.
 fn predict(gpus: &[Gpu], why: &str) -> Result<Vec<LocalDevice>, NoDevice> {
     let version = rocm::stated_version();
     let describe = |(ordinal, (node, target)): (usize, &Gpu)| {

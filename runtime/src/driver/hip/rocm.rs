@@ -11,7 +11,7 @@ use super::environment::variable;
 use crate::driver::system_path;
 use crate::sync::lock;
 
-/// From `site-packages`. Newer builds of PyTorch depend on the second for their runtime.
+/// Relative to `site-packages`. Newer builds of PyTorch get their runtime from the second.
 const BUNDLED_LIBRARIES: [&str; 2] = ["torch/lib", "_rocm_sdk_core/lib"];
 
 static PYTHON_PATH: Mutex<Option<Vec<PathBuf>>> = Mutex::new(None);
@@ -21,7 +21,7 @@ pub fn rocm_folder() -> PathBuf {
     variable("ROCM_PATH").map_or_else(|| system_path("opt/rocm"), PathBuf::from)
 }
 
-/// Gives the `sys.path` of this process, which says which PyTorch it would import.
+/// Records this process's `sys.path`, which decides which PyTorch it would import.
 pub fn set_python_path(folders: Vec<PathBuf>) {
     *lock(&PYTHON_PATH) = Some(folders);
 }
@@ -31,7 +31,7 @@ pub(super) fn bundled_folders() -> Vec<PathBuf> {
     torch_site().iter().flat_map(|site| BUNDLED_LIBRARIES.map(|folder| site.join(folder))).collect()
 }
 
-/// The version that files state, for when no runtime can be asked.
+/// The ROCm version read from files, for when there is no runtime to ask.
 pub(super) fn stated_version() -> Option<MajorMinor> {
     let read = |path: PathBuf| String::from_utf8(read_at_most(&path, 4096).ok()?).ok();
     // Such as `6.2.4-139`.
@@ -47,13 +47,13 @@ pub(super) fn stated_version() -> Option<MajorMinor> {
     of_torch().or_else(|| parse(&read(rocm_folder().join(".info/version"))?))
 }
 
-/// The folder that `import torch` would find it in.
+/// The folder in which `import torch` would find PyTorch.
 fn torch_site() -> Option<PathBuf> {
     let given = lock(&PYTHON_PATH).clone();
     given.unwrap_or_else(likely_sites).into_iter().find(|site| site.join("torch").is_dir())
 }
 
-/// Outside Python: those of the active environment, of this program's, and of `python3`.
+/// Outside Python: the `site-packages` of the active environment, this program and `python3`.
 fn likely_sites() -> Vec<PathBuf> {
     let prefix_of = |program: PathBuf| Some(program.parent()?.parent()?.to_owned());
     let mut pythons = listed_in("PATH").into_iter().map(|folder| folder.join("python3"));

@@ -126,7 +126,7 @@ impl Session {
         let Profile::OpenCl(profile) = &found.local.profile else { return Err(gone(local)) };
         let (cl, device) = (&loader.cl, found.device);
 
-        // Unless it is named, the choice of platform is the implementation's.
+        // If no platform is named, the implementation picks one.
         let properties = [CONTEXT_PLATFORM, found.platform.as_property(), 0];
         let mut kept = lock(context);
         let context = match *kept {

@@ -1,14 +1,14 @@
-//! Making the program binaries of PoCL's CPU devices worth keeping.
+//! Making PoCL's CPU program binaries load without recompiling.
 
 use crate::driver::DriverError;
 
 pub(super) const MAGIC: &[u8] = b"poclbin\0";
 
-/// A PoCL binary holds files, each named after the length of its name.
+/// A PoCL binary holds files. Each file's name is prefixed with its length.
 const IR_FILE: &[u8] = b"\x0b\0\0\0/program.bc";
 
-/// Leaves PoCL only the machine code to run. While it finds its IR beside that, PoCL 7 compiles and
-/// links again for each work-group size, in every process whose own cache is cold.
+/// Hides the IR, so that PoCL runs the machine code. If PoCL 7 finds the IR, it compiles and links
+/// again for each work-group size, in every process whose own cache is cold.
 pub(super) fn machine_code_only(mut binary: Vec<u8>) -> Result<Vec<u8>, DriverError> {
     let find = |part: &[u8]| binary.windows(part.len()).position(|bytes| bytes == part);
     // PoCL reports success even where it could not link.

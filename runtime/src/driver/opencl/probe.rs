@@ -54,7 +54,7 @@ pub(super) fn devices(cl: &Cl) -> Result<Vec<Found>, NoDevice> {
     for &platform in &platforms {
         let mut fail = |error| {
             let name = platform_text(cl, platform, query::PLATFORM_NAME).unwrap_or_default();
-            failures.push(format!("the OpenCL platform `{name}` cannot be asked: {error}"));
+            failures.push(format!("the OpenCL platform `{name}` cannot be queried: {error}"));
         };
         // SAFETY: as above.
         let devices = handles("clGetDeviceIDs", |max, out, count| unsafe {
@@ -117,7 +117,7 @@ impl Asked<'_> {
         })
     }
 
-    /// The answer to a query that not every device knows, or else nothing.
+    /// The answer to a query that not every device supports. Empty if it fails.
     fn optional(&self, what: u32) -> Info {
         self.info(what).unwrap_or(Info(Vec::new()))
     }
@@ -176,7 +176,7 @@ impl Asked<'_> {
             subgroup_sizes: (sizes.filter(|size| size.is_power_of_two() && *size <= 128))
                 .map(|size| size as u32)
                 .collect(),
-            // A CPU's is the size of a cache, which differs between otherwise equal machines.
+            // A CPU reports a cache size, which differs between otherwise equal machines.
             shared_bytes: u32::try_from(self.info(query::LOCAL_MEM_SIZE)?.number())
                 .ok()
                 .filter(|_| !is_cpu),

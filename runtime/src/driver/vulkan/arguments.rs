@@ -63,7 +63,7 @@ fn bind<'a>(bindings: &[Binding], buffers: Vec<Buffer<'a>>) -> Result<Vec<(Bindi
             "the shader uses {unbound}, and the call has only {given}"
         )));
     }
-    // An optimiser removes unused bindings. Only with no gap is it sure that those were the last.
+    // An optimiser removes unused bindings. They are surely the last ones only if there is no gap.
     let gapless = bindings.iter().zip(0..).all(|(it, number)| (it.set, it.binding) == (0, number));
     let can_be_left_out = |buffer: &Buffer<'_>| match buffer {
         Buffer::Input(bytes) => gapless || bytes.is_empty(),

@@ -72,7 +72,7 @@ impl Objects {
         Self { context, destructors: Vec::new() }
     }
 
-    /// Takes over what `call` has just created.
+    /// Takes ownership of what `call` has just created.
     pub(super) fn own<T: Copy + Send + Sync + 'static>(
         &mut self,
         call: &str,

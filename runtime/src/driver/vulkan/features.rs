@@ -12,7 +12,7 @@ macro_rules! feature_table {
         core { $($core_field:ident: $core_name:literal,)+ }
         $($group:ident: $type:ident, $extension:literal { $($field:ident: $name:literal,)+ })+
     ) => {
-        /// The extensions that bring the features.
+        /// The extensions that provide the features.
         pub(super) const EXTENSIONS: &[&str] = &[$($extension),+];
 
         /// The features that a device supports. `offers` says whether it has an extension.
@@ -115,7 +115,7 @@ feature_table! {
     matrix: PhysicalDeviceCooperativeMatrixFeaturesKHR, "VK_KHR_cooperative_matrix" {
         cooperative_matrix: "cooperativeMatrix",
     }
-    // Its feature has the same name as the one above, so it goes by its extension's.
+    // Its feature has the same name as the one above, so it uses the extension's name.
     matrix_nv: PhysicalDeviceCooperativeMatrixFeaturesNV, "VK_NV_cooperative_matrix" {
         cooperative_matrix: "VK_NV_cooperative_matrix",
     }

@@ -33,7 +33,7 @@ impl Driver for Vulkan {
 
     fn load(&self, device: &LocalDevice, code: &Code, bytes: &[u8]) -> Result<Box<dyn Loaded>> {
         let context = Context::of(device.ordinal)?;
-        // A Vulkan driver checks nothing: a module that needs more than it has is undefined.
+        // A Vulkan driver checks nothing: using a feature that it lacks is undefined behaviour.
         kpm_resolver::check(&code.clone().into(), &context.adapter.local.profile)
             .map_err(|reason| DriverError(format!("{code} does not load: {reason}")))?;
         let entries = shader_interfaces(bytes).map_err(|error| DriverError(error.to_string()))?;
@@ -87,7 +87,7 @@ fn failed(call: &str) -> impl Fn(vk::Result) -> DriverError {
     move |error| DriverError(format!("{call} failed: VK_{error:?}"))
 }
 
-/// Going past one of the device's limits is undefined, so kpm checks them all first.
+/// Exceeding a device limit is undefined behaviour, so kpm checks them all first.
 fn within(what: &str, amount: impl TryInto<u64>, limit: &str, max: u32) -> Result<()> {
     match amount.try_into().unwrap_or(u64::MAX) {
         amount if amount > max.into() => {

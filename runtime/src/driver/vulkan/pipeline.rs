@@ -20,7 +20,7 @@ pub(super) struct Shape {
 pub(super) struct Pipeline {
     pub(super) handle: vk::Pipeline,
     pub(super) layout: vk::PipelineLayout,
-    /// By the number of the set.
+    /// Indexed by descriptor set number.
     pub(super) set_layouts: Vec<vk::DescriptorSetLayout>,
     _objects: Objects,
 }

@@ -43,7 +43,7 @@ pub(super) struct Adapter {
     pub(super) queue_family: u32,
     pub(super) limits: vk::PhysicalDeviceLimits,
     pub(super) features: Features,
-    /// Those to enable.
+    /// The extensions to enable.
     pub(super) extensions: Vec<CString>,
     pub(super) subgroups: Subgroups,
 }
@@ -190,13 +190,13 @@ fn describe(
         pci: more.as_ref().and_then(Properties::pci),
         warnings: Vec::new(),
     };
-    // A device that has the portability subset demands that it be enabled.
+    // A device that has the portability subset requires it to be enabled.
     extensions.retain(|name| {
         is_known(name)
             || features::EXTENSIONS.contains(&name.as_str())
             || name == "VK_KHR_portability_subset"
     });
-    // It may not be enabled beside its successor.
+    // It must not be enabled together with its successor.
     extensions.remove("VK_EXT_buffer_device_address");
     Ok(Some(Adapter {
         local,
@@ -303,7 +303,7 @@ impl Properties {
                 most_when_requested: Some(self.sizes.max_compute_workgroup_subgroups),
             };
         }
-        // A device that has several sizes and takes no request promises none of them.
+        // If a device has several sizes and none can be requested, none is guaranteed.
         let sizes = (least == max).then_some(self.subgroup.subgroup_size).into_iter().collect();
         Subgroups { sizes, most_when_requested: None }
     }
