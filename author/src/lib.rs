@@ -1,5 +1,5 @@
 //! A publisher's work: starting, building, importing, packing, testing, freezing and publishing a
-//! package, and looking after keys and registries.
+//! package, and managing keys and registries.
 //!
 //! Every operation takes a [`kpm_project::Context`]. Each module uses only those above it.
 //!

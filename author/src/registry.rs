@@ -1,4 +1,4 @@
-//! What a publisher reads from a registry, and changes there short of publishing.
+//! What a publisher reads from a registry, and every change to it other than publishing.
 
 use kpm_format::blob::Blob;
 use kpm_format::{Digest, Error, ErrorKind, Result, ResultExt};
@@ -19,7 +19,7 @@ pub enum Channel {
 }
 
 impl Channel {
-    /// A server takes a token, and a folder or bucket takes the index key.
+    /// A server needs a token, and a folder or bucket needs the index key.
     pub fn open(cx: &Context, registry: &NamedRegistry) -> Result<Self> {
         let Location::Http(url) = &registry.location else {
             return Ok(Self::Storage(Box::new(writer(cx, registry)?)));
@@ -66,7 +66,7 @@ impl OpenRegistry {
         Ok(listed.map(|listed| self.authority(&listed).trusted_keysets()))
     }
 
-    /// The later of this chain and the registry's.
+    /// The newer of this chain of keysets and the registry's.
     pub fn newest(&self, own: &Publisher) -> Result<Publisher> {
         let Some(listed) = self.keysets(own.id())? else { return Ok(own.clone()) };
         match listed.compare(own) {
@@ -88,7 +88,7 @@ impl OpenRegistry {
         Ok(entry.release)
     }
 
-    /// The releases that `next` leaves invalid only for relying on `revoked`, signed again.
+    /// Signs again the releases that are invalid under `next` only because they rely on `revoked`.
     pub fn signed_again(
         &self,
         next: &Publisher,
@@ -98,7 +98,7 @@ impl OpenRegistry {
         let (authority, mut releases) = (self.authority(next), Vec::new());
         let namespaces = self.head.roots().latest().grants.keys();
         for namespace in namespaces.filter(|ns| self.head.roots().ever_granted(ns, next.id())) {
-            // Good releases of the packages that it cannot see would silently become invalid.
+            // Good releases of packages that this token cannot see would silently become invalid.
             if self.cx.block_on(self.client.namespace(&self.head, namespace))?.hides_any() {
                 let problem = format!(
                     "cannot find every release that the key signed\n\
@@ -115,7 +115,7 @@ impl OpenRegistry {
                     }
                     let envelope =
                         self.cx.block_on(self.client.release(&package.name, entry.release))?;
-                    // What never met a threshold with that key must not gain a signature now.
+                    // A release that never met the threshold with that key must not be signed now.
                     if authority.verify(envelope.clone()).is_err()
                         && next.accepted_with(revoked, &envelope)
                     {
@@ -159,7 +159,7 @@ impl OpenRegistry {
         }
     }
 
-    /// Yanks for a reason, or with `None` takes that back. Says whether anything changed.
+    /// Yanks with a reason, or undoes a yank with `None`. Returns whether anything changed.
     pub fn yank(&self, release: &ReleaseSpec, reason: Option<&str>) -> Result<bool> {
         let ReleaseSpec { name, version } = release;
         match Channel::open(&self.cx, &self.named)? {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 static IS_CAUGHT: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// Where this fails, a signal ends the process at once, which harms nothing that is kept.
+/// If this fails, a signal ends the process at once, which only leaves temporary files behind.
 pub(crate) fn watch() {
     #[cfg(unix)]
     let _ = unix::watch();
@@ -32,7 +32,7 @@ mod unix {
     use super::IS_CAUGHT;
 
     pub(super) fn watch() -> io::Result<()> {
-        // The thread comes first: a signal that is caught with nobody to act on it would be lost.
+        // Start the thread first, or a signal caught before it runs would be lost.
         let (sender, receiver) = mpsc::channel::<Signals>();
         thread::Builder::new().spawn(move || {
             let caught = receiver.recv().ok().and_then(|mut signals| signals.forever().next());
@@ -42,7 +42,7 @@ mod unix {
             [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|it| !is_ignored(it)).collect();
         sender.send(Signals::new(&wanted)?).map_err(|_| io::ErrorKind::BrokenPipe)?;
         if wanted.contains(&SIGINT) {
-            // A second Ctrl-C waits for nothing, not even a disk that hangs.
+            // A second Ctrl-C exits at once, even if a disk hangs.
             flag::register_conditional_default(SIGINT, IS_CAUGHT.clone())?;
         }
         wanted.iter().try_for_each(|signal| flag::register(*signal, IS_CAUGHT.clone()).map(drop))
@@ -57,7 +57,7 @@ mod unix {
         low_level::exit(128 + signal)
     }
 
-    /// `nohup` and a script's `&` start a program with some signals ignored, and they stay so.
+    /// `nohup` and a script's `&` start a program with some signals ignored. Those stay ignored.
     #[expect(unsafe_code)]
     fn is_ignored(signal: &c_int) -> bool {
         // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it.

@@ -39,7 +39,7 @@ pub(crate) fn start(cli: &Cli, environment: &Environment, shell: Arc<Shell>) -> 
 }
 
 fn parse_filter(typed: &str) -> Result<Targets> {
-    // The parser takes any unknown word for a crate, so a mistyped level would log nothing.
+    // The parser treats any unknown word as a crate name, so a mistyped level would log nothing.
     let is_ours = |targets: &Targets| targets.iter().all(|(target, _)| target.starts_with("kpm"));
     typed.to_lowercase().replace(' ', "").parse().ok().filter(is_ours).ok_or_else(|| {
         Error::usage(format!("${VARIABLE} is `{}`, which is not a filter", text::excerpt(typed)))
@@ -47,7 +47,7 @@ fn parse_filter(typed: &str) -> Result<Targets> {
     })
 }
 
-/// Sends each line through the shell, which hides secrets and escapes control characters.
+/// Sends each line through [`Shell`], which hides secrets and escapes control characters.
 struct Line(Arc<Shell>);
 
 impl Write for Line {

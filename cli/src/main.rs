@@ -26,7 +26,7 @@ fn main() -> ExitCode {
     };
     let shell = Arc::new(Shell::new(cli.json, cli.quiet));
     let cx = Context::new(settings(), shell.clone());
-    // A server has its own way to stop.
+    // A server handles signals itself, to shut down gracefully.
     if !matches!(cli.command, Command::Serve(_)) {
         interrupt::watch();
     }

@@ -69,7 +69,7 @@ impl Shell {
         }
     }
 
-    /// Asks a question that only "yes" answers. `None` if there is no terminal to ask at.
+    /// Asks for confirmation, which only "yes" gives. `None` if there is no terminal.
     pub(crate) fn confirm(&self, question: impl Display) -> Result<Option<bool>> {
         if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
             return Ok(None);
@@ -82,7 +82,7 @@ impl Shell {
 
     pub(crate) fn message(&self, style: Style, label: &str, message: &dyn Display) {
         let text = escape_lines(&redact(message.to_string().trim_end())).replace('\n', "\n  ");
-        // With stderr gone there is nowhere left to complain.
+        // If stderr is closed, there is nowhere to report the error.
         let _ =
             self.bars.suspend(|| writeln!(anstream::stderr(), "{style}{label}{style:#} {text}"));
     }
@@ -120,11 +120,11 @@ impl Reporter for Shell {
     }
 }
 
-/// Prints help, or a usage error. That quotes the arguments, which may hold a password.
+/// Prints help or a usage error. The error quotes the arguments, which may hold a password.
 pub(crate) fn usage(error: &clap::Error) -> ExitCode {
     let plain = error.render().to_string();
     let safe = escape_lines(&redact(&plain));
-    // With the stream gone there is nowhere left to complain.
+    // If the stream is closed, there is nowhere to report the error.
     let _ = match error.use_stderr() && safe != plain {
         true => write!(io::stderr(), "{safe}"),
         false => error.print(),
@@ -132,7 +132,7 @@ pub(crate) fn usage(error: &clap::Error) -> ExitCode {
     ExitCode::from(if error.use_stderr() { 2 } else { 0 })
 }
 
-/// Escapes what a terminal would act on, since names and descriptions come from other people.
+/// Escapes control characters, since names and descriptions come from other people.
 fn escape_lines(lines: &str) -> String {
     lines.split('\n').map(text::escape_controls).collect::<Vec<_>>().join("\n")
 }

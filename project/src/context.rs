@@ -1,4 +1,4 @@
-//! All that an operation knows of the process that calls it.
+//! Everything that an operation gets from the calling process.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
@@ -17,7 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::machine::Machine;
 use crate::reporter::{Event, Level, Reporter, Silent, Unit};
 
-/// These threads hash and write downloads. More would outrun any network.
+/// These threads hash and write downloads. This many can keep up with any network.
 const MAX_THREADS: usize = 8;
 
 /// A folder that cannot be found fails only the operations that need it.
@@ -64,10 +64,10 @@ pub trait DraftPacker: Send + Sync {
     fn audited_digests(&self, cx: &Context, dir: &Path) -> Result<HashSet<Digest>>;
 }
 
-/// A package that was packed for use on this machine, whatever it holds.
+/// A package that was packed from a folder for use on this machine, even if it fails the audit.
 pub struct Draft {
     pub archive: PathBuf,
-    /// Whether it may also leave the machine.
+    /// Whether it passed the audit, and so may be shipped.
     pub audit: Result<()>,
 }
 
@@ -166,7 +166,7 @@ impl Context {
         Ok(storage::open(location, &self.environment)?)
     }
 
-    /// Runs a future to its end.
+    /// Runs a future to completion.
     pub fn block_on<T, E: Into<Error>>(
         &self,
         future: impl Future<Output = Result<T, E>>,
@@ -174,7 +174,7 @@ impl Context {
         self.executor.runtime()?.block_on(future).map_err(Into::into)
     }
 
-    /// The same, for a caller that tells a registry's errors apart.
+    /// Like [`Self::block_on`], but keeps the registry's error type.
     pub fn wait<T>(
         &self,
         future: impl Future<Output = Result<T, RegistryError>>,
@@ -199,7 +199,7 @@ impl Executor {
 }
 
 impl Drop for Executor {
-    /// A read that was given up on may never end, so nothing waits for it.
+    /// An abandoned read may never finish, so this does not wait for tasks.
     fn drop(&mut self) {
         self.0.take().into_iter().flatten().for_each(Runtime::shutdown_background);
     }

@@ -1,4 +1,4 @@
-//! The devices that a command works for: this machine's, or those that `--profile` stands in for.
+//! The devices that a command works for: this machine's, or those that `--profile` describes.
 
 use std::collections::BTreeSet;
 
@@ -62,7 +62,7 @@ impl Requested {
     }
 }
 
-/// Fills in a missing runtime, and says which.
+/// Fills in a missing runtime, and tells the user which one it chose.
 pub fn complete(cx: &Context, spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
     let profile = kpm_resolver::complete(spec, groups);
     if !matches!(spec, ProfileSpec::Complete(_)) {
@@ -96,8 +96,8 @@ pub fn preferred(mut devices: Vec<&LocalDevice>) -> Result<Option<&LocalDevice>>
 
 pub type Covered<'a, T> = Vec<(&'a LocalDevice, T)>;
 
-/// Separates the devices that a package covers from the refusals of the others. Beside a covered GPU,
-/// software devices are left out of both, unless they were asked for.
+/// Splits the attempts into covered devices and the errors of the rest. If a GPU is covered,
+/// software devices are dropped from both, unless they were asked for.
 pub fn partition_covered<'a, T>(
     attempts: impl IntoIterator<Item = (&'a LocalDevice, Result<T>)>,
     software: bool,
@@ -116,7 +116,7 @@ pub fn partition_covered<'a, T>(
     Ok((covered, refusals))
 }
 
-/// The GPU APIs that a release has code for, or that a draft would have with their compilers.
+/// The GPU APIs that a release has code for, or that a draft skipped for lack of a compiler.
 pub fn gpu_apis(release: &Release) -> BTreeSet<Api> {
     let is_unbuilt = |api: &Api| release.unbuilt.iter().any(|name| name == api.as_str());
     let apis = release.apis().into_iter().chain(Api::ALL.into_iter().filter(is_unbuilt));

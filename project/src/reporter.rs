@@ -42,7 +42,7 @@ pub enum Level {
     Warning,
 }
 
-/// What a program may act on has a case of its own. The rest is a `Message`, for people.
+/// Events that a program may act on have their own variants. The rest are a `Message`, for people.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Message(Level, String),
@@ -64,7 +64,7 @@ pub enum Event {
         version: Version,
         reason: String,
     },
-    /// A registry or publisher could not be asked. `cause` is `None` when working offline.
+    /// A registry or publisher could not be refreshed. `cause` is `None` when working offline.
     StaleRevocations {
         source: String,
         age: Option<Duration>,

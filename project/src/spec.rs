@@ -34,7 +34,7 @@ impl FromStr for PackageSpec {
     }
 }
 
-/// kpm's spelling of a requirement that is typed as for pip, conda or Docker: `acme/blas==1.2`.
+/// Rewrites a pip, conda or Docker style requirement, such as `acme/blas==1.2`, in kpm's syntax.
 fn with_at_sign(text: &str) -> Option<String> {
     let (name, typed) = text.split_at(text.find(['=', '<', '>', '~', '^', ':'])?);
     let name: PackageName = name.parse().ok()?;
@@ -87,7 +87,7 @@ fn requirement(op: semver::Op, version: &Version) -> VersionReq {
     }
 }
 
-/// Whether a key or profile may be called this. It is then safe as a file's name.
+/// Whether this is a valid name for a key or profile. Such a name is safe as a file name.
 pub fn is_plain_name(name: &str) -> bool {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     !name.is_empty() && name.bytes().all(is_plain)
@@ -107,7 +107,7 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// A file that exists wins over a package of the same spelling.
+    /// A file that exists wins over a package of the same name.
     pub fn parse(typed: &Path) -> Result<Self> {
         if typed.is_file() {
             let mut start = Vec::new();

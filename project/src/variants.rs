@@ -9,10 +9,10 @@ use kpm_format::release::{Release, TableId};
 use kpm_format::table::{Details, Location, Table};
 use kpm_format::{Code, Result, ResultExt, limits};
 
-/// Of frames other than the one in use.
+/// The cache size for decoded frames, not counting the one in use.
 const BYTES_KEPT: usize = 64 << 20;
 
-/// Gives a blob's verified, plain bytes.
+/// Returns a blob's verified, decompressed bytes.
 pub type Plain<'a> = &'a dyn Fn(&Blob) -> Result<Vec<u8>>;
 
 pub struct TableReader<'a> {
@@ -70,8 +70,8 @@ pub fn unreadable(path: &Path) -> String {
     format!("cannot use `{}`", path.display())
 }
 
-/// How many modules in these tables use each kind of code. Code that reads the same counts as one
-/// kind, though it may differ in what is not shown, such as SPIR-V's capabilities.
+/// How many modules in these tables use each kind of code. Code that displays the same counts as
+/// one kind, even if hidden details such as SPIR-V's capabilities differ.
 pub fn modules_by_code(
     release: &Release,
     tables: impl IntoIterator<Item = TableId>,

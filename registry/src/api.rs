@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::RegistryError;
 
-/// The body of every answer that is not a success.
+/// The body of every error response.
 #[derive(Serialize, Deserialize)]
 pub struct Refusal {
     pub error: String,
@@ -41,7 +41,7 @@ pub struct Offer {
     pub dry_run: bool,
 }
 
-/// The answer to an [`Offer`].
+/// The response to an [`Offer`]: the blobs to upload.
 #[derive(Serialize, Deserialize)]
 pub struct Wanted {
     pub new: bool,

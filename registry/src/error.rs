@@ -130,7 +130,7 @@ impl Diagnostic for RegistryError {
     }
 
     fn hint(&self) -> Option<String> {
-        const TELL: &str = "tell the registry's operator; publishing the same archive again mends \
+        const TELL: &str = "tell the registry's operator; publishing the same archive again fixes \
                             a package's files";
         Some(match self {
             Self::NoRegistry(_) => {
@@ -169,7 +169,7 @@ impl Diagnostic for RegistryError {
                 "check the credentials, and that they may get, put and list under the prefix".into()
             }
             Self::WebPage { .. } => {
-                "check the URL; a proxy or sign-in page before the registry must let kpm by".into()
+                "check the URL; a proxy or sign-in page before the registry must let kpm in".into()
             }
             Self::Overwrites(_) => {
                 "racing writers would lose releases: use a service that obeys `If-None-Match`"

@@ -31,7 +31,7 @@ impl Key {
         key(package.clone(), blob.digest)
     }
 
-    /// Whatever is not a namespace's index, a class from a newer kpm too, is for every reader.
+    /// Anything but a namespace's index is visible to every reader, even a newer kpm's class.
     pub(crate) fn of_head_blob(blob: &Blob) -> Self {
         match (&blob.class, blob.name.as_deref().map(str::parse)) {
             (Class::Namespace, Some(Ok(namespace))) => Self::NamespaceIndex(namespace, blob.digest),
@@ -39,7 +39,7 @@ impl Key {
         }
     }
 
-    /// Whatever is not a package's index lies beside the namespace's own.
+    /// Anything but a package's index is stored beside the namespace's index.
     pub(crate) fn of_namespace_blob(namespace: &Namespace, blob: &Blob) -> Self {
         match Self::package_of(namespace, blob) {
             Some(package) => Self::Blob(package, blob.digest),
@@ -47,7 +47,7 @@ impl Key {
         }
     }
 
-    /// The package whose index this entry of a namespace's index is.
+    /// The package that an entry in a namespace's index refers to.
     pub(crate) fn package_of(namespace: &Namespace, blob: &Blob) -> Option<PackageName> {
         let short_name = blob.name.as_ref().filter(|_| blob.class == Class::Package)?;
         format!("{namespace}/{short_name}").parse().ok()

@@ -2,8 +2,8 @@
 //!
 //! A repository is only files and holds no secrets. `docs/formats.md` specifies it.
 //!
-//! **Not offered.** It is a part of the `kpm` command, which pins it exactly. The layout and the
-//! routes are stable, and any release may change these Rust items.
+//! **Internal.** The `kpm` command pins this crate exactly. The layout and the routes are stable,
+//! and any release may change these Rust items.
 
 #![doc(hidden)]
 

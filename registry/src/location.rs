@@ -19,10 +19,10 @@ pub enum Location {
 }
 
 impl Location {
-    /// Takes a relative folder to be relative to `base`.
-    pub fn relative_to(self, base: &Path) -> Self {
+    /// Resolves a relative folder against `dir`.
+    pub fn relative_to(self, dir: &Path) -> Self {
         match self {
-            Self::Folder(path) => Self::Folder(base.join(path)),
+            Self::Folder(path) => Self::Folder(dir.join(path)),
             remote => remote,
         }
     }

@@ -25,7 +25,7 @@ const PIECE_BYTES: usize = 256 << 10;
 pub struct BlobFile<'a> {
     pub path: &'a Path,
     pub offset_of: &'a dyn Fn(&Blob) -> Result<u64, RegistryError>,
-    /// Told of each blob once the server has it.
+    /// Called for each blob once the server has it.
     pub done: &'a dyn Fn(&Blob),
 }
 
@@ -129,7 +129,7 @@ impl Remote {
         serde_json::from_slice(&answer).map_err(|_| self.not_the_api(StatusCode::OK))
     }
 
-    /// The body of a successful answer.
+    /// The body of a successful response.
     async fn send(
         &self,
         method: Method,
@@ -150,7 +150,7 @@ impl Remote {
         let hint = match status {
             StatusCode::PAYLOAD_TOO_LARGE => "raise the proxy's limit on the size of a request",
             _ if status.is_redirection() => {
-                "give the URL that it redirects to; a sign-in page before it must let kpm by"
+                "give the URL that it redirects to; a sign-in page before it must let kpm in"
             }
             _ => "check the URL; a static web server takes no changes, so give its folder instead",
         };

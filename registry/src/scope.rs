@@ -71,8 +71,8 @@ impl Scope {
         is_default(self)
     }
 
-    /// A release's blobs that are in the scope, and those that are not. All that fits a profile is
-    /// in, not only the best: a lockfile may pin any of it.
+    /// Splits a release's blobs into those in the scope and the rest. Every variant that fits a
+    /// profile is in, not only the best, since a lockfile may pin any of them.
     pub(crate) fn split<'a>(&self, release: &'a Release) -> (Vec<&'a Blob>, Vec<&'a Blob>) {
         let fits = |table: &&TableRef| {
             let loads = |profile| kpm_resolver::check(&table.requirement, profile).is_ok();
@@ -90,7 +90,7 @@ impl Scope {
     }
 }
 
-/// As the flags that ask for it.
+/// Formats the scope as command-line flags.
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Names { packages, namespaces } = &self.names;
@@ -102,12 +102,12 @@ impl fmt::Display for Scope {
     }
 }
 
-/// It names only what the mirror holds, since a static web server may give it out.
+/// It names only what the mirror holds, since a static web server may expose it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     #[serde(flatten)]
     pub(crate) scope: Scope,
-    /// Of the last head that a sync set out to copy.
+    /// The sequence of the last head that a sync started to copy.
     pub(crate) sequence: u64,
     /// Whether a sync has yet to finish deleting what is outside the scope.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -122,7 +122,7 @@ impl Record {
     pub(crate) async fn read(storage: &dyn Storage) -> Result<Option<Self>, RegistryError> {
         let Some(stored) = storage.read_path(RECORD).await? else { return Ok(None) };
         let record = Self::from_json(&stored).map_err(TrustError::from)?;
-        // A newer kpm's field may leave out more.
+        // A field from a newer kpm may narrow the scope.
         record.check_rewritable(&stored).map_err(TrustError::from)?;
         Ok(Some(record))
     }

@@ -25,7 +25,7 @@ pub struct Summary {
     pub name: PackageName,
     pub version: Version,
     pub description: Option<String>,
-    /// Only when every version is.
+    /// True only if every version is yanked.
     pub yanked: bool,
     pub apis: BTreeSet<Api>,
     pub targets: BTreeSet<String>,
@@ -39,7 +39,7 @@ pub struct Found {
     pub damaged: Vec<(PackageName, RegistryError)>,
 }
 
-/// Remembers each package's summary until its index, or whom the registry trusts, changes.
+/// Caches each package's summary until its index, a root or a keyset changes.
 #[derive(Default)]
 pub struct Search {
     summaries: Mutex<HashMap<PackageName, Remembered>>,
@@ -52,7 +52,7 @@ struct Remembered {
 }
 
 impl Search {
-    /// The packages that hold every one of `words`, among those that `may_read` and the registry
+    /// The packages that match every one of `words`, among those that `may_read` and the registry
     /// both allow.
     pub async fn find(
         &self,
@@ -125,7 +125,7 @@ impl Search {
 }
 
 /// The version to show when none is named: the newest, preferring one that is not yanked and then
-/// one that is no pre-release. `None` if every version is revoked.
+/// one that is not a pre-release. `None` if every version is revoked.
 pub async fn default_release<'a>(
     client: &Client,
     head: &VerifiedHead,
@@ -153,7 +153,7 @@ pub async fn unrevoked_release(
     let publisher = client.publisher(head, entry.publisher).await?;
     let publisher = publisher.ok_or(RegistryError::UnknownPublisher(entry.publisher))?;
     let authority = Authority { publisher: &publisher, roots: Some(head.roots()) };
-    // Asked first, since a purged release has no file left to read.
+    // Checked first, since a purged release has no file left to read.
     if authority.revoker(entry.release).is_some() {
         return Ok(None);
     }

@@ -1,4 +1,4 @@
-//! Questions about a whole repository: what it holds, what is damaged, and what must go.
+//! Scanning a whole repository: what it holds, what is damaged, and what must be deleted.
 
 use std::collections::BTreeSet;
 
@@ -61,9 +61,9 @@ impl Client {
         Ok(self.release(name, entry.release).await?.peek_release()?)
     }
 
-    /// The files that tombstones condemn, given a package's releases: each purged release, and
-    /// those of its blobs that no other lists. They may be gone already. Envelopes come last, since
-    /// they are how a mirror finds what an interrupted run did not delete.
+    /// The files of a package that tombstones require deleting: each purged release, and its blobs
+    /// that no other release lists. They may be gone already. Envelopes come last, since they are
+    /// how a mirror finds what an interrupted run did not delete.
     pub(crate) async fn condemned(
         &self,
         roots: &Roots,

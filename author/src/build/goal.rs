@@ -1,4 +1,4 @@
-//! One thing to build, and what this machine's devices ask for.
+//! A goal is one target to build. `native` expands to the goals of this machine's devices.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -61,7 +61,7 @@ impl Goal {
         cx.machine.distinct_devices(apis).into_iter().filter_map(goal).collect()
     }
 
-    /// Whether this machine has a device of the kind that would run it.
+    /// Whether this machine has a device of the kind that runs this goal.
     pub(super) fn is_here(&self, cx: &Context) -> bool {
         let devices = cx.machine.distinct_devices(&[self.target.api()].into());
         devices.iter().any(|device| match (&self.target, &device.profile) {
@@ -75,7 +75,7 @@ impl Goal {
         })
     }
 
-    /// Where its outputs go. No two goals share one.
+    /// The folder for this goal's outputs. No two goals share one.
     pub(super) fn folder(&self) -> String {
         match &self.device {
             Some(device) => {
@@ -116,12 +116,12 @@ impl fmt::Display for Goal {
     }
 }
 
-/// Whether this machine's own C compiler makes code for such a CPU.
+/// Whether this machine's own C compiler can target this CPU family.
 pub(super) fn is_this_family(machine: Machine) -> bool {
     machine.family() == std::env::consts::ARCH.replace('_', "-")
 }
 
-/// Whether the list names the target of a goal outright.
+/// Whether the list names a goal's target explicitly.
 pub(super) fn lists(list: &TargetList, target: &Target) -> bool {
     let is_it =
         |wanted: &Wanted| matches!(wanted, Wanted::Target(it) if Goal::from(it).target == *target);

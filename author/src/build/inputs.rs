@@ -1,4 +1,4 @@
-//! Learning which files a compiler read.
+//! Finding out which files a compiler read.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use super::FOLDER;
 /// The prerequisites in a Makefile rule, as compilers write it.
 pub(super) fn in_depfile(rules: &str) -> Vec<String> {
     let rules = rules.replace("\\\r\n", " ").replace("\\\n", " ").replace("$$", "$");
-    // NUL is in no path, so it can stand for an escaped space while the line is split.
+    // No path contains NUL, so it can replace escaped spaces while the line is split.
     let rules = rules.replace("\\ ", "\0").replace("\\#", "#");
     let lists = rules.lines().filter_map(|rule| Some(rule.split_once(": ")?.1));
     lists.flat_map(str::split_whitespace).map(|path| path.replace('\0', " ")).collect()
@@ -28,9 +28,9 @@ pub(super) fn in_arguments<'a>(
 
 #[derive(Default)]
 pub(super) struct Scanned {
-    /// Every file that an `#include` line may name, whatever conditions surround it.
+    /// Every file that an `#include` line may name, ignoring preprocessor conditions.
     pub(super) found: Vec<String>,
-    /// Where a new file would be read in place of one of those.
+    /// Paths where a new file would shadow one of those.
     pub(super) absent: BTreeSet<String>,
 }
 

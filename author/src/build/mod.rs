@@ -1,7 +1,7 @@
 //! Compiling a package's sources for its targets, with the compilers on this machine.
 //!
 //! [`sources`] finds the modules, [`plan`] pairs each with its goals, [`programs`] finds the
-//! compilers, [`recipe`] words their commands, and [`run`] runs those whose [`record`] is stale.
+//! compilers, [`recipe`] builds their commands, and [`run`] runs those whose [`record`] is stale.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,14 +21,14 @@ mod run;
 mod sources;
 mod template;
 
-/// From the manifest's folder, as are all paths that a compiler is given.
+/// Relative to the manifest's folder, like every path that is passed to a compiler.
 pub const FOLDER: &str = ".kpm/build";
 
 #[derive(Default)]
 pub struct Options {
-    /// In place of the manifest's.
+    /// Overrides the manifest's targets.
     pub targets: Option<TargetList>,
-    /// How many compilers run at once. One for each core, unless given.
+    /// How many compilers run at once. Defaults to one for each core.
     pub jobs: Option<usize>,
     /// Leave out a target if this machine has neither its compiler nor its device.
     pub is_draft: bool,
@@ -50,7 +50,7 @@ pub struct Built {
     /// Every module of the package, as if the manifest had listed the outputs among its `files`.
     pub modules: BTreeMap<ModuleName, Module>,
     pub outputs: Vec<Output>,
-    /// Each module's own sources, from the manifest's folder.
+    /// Each module's own sources, relative to the manifest's folder.
     pub sources: Vec<String>,
     /// The modules of a draft that have no variant left.
     pub left_out: BTreeSet<ModuleName>,

@@ -1,4 +1,4 @@
-//! Pairing each module with its goals. A target that nothing makes is an error, never dropped.
+//! Pairing each module with its goals. A target that no source can build is an error.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,7 @@ pub(super) struct Step<'a> {
 #[derive(Default)]
 pub(super) struct Plan<'a> {
     pub(super) steps: Vec<Step<'a>>,
-    /// Words that a draft could not give a meaning on this machine.
+    /// Target keywords that a draft skipped because this machine cannot expand them.
     pub(super) skipped: BTreeSet<String>,
     /// The APIs that the targets ask for, built here or not.
     pub(super) apis: BTreeSet<Api>,
@@ -81,7 +81,7 @@ pub(super) fn make<'a>(
             is_served |= is_made;
             match wanted {
                 _ if is_made => drop(made.insert(wanted)),
-                // It asks for whatever can run here, which may be nothing.
+                // `native` means whatever can run here, which may be nothing.
                 Wanted::Native if options.is_draft => {}
                 Wanted::Target(target) if own.is_some() && has_files => {
                     plan.prebuilt.entry(&unit.name).or_default().push(target.clone());
@@ -121,7 +121,7 @@ fn check_gpu_source_is_built(unit: &Unit, plan: &Plan) -> Result<()> {
     }
 }
 
-/// Refuses a shared target that no module makes, and names the modules that go without one.
+/// Refuses a shared target that no module can build, and warns about modules that lack one.
 fn report(
     cx: &Context,
     made: &BTreeSet<&Wanted>,
@@ -140,7 +140,7 @@ fn report(
         let (modules, wanted) = (text::excerpt(&text::join(modules)), text::join(wanted));
         cx.warn(format!(
             "no source makes {wanted} for these modules: {modules}\n\
-             if that is meant, give each its own `targets`"
+             if that is intended, give each its own `targets`"
         ));
     }
     Ok(())
@@ -154,7 +154,7 @@ fn goals(cx: &Context, wanted: &Wanted, unit: &Unit, programs: &mut Programs) ->
         Wanted::OpenClBinary if apis.contains(&Api::OpenCl) => {
             let devices = cx.machine.distinct_devices(&[Api::OpenCl].into());
             if devices.is_empty() {
-                let problem = "`opencl-binary` takes an OpenCL device, and this machine has none";
+                let problem = "`opencl-binary` needs an OpenCL device, and this machine has none";
                 return Err(Error::new(problem).with_hint("`kpm device --api opencl` says why"));
             }
             Ok(devices.into_iter().map(Goal::program_binary).collect())

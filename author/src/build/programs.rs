@@ -1,4 +1,4 @@
-//! Finding the program that serves as a compiler for a target.
+//! Finding the compiler for a target.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
@@ -22,7 +22,7 @@ pub(super) struct Missing(pub(super) Error);
 #[derive(Clone)]
 pub(super) struct Program {
     pub(super) path: PathBuf,
-    /// The words before any other argument, such as `gcc` in `CC="ccache gcc"`.
+    /// Arguments that come before all others, such as `gcc` in `CC="ccache gcc"`.
     pub(super) leading: Vec<String>,
     /// Its name and version, as a variant's details record them.
     pub(super) identity: String,
@@ -33,7 +33,7 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// Asks the program what it is. The error is a clause about it.
+    /// Asks the program for its version. The error is a phrase such as "cannot be run".
     fn at(cx: &Context, compiler: Compiler, path: &Path) -> Result<Self, String> {
         let mut architectures = BTreeSet::new();
         let chosen = chosen_cc(cx).filter(|(cc, _)| compiler == Compiler::Cc && cc == path);
@@ -102,8 +102,8 @@ impl<'a> Programs<'a> {
         Self { cx, project, asked: BTreeMap::new(), installed: BTreeMap::new() }
     }
 
-    /// One that the manifest names for this target; else the first that knows it, and for PTX the
-    /// oldest, whose output the most drivers take.
+    /// The compiler that the manifest names for this target, or else the first that supports it.
+    /// For PTX it is the oldest, because the most drivers accept its output.
     pub(super) fn find(&mut self, compiler: Compiler, target: &Target) -> Result<Program, Missing> {
         let mut evidence = Vec::new();
         if let Some(own) = self.named(compiler).find(|it| lists(&it.targets, target)) {
@@ -128,7 +128,7 @@ impl<'a> Programs<'a> {
         oldest.ok_or_else(|| self.missing(compiler, target, evidence))
     }
 
-    /// Why each program that could not be used was passed over, where another of its kind works.
+    /// A warning for each unusable program that was skipped in favour of another of its kind.
     pub(super) fn passed_over(&self) -> impl Iterator<Item = String> {
         self.asked.iter().filter_map(|((compiler, path), answer)| {
             let problem = answer.as_ref().err()?;
@@ -202,7 +202,7 @@ impl<'a> Programs<'a> {
             _ => format!("there is no {name} on PATH"),
         };
         let otherwise = match self.named(compiler).next() {
-            Some(_) => format!("mend `{compiler}` under [build.compilers]"),
+            Some(_) => format!("fix `{compiler}` under [build.compilers]"),
             None => format!("give its path as `{compiler}` under [build.compilers]"),
         };
         let works = self.asked.iter().any(|((it, _), answer)| *it == compiler && answer.is_ok());
@@ -243,7 +243,7 @@ fn installed(cx: &Context, compiler: Compiler) -> Vec<PathBuf> {
     found.iter().map(|path| locate(cx, &here, &path.to_string_lossy())).collect()
 }
 
-/// The program in `$CC`, and the words after it. A path that holds spaces stays whole.
+/// The program in `$CC`, and its arguments. A path that contains spaces is not split.
 fn chosen_cc(cx: &Context) -> Option<(PathBuf, Vec<String>)> {
     let (line, here) = (cx.environment.text("CC")?, cx.folder().unwrap_or_default());
     if locate(cx, &here, &line).is_file() {
@@ -253,7 +253,7 @@ fn chosen_cc(cx: &Context) -> Option<(PathBuf, Vec<String>)> {
     Some((locate(cx, &here, words.next()?), words.map(String::from).collect()))
 }
 
-/// A bare name is looked for on `PATH`, and any other path starts from `folder`.
+/// A bare name is looked up on `PATH`. Any other path is relative to `folder`.
 pub(super) fn locate(cx: &Context, folder: &Path, typed: &str) -> PathBuf {
     let path = manifest::portable_path(typed);
     if path.contains('/') { folder.join(path) } else { on_path(cx, &path).unwrap_or(path.into()) }
@@ -272,7 +272,7 @@ fn nvidia_name(compiler: Compiler) -> &'static str {
     if compiler == Compiler::Nvcc { "nvcc" } else { "ptxas" }
 }
 
-/// What a program prints when asked about itself. The error is a clause about it.
+/// The output of a query such as `--version`. The error is a phrase such as "cannot be run".
 pub(super) fn printed(command: &mut Command) -> Result<String, String> {
     let output = child::output(command.env("LC_ALL", "C"));
     let output = output.map_err(|error| format!("cannot be run: {error}"))?;
@@ -283,7 +283,7 @@ pub(super) fn printed(command: &mut Command) -> Result<String, String> {
     }
 }
 
-/// ocloc answers by writing a file into the current folder.
+/// ocloc reports its version by writing a file into the current folder.
 fn ocloc_version(cx: &Context, path: &Path) -> Result<String, String> {
     const QUERY: &str = "OCL_DRIVER_VERSION";
     let unread = |error: std::io::Error| format!("gives no version: {error}");

@@ -16,12 +16,12 @@ use super::programs::{Missing, Program, Programs};
 use super::sources::{Language, Maker};
 use super::template::Templates;
 
-/// Stands in for ROCm's header of the same name.
+/// Replaces ROCm's header of the same name.
 pub(super) const HIP_SHIM: &str = include_str!("hip_runtime.h");
 pub(super) const HIP_HEADER: &str = "hip/hip_runtime.h";
 pub(super) const SHIM_FOLDER: &str = ".kpm/build/include";
 
-/// All that decides an output, apart from the contents of its inputs.
+/// Everything that determines an output, apart from the contents of its inputs.
 #[derive(Serialize)]
 pub(super) struct Recipe<'a> {
     #[serde(skip)]
@@ -34,9 +34,9 @@ pub(super) struct Recipe<'a> {
     /// See [`Program::leading`].
     pub(super) leading: Vec<String>,
     pub(super) arguments: Vec<String>,
-    /// The author's own, which `arguments` holds too.
+    /// The author's own flags, which are also in `arguments`.
     pub(super) flags: Vec<String>,
-    /// Those known before it runs.
+    /// The inputs that are known before the compiler runs.
     pub(super) inputs: Vec<String>,
 }
 
@@ -46,7 +46,7 @@ impl Recipe<'_> {
     }
 }
 
-/// The outer error is a mistake in the manifest.
+/// Builds the recipe for a step. The outer error is a mistake in the manifest.
 pub(super) fn word<'a>(
     settings: &Build,
     step: &'a Step<'a>,
@@ -78,7 +78,7 @@ pub(super) fn word<'a>(
         Maker::Compiler(compiler) => match programs.find(compiler, &goal.target) {
             Ok(program) => {
                 if compiler == Compiler::Nvcc || program.is_hipcc() {
-                    check_inert(&source.path).and(check_inert(&recipe.output))?;
+                    check_shell_safe(&source.path).and(check_shell_safe(&recipe.output))?;
                 }
                 recipe.arguments = arguments(compiler, &program, &recipe);
                 (recipe.program, recipe.identity) = (program.path, program.identity);
@@ -95,7 +95,7 @@ fn driver_identity(device: &LocalDevice) -> String {
 }
 
 /// nvcc and hipcc run their own steps through a shell, with paths in double quotes.
-fn check_inert(path: &str) -> Result<()> {
+fn check_shell_safe(path: &str) -> Result<()> {
     match path.chars().find(|c| "$`\"".contains(*c)) {
         Some(active) => {
             let problem = format!("its compiler would let a shell act on the {active} in `{path}`");
@@ -105,7 +105,7 @@ fn check_inert(path: &str) -> Result<()> {
     }
 }
 
-/// Splits options that kpm wrote itself, and that hold no path.
+/// Splits options that kpm wrote itself, which contain no paths.
 fn words(options: &str) -> Vec<String> {
     options.split_whitespace().map(String::from).collect()
 }
@@ -128,7 +128,7 @@ fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<Stri
             (hip(program, target), front_end.iter().flat_map(|it| owned(["-Xclang", it])).collect())
         }
         (Compiler::OpenCl, _) => {
-            // Left alone, clang writes SPIR-V 1.4, which only Intel's newest drivers take.
+            // By default clang writes SPIR-V 1.4, which only Intel's newest drivers accept.
             (words(&format!("--target={target}v1.2 -x cl -cl-std=CL1.2 -O2 -c")), lists_headers)
         }
         (Compiler::Ocloc, _) => return ocloc(recipe),
@@ -151,7 +151,7 @@ fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<Stri
         (Target::Cpu(_), _) => "-lm",
         _ => "",
     };
-    // These compilers go by the extension, and know it only in lower case.
+    // These compilers detect the language by the extension, and only in lower case.
     let is_lower_case =
         !source.path.rsplit('.').next().unwrap_or_default().contains(char::is_uppercase);
     let language = match source.language {
@@ -165,12 +165,12 @@ fn arguments(compiler: Compiler, program: &Program, recipe: &Recipe) -> Vec<Stri
     [options, tracking, words(language), files, joined(&recipe.flags), words(libraries)].concat()
 }
 
-/// Every compiler takes `-Ifolder`, and glslang does not take `-I folder`.
+/// Every compiler accepts `-Ifolder`, but glslang rejects `-I folder`.
 fn joined(flags: &[String]) -> Vec<String> {
     let mut all = Vec::<String>::new();
     for flag in flags {
         match &mut all[..] {
-            // After `-Xcompiler` or the like, each word is passed on by itself.
+            // After `-Xcompiler` or the like, each argument is forwarded separately.
             [.., before, _] if before.starts_with("-X") => all.push(flag.clone()),
             [.., last] if last == "-I" => last.push_str(flag),
             _ => all.push(flag.clone()),
@@ -179,7 +179,7 @@ fn joined(flags: &[String]) -> Vec<String> {
     all
 }
 
-/// Text, from which the processor's name is then removed. It is optimised where it is installed.
+/// Emits text, so that the processor's name can be removed. The IR is optimised at install time.
 const UNOPTIMISED_IR: &str = "-O3 -Xclang -disable-llvm-passes -S -emit-llvm";
 
 pub(super) fn triple(target: BitcodeTarget) -> &'static str {
@@ -192,7 +192,7 @@ pub(super) fn triple(target: BitcodeTarget) -> &'static str {
 
 fn nvcc(target: &Target, source: &str) -> Vec<String> {
     let kind = if matches!(target, Target::Ptx(_)) { "-ptx" } else { "-cubin" };
-    // The names in an anonymous namespace hold a hash of this path, which nvcc makes absolute.
+    // The names in an anonymous namespace contain a hash of this path, which nvcc makes absolute.
     let name = source.replace(|c: char| !c.is_ascii_alphanumeric() && !"./".contains(c), "_");
     words(&format!("{kind} -arch={target} -Xcicc --orig_src_path_name={name}"))
 }
@@ -228,7 +228,7 @@ fn cc(cpu: &CpuTarget, language: Option<Language>) -> Vec<String> {
         }
         // With `defs`, a misspelt function fails here, and not at its first call.
         Some(Language::Cpp) => "-Wl,--as-needed,-z,defs".into(),
-        // So code that calls no library needs none, and loads under any.
+        // Code that calls no library then depends on none, and loads with any C library.
         _ => "-nostartfiles -Wl,--as-needed,-z,defs".into(),
     };
     [words("-O3 -shared -fPIC"), clang::instruction_set(cpu), words(&linking)].concat()
@@ -250,7 +250,7 @@ pub(super) fn opencl_options(recipe: &Recipe) -> String {
         true => format!("\"{word}\""),
         false => word.to_owned(),
     };
-    // Drivers take quotes around a folder, and not around the option with it.
+    // Drivers accept quotes around the folder, but not around the whole option.
     let flags = recipe.flags.iter().flat_map(|flag| match flag.strip_prefix("-I") {
         Some(folder) if !folder.is_empty() => vec!["-I", folder],
         _ => vec![flag.as_str()],

@@ -1,4 +1,4 @@
-//! What each output was made from, so that it is made again only when that changes.
+//! What each output was built from, so that it is rebuilt only when that changes.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::recipe::Recipe;
 
-/// Compilers take options and headers from these.
+/// Environment variables that give compilers options and header paths.
 const VARIABLES: &[&str] = &[
     "CPATH",
     "C_INCLUDE_PATH",
@@ -26,16 +26,16 @@ const VARIABLES: &[&str] = &[
 #[derive(Serialize, Deserialize)]
 struct Record {
     inputs: BTreeSet<String>,
-    /// A file at one of these would hide an input.
+    /// A new file at one of these paths would shadow an input.
     absent: BTreeSet<String>,
-    /// Of the recipe, the inputs' contents and the output's.
+    /// Covers the recipe and the contents of the inputs and the output.
     digest: Digest,
 }
 
 pub(super) struct Records<'a> {
     dir: &'a Path,
     environment: Vec<Option<String>>,
-    /// Many outputs share each input, which is read once.
+    /// Cached digests, since many outputs share each input.
     inputs: Mutex<HashMap<String, Digest>>,
 }
 
@@ -54,7 +54,7 @@ impl<'a> Records<'a> {
         })
     }
 
-    /// Records nothing if an input was saved while the compiler ran, which may have read either.
+    /// Records nothing if an input changed during the compile, which may have read either version.
     pub(super) fn write(
         &self,
         recipe: &Recipe,

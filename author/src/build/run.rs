@@ -22,7 +22,7 @@ use super::record::Records;
 use super::sources::Maker;
 use super::{FOLDER, inputs};
 
-/// Says for each recipe whether it had to run. After a failure, no more are started.
+/// Returns whether each recipe had to run. After a failure, no more are started.
 pub(super) fn all(
     cx: &Context,
     dir: &Path,
@@ -66,7 +66,7 @@ pub(super) fn all(
     Ok(is_stale)
 }
 
-/// Makes the build folder, and keeps other builds out of it while the returned file is open.
+/// Creates the build folder, and locks out other builds while the returned file is open.
 fn prepare(cx: &Context, dir: &Path, recipes: &[Recipe]) -> Result<std::fs::File> {
     let keep = |path: String, contents: &str| -> Result<()> {
         let path = dir.join(path);
@@ -91,7 +91,7 @@ fn prepare(cx: &Context, dir: &Path, recipes: &[Recipe]) -> Result<std::fs::File
     Ok(lock)
 }
 
-/// Makes one output, and gives what its compiler printed.
+/// Builds one output, and returns what its compiler printed.
 fn one(cx: &Context, dir: &Path, recipe: &Recipe, records: &Records) -> Result<String> {
     let (step, output) = (recipe.step, dir.join(&recipe.output));
     let depfile = dir.join(recipe.depfile());
@@ -124,7 +124,7 @@ fn one(cx: &Context, dir: &Path, recipe: &Recipe, records: &Records) -> Result<S
 
     let mut headers =
         std::fs::read_to_string(&depfile).map_or(Vec::new(), |it| inputs::in_depfile(&it));
-    // A copy of the source is written after the start, and the original is watched.
+    // The source's copy is always newer than the start, so only the source is tracked.
     headers.retain(|header| !header.starts_with(&recipe.output));
     let scanned = inputs::by_scanning(dir, &step.source.path, &recipe.flags);
     // glslang escapes no spaces in its depfile, and the others here write none.
@@ -164,13 +164,13 @@ fn compile(cx: &Context, dir: &Path, recipe: &Recipe) -> Result<String> {
         .map_err(|error| Error { message: restore(&error.message), ..error })
 }
 
-/// Whether a compiler takes text that is saved as something other than plain UTF-8.
+/// Whether a compiler can read text that is not plain UTF-8.
 fn reads(compiler: Compiler, saved: &[u8]) -> bool {
     let takes_a_mark = !matches!(compiler, Compiler::Glslang | Compiler::Ptxas);
     takes_a_mark && str::from_utf8(saved).is_ok_and(|text| !text.contains('\0'))
 }
 
-/// A compiler finds headers by itself, so they cannot be swapped for copies as a source is.
+/// Points out a header in an unreadable encoding. Unlike a source, it cannot be swapped for a copy.
 fn blame_headers(dir: &Path, recipe: &Recipe, error: Error) -> Error {
     let Step { source, maker, .. } = recipe.step;
     let compiler = match *maker {
@@ -192,7 +192,7 @@ fn blame_headers(dir: &Path, recipe: &Recipe, error: Error) -> Error {
     }
 }
 
-/// Owned if it was UTF-16 or had a byte order mark.
+/// Converts to plain UTF-8. The result is owned if the input was UTF-16 or had a byte order mark.
 fn plain(saved: &[u8]) -> Cow<'_, [u8]> {
     match text::decode(saved) {
         Ok(text) if text.as_bytes() != saved => Cow::Owned(text.into_owned().into_bytes()),
@@ -236,7 +236,7 @@ fn execute(
         .with_hint(hint))
 }
 
-/// As a shell would read it back.
+/// Quotes an argument for a shell.
 fn quoted(word: &str) -> String {
     match !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@".contains(c)) {
         true => word.into(),
@@ -253,7 +253,7 @@ fn by_driver(cx: &Context, dir: &Path, recipe: &Recipe, device: &LocalDevice) ->
     Ok(fs_err::write(dir.join(&recipe.output), binary)?)
 }
 
-/// A flag or a command may have made something other than the target.
+/// Checks that the output is for `target`, since a flag or a custom command may have changed that.
 fn check(output: &Path, target: &Target) -> Result<()> {
     let file = read_variant_file(output)?;
     for entry in kpm_binary::entries(&file)? {

@@ -13,7 +13,7 @@ use kpm_project::Project;
 use super::goal::{Goal, lists};
 use crate::files::expand;
 
-/// A pattern may match these, and they make no module.
+/// A pattern may match files with these extensions, but they do not become modules.
 const HEADERS: &[&str] = &["h", "hh", "hpp", "hxx", "cuh", "clh", "inc", "inl", "glsl", "hlsli"];
 
 /// A module that has sources.
@@ -24,7 +24,7 @@ pub(super) struct Unit<'a> {
 }
 
 pub(super) struct Source<'a> {
-    /// From the manifest's folder.
+    /// Relative to the manifest's folder.
     pub(super) path: String,
     pub(super) language: Option<Language>,
     commands: Vec<&'a CommandTemplate>,
@@ -119,7 +119,7 @@ impl<'a> Source<'a> {
                 source.path
             );
             return Err(Error::new(problem).with_hint(format!(
-                "if it is no kernel, narrow the pattern that matches it\n\
+                "if it is not a kernel, narrow the pattern that matches it\n\
                  or add a [[build.commands]] entry with extension = \"{extension}\""
             )));
         }
@@ -130,7 +130,7 @@ impl<'a> Source<'a> {
         self.path.rsplit_once('/').map_or(".", |(folder, _)| folder)
     }
 
-    /// With its rank, lowest first: the author's command, a language's own API, CUDA as HIP.
+    /// With a rank, best first: the author's command, a language's own API, CUDA as HIP.
     fn maker(&self, goal: &Goal) -> Option<(u8, Maker<'a>)> {
         let command = self.commands.iter().find(|it| lists(&it.targets, &goal.target));
         let general = || self.commands.iter().find(|it| it.targets.is_empty());
@@ -182,7 +182,7 @@ pub(super) fn find(project: &Project) -> Result<Vec<Unit<'_>>> {
             paths.entry(name.clone()).or_default().extend(found);
         }
     }
-    // A module that names its own sources speaks for them, and for its name.
+    // A module that lists its own sources overrides `build.sources` for those files and its name.
     let named: BTreeSet<_> = paths.values().flatten().cloned().collect();
     for pattern in &manifest.build.sources {
         let found = matching(dir, pattern).context(|| "cannot find `build.sources`".into())?;
@@ -215,7 +215,7 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
-/// A path as a compiler gets it: the same in every checkout, and never taken for an option.
+/// The path to pass to a compiler: the same in every checkout, and never mistaken for an option.
 pub(super) fn relative(dir: &Path, path: &Path) -> Result<String> {
     let text = (path.strip_prefix(dir).unwrap_or(path).to_str())
         .ok_or_else(|| Error::new(format!("`{}` is not valid Unicode", path.display())))?

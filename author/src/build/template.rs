@@ -16,7 +16,7 @@ use crate::files::expand;
 /// A whole argument, which becomes as many arguments as there are flags.
 const FLAGS: &str = "{flags}";
 
-/// What is the same each time that a template is used.
+/// The parts of a template that are the same for every use.
 struct Prepared {
     identity: Result<String, Missing>,
     inputs: Vec<String>,
@@ -85,7 +85,7 @@ fn prepare(
     for pattern in &template.inputs {
         paths.extend(expand(dir, pattern).context(|| "cannot find its command's `inputs`".into())?);
     }
-    // A script in the project changes as a source does.
+    // A script in the project is an input too, so editing it triggers a rebuild.
     paths.extend(program.starts_with(dir).then(|| program.to_owned()));
     let inputs = paths.iter().map(|path| relative(dir, path)).collect::<Result<_>>()?;
 
@@ -103,14 +103,14 @@ fn prepare(
         .map_err(|problem| format!("its `version` command {problem}")),
         None => Ok(name.into_owned()),
     };
-    let hint = "install it, or mend its entry under [[build.commands]]";
+    let hint = "install it, or fix its entry under [[build.commands]]";
     Ok(Prepared {
         identity: identity.map_err(|why| Missing(Error::new(why).with_hint(hint))),
         inputs,
     })
 }
 
-/// Replaces each `{word}`. A value is never searched in its turn, and `{{` is one brace.
+/// Replaces each `{word}`. Values are not expanded recursively, and `{{` is one brace.
 fn substitute(argument: &str, values: &[(&str, &str)]) -> Result<String> {
     let (mut filled, mut rest) = (String::new(), argument);
     while let Some((before, after)) = rest.split_once('{') {

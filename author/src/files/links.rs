@@ -22,8 +22,8 @@ impl Boundary {
         self.0.as_ref().is_none_or(|folder| resolved.starts_with(folder))
     }
 
-    /// Resolves a path that the manifest names outright. Leaving it out would be a surprise, so
-    /// one that leads outside is an error.
+    /// Resolves a path that the manifest names explicitly. One that leads outside is an error,
+    /// since skipping it would be a surprise.
     pub(crate) fn resolve_named(&self, path: &Path, typed: &str) -> Result<Option<PathBuf>> {
         match resolve(path)? {
             Some(target) if !self.holds(&target) => Err(Error::new(format!(

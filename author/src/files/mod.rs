@@ -21,17 +21,17 @@ const OPTIONS: MatchOptions = MatchOptions {
     require_literal_leading_dot: true,
 };
 
-/// The files that a path or pattern names, in order. Naming none is an error. It is for files that
-/// do not ship, so links may lead anywhere.
+/// The files that match a path or pattern, in order. No match is an error. Links may lead anywhere,
+/// so use it only for files that do not ship.
 pub(crate) fn expand(dir: &Path, typed: &str) -> Result<Vec<PathBuf>> {
     Finder::new(dir).find(typed, &Boundary::NONE)
 }
 
-/// Lists each folder once, though every module has a pattern of its own there.
+/// Caches folder listings, since many modules have patterns in the same folder.
 pub(crate) struct Finder<'a> {
     dir: &'a Path,
     listings: HashMap<String, Listing>,
-    /// The links that a pattern met and left out, because they lead out of the package.
+    /// The links that were skipped because they lead out of the package.
     pub(crate) outside: BTreeSet<PathBuf>,
 }
 
@@ -89,7 +89,7 @@ impl<'a> Finder<'a> {
             }
         }
         if paths.is_empty() {
-            // A folder on a failing disk looks like no folder.
+            // On a failing disk a folder seems to be missing, so report the real error.
             fs_err::metadata(dir)?;
             let hint = format!("paths start from the manifest's folder, `{}`", dir.display());
             return Err(Error::new(format!("`{typed}` matches no file")).with_hint(hint));
@@ -98,7 +98,7 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// The search for one pattern. `glob`'s own would follow every link, round loops too.
+/// The search for one pattern. `glob`'s own walker would follow every link, even in loops.
 struct Walk<'a> {
     boundary: &'a Boundary,
     outside: &'a mut BTreeSet<PathBuf>,
@@ -148,7 +148,7 @@ impl<'a> Walk<'a> {
             self.outside.insert(path);
             return Ok(());
         } else if path.is_symlink() {
-            // It leads back up, to a folder that holds it.
+            // The link leads back to one of its ancestors.
             if self.open.iter().any(|open| open.starts_with(&real)) {
                 return Ok(());
             }
@@ -166,7 +166,7 @@ fn invalid(typed: &str, error: &glob::PatternError) -> Error {
     Error::new(format!("`{typed}` is not a valid pattern: {}", error.msg))
 }
 
-/// Paths, with their positions sorted by how their names start and by how they end.
+/// Paths, indexed by the prefixes and the suffixes of their names.
 struct Listing {
     paths: Vec<PathBuf>,
     by_start: Vec<(String, usize)>,

@@ -15,7 +15,7 @@ use kpm_runtime::internal::{LocalDevice, driver};
 
 use super::ptxas::Ptxas;
 
-/// The compilers on this machine. `--compiler` takes the place of all others of its kind.
+/// The compilers on this machine. `--compiler` replaces all others of its kind.
 #[derive(Default)]
 pub(super) struct Compilers {
     ptxas: OnceCell<Vec<Tool>>,
@@ -109,7 +109,7 @@ impl Compiler {
     }
 }
 
-/// The binary's own figures, under the names and launch facts that the publisher gave the IR.
+/// The binary's own resource usage, with the kernel names and launch facts declared for the IR.
 pub(super) fn kernels(code: &Code, bytes: &[u8], of_ir: &[Kernel]) -> Result<Vec<Kernel>> {
     if !code.lists_kernels() {
         return Ok(of_ir.to_vec());

@@ -39,7 +39,7 @@ pub struct Options {
 pub struct Frozen {
     pub release: VerifiedRelease,
     pub original: VerifiedRelease,
-    /// As the manifest has it.
+    /// The path as written in the manifest.
     pub archive: String,
     pub added: Vec<Added>,
 }
@@ -54,7 +54,7 @@ pub struct Added {
 }
 
 impl Added {
-    /// Sums the modules of those that read the same.
+    /// Merges entries that display the same, and sums their module counts.
     fn merge(all: Vec<Self>) -> Vec<Self> {
         let label = |Self { profile, from, to, compiler, .. }: &Self| {
             [profile.clone(), from.to_string(), to.to_string(), compiler.clone()]
@@ -87,7 +87,7 @@ pub fn freeze(
     for original in chosen(&resolution, &options.packages)? {
         let fallbacks =
             tables::fallbacks(cx, &compilers, &resolution, original, &profiles, policy)?;
-        // A name alone asks for the supplement in the project to be renamed.
+        // `--name` with nothing new to freeze renames the project's supplement.
         let renames = options.name.as_ref().is_some_and(|name| {
             let is_local = |found: &VerifiedRelease| sources.is_archive(&found.name);
             let applied = original.supplements();
@@ -203,7 +203,7 @@ struct Freezer<'a> {
 }
 
 impl Freezer<'_> {
-    /// Makes or extends the supplement of `base`, and lists it in the unsaved project.
+    /// Makes or extends the supplement of `original`, and lists it in the unsaved project.
     fn freeze(
         &self,
         project: &mut Project,
@@ -214,7 +214,7 @@ impl Freezer<'_> {
         let (name, previous) = self.name_and_predecessor(project, original, name)?;
         let (tables, added) = self.compile(fallbacks)?;
         let kept = previous.as_ref().filter(|previous| previous.supplements_release(original));
-        // A requirement on its major version thus stays with one release of the base.
+        // A requirement on the major version thus always means the same original.
         let version = match previous.as_ref().map(|previous| &previous.version) {
             Some(old) if kept.is_some() => Version::new(old.major, old.minor.saturating_add(1), 0),
             Some(old) => Version::new(old.major.saturating_add(1), 0, 0),

@@ -1,4 +1,4 @@
-//! Assembling PTX into a cubin, which takes no GPU.
+//! Assembling PTX into a cubin, which needs no GPU.
 
 use kpm_format::api::cuda::{CudaProfile, CudaTarget, Ptx, Sm};
 use kpm_format::{Code, Error, ErrorKind, MajorMinor, Profile, Result, Target};
@@ -18,7 +18,7 @@ pub(super) struct Ptxas {
 }
 
 impl Ptxas {
-    /// The first of `tools` that knows the device, takes this PTX, and makes a cubin that the
+    /// The first of `tools` that knows the device, accepts this PTX, and makes a cubin that the
     /// device's driver loads. Each is tried on an empty kernel, so there is no table of versions.
     pub(super) fn choose(tools: &[Tool], ptx: &Ptx, device: &CudaProfile) -> Result<Self> {
         let target = CudaTarget { sm: device.arch, suffix: ptx.target.suffix };

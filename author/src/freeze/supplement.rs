@@ -30,21 +30,21 @@ pub(super) struct Contents<'a> {
     pub name: &'a PackageName,
     pub version: Version,
     pub original: &'a VerifiedRelease,
-    /// An earlier supplement of `base`. Its tables are copied as stored, so their pins hold.
+    /// An earlier supplement of `original`. Its tables are copied as stored, so pins stay valid.
     pub kept: Option<&'a VerifiedRelease>,
     pub tables: Vec<FrozenTable>,
     /// What the audit lets through.
     pub allow: &'a [Concern],
 }
 
-/// What one of the base's tables of IR was compiled to.
+/// What one of the original's IR tables was compiled to.
 pub(super) struct FrozenTable {
     pub ir: TableId,
     pub requirement: Requirement,
     pub variants: BTreeMap<ModuleName, FrozenVariant>,
 }
 
-/// A binary that waits on disk.
+/// A compiled binary in a temporary file.
 pub(super) struct FrozenVariant(Variant);
 
 impl FrozenVariant {
@@ -114,7 +114,7 @@ pub(super) fn write(
     pack::write_archive(output, pack::sign(&release, signer)?, signer, &spool)
 }
 
-/// Audits the new binaries and those that are kept, since both leave in the new archive.
+/// Audits both the new binaries and the kept ones, since all of them ship in the new archive.
 fn check(
     sources: &Sources,
     kept: Option<&VerifiedRelease>,
@@ -123,7 +123,7 @@ fn check(
 ) -> Result<()> {
     let mut refused = Vec::new();
     let mut judge = |module: &ModuleName, code, mut findings: Vec<Finding>| {
-        // A driver's binary often holds the IR that it came from, and is guarded as that is.
+        // A driver's binary often embeds its IR. It then gets the same access control as IR.
         findings.retain(|it| it.concern != Concern::EmbeddedIr && !allow.contains(&it.concern));
         if !findings.is_empty() {
             let title = format!("module `{module}`, {code}");
@@ -165,7 +165,7 @@ fn seal(
     layers::seal(&plan, DEFAULT_LEVEL, spool, &indicatif::ProgressBar::hidden())
 }
 
-/// Each table, after the digest of the one that it replaces.
+/// Returns each table, paired with the digest of the table that it replaces.
 fn copy_tables(
     sources: &Sources,
     supplement: &VerifiedRelease,

@@ -44,7 +44,7 @@ pub(super) fn fallbacks<'a>(
     for (name, profile) in lock.profiles.iter().filter(|(name, _)| profiles.contains(name)) {
         let pin = lock.packages[&release.name].pins.get(name).into_iter().flatten();
         for ir in pin.filter_map(|pinned| release.find_table(pinned.table)).filter(is_ir) {
-            // IR that its publisher prefers may have a binary behind it, which the policy picks.
+            // If the publisher prefers IR to a binary that also fits, the policy picks that binary.
             let best = kpm_resolver::best_table(release, ir.group, profile, policy.into());
             if !policy.allows_ir() && best.is_some() {
                 continue;
@@ -116,7 +116,7 @@ impl Fallback<'_> {
                 variants.insert(module, variant);
             }
         }
-        // Modules may differ in the oldest C library that they need, and a table has one answer.
+        // Modules may need different C library versions, and a table has only one requirement.
         let code = codes.into_iter().max().ok_or_else(|| {
             Error::new(format!("the {requirement} of `{}` holds no module", release.name))
         })?;

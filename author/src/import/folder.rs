@@ -1,4 +1,4 @@
-//! The package folder. It is built in a scratch folder, and appears only once it is whole.
+//! The package folder. It is built in a scratch folder, and appears only once it is complete.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -62,7 +62,7 @@ impl Folder {
         );
         let allow = plan::allow(modules);
         if !allow.is_empty() {
-            manifest += "# These binaries were built so, and `kpm pack` would refuse them.\n";
+            manifest += "# These binaries were built this way, and `kpm pack` would refuse them.\n";
             manifest += &format!("{}\n", allow_line(&allow));
         }
         fs_err::create_dir(self.scratch().join(MODULES))?;

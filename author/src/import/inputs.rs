@@ -1,4 +1,4 @@
-//! Gives the bytes of a file, or of each member of a wheel, without holding them in memory.
+//! Reads a file, or each member of a wheel, without holding it in memory.
 
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -76,7 +76,7 @@ pub(super) fn visit<T: Send>(
     members.par_iter().map(visit_member).collect()
 }
 
-/// A member's name is never used as a path: it goes into a file that has none.
+/// Unpacks into an unnamed temporary file, so a member's name is never used as a path.
 fn unpack(
     mut archive: ZipArchive<Cursor<&[u8]>>,
     index: usize,

@@ -32,9 +32,9 @@ const LISTED: usize = 10;
 pub struct ImportReport {
     /// Fat binaries, offload bundles and loose kernel files, with their duplicates.
     pub containers: usize,
-    /// Every entry of those, by kind.
+    /// The entries of those containers, counted by kind.
     pub entries: BTreeMap<String, usize>,
-    /// Those among them that repeat an earlier container, byte for byte.
+    /// The containers that repeat an earlier one, byte for byte.
     pub duplicates: Duplicates,
     /// Variants in the package that kpm cannot read or that no driver loads.
     pub carried_unread: usize,
@@ -56,7 +56,7 @@ pub struct Duplicates {
 #[derive(Debug)]
 pub struct Damage {
     pub file: String,
-    /// Of the container in `file`.
+    /// The container's offset in `file`.
     pub offset: usize,
     pub problem: String,
 }

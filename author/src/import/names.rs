@@ -1,4 +1,4 @@
-//! Module names that survive a new version of the library, so that upgrades stay small.
+//! Module names that are stable across versions of a library, so that upgrades stay small.
 
 use std::collections::HashMap;
 
@@ -16,9 +16,9 @@ const PRIVATE_SUFFIXES: &[&str] = &[".intern.", ".static.", "__intern__", "__sta
 /// As much of a variant's kernel names as is needed to group and name it.
 pub(super) struct KernelNames {
     pub(super) count: usize,
-    /// Equal where the names are.
+    /// A digest of the kernel names.
     pub(super) all: Digest,
-    /// Equal where the parameters are.
+    /// A digest of the parameter layouts.
     pub(super) layouts: Digest,
     pub(super) smallest: Option<String>,
 }
@@ -39,7 +39,7 @@ impl KernelNames {
     }
 }
 
-/// Gives out `LIBRARY.HASH`, then `LIBRARY.HASH.2` and so on. All are lower case.
+/// Generates `LIBRARY.HASH`, then `LIBRARY.HASH.2` and so on. All are lower case.
 #[derive(Default)]
 pub(super) struct Namer {
     uses: HashMap<String, usize>,

@@ -9,15 +9,15 @@ use kpm_format::{ModuleName, Result, Target};
 use super::names::{self, Namer};
 use super::scan::{Findings, Unit, Variant};
 
-/// A target is a stub when another of its API has more than this many times its kernels. The
-/// share is small because newer GPUs get many kernels that older ones have no use for.
+/// A target is a stub when another target of its API has over this many times as many kernels. The
+/// ratio is high because newer GPUs get many kernels that older ones have no use for.
 const STUB_RATIO: usize = 20;
 
 /// One module for each distinct container, except where several clearly belong together.
 pub(super) fn modules(mut findings: Findings) -> Result<BTreeMap<ModuleName, Unit>> {
     let mut units = Vec::new();
     for occurrence in &findings.occurrences {
-        // A duplicate finds its contents already taken.
+        // For a duplicate, the first occurrence has already taken the contents.
         let contents = occurrence.digest.as_ref().ok().and_then(|d| findings.contents.remove(d));
         let found = contents.into_iter().flat_map(|contents| contents.units);
         units.extend(found.map(|unit| (occurrence.library.as_str(), unit)));
@@ -33,7 +33,7 @@ pub(super) fn modules(mut findings: Findings) -> Result<BTreeMap<ModuleName, Uni
     Ok(modules)
 }
 
-/// Moves a library's single variants of the same kernels into the first of them.
+/// Merges a library's single-variant containers that have the same kernels into the first of them.
 ///
 /// If any target occurs twice among them, they are different code under the same names, and
 /// nothing says which goes with which. They then stay apart: a wrong guess would load the wrong
@@ -60,11 +60,11 @@ fn join_siblings(units: &mut [(&str, Unit)]) {
     }
 }
 
-/// What `kpm pack` would refuse. Nobody can rebuild another's binaries, so it is allowed.
+/// The audit concerns to allow, since the user cannot rebuild someone else's binaries.
 pub(super) fn allow(modules: &BTreeMap<ModuleName, Unit>) -> BTreeSet<Concern> {
     let variants = || modules.values().flat_map(|unit| &unit.variants);
     let mut allow: BTreeSet<_> = variants().flat_map(|it| it.concerns.iter().copied()).collect();
-    // A key is never let through unasked.
+    // A private key is never allowed automatically.
     allow.remove(&Concern::PrivateKey);
     if variants().any(|variant| audit::is_declared_ir(&variant.code)) {
         allow.remove(&Concern::EmbeddedIr);

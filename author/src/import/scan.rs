@@ -46,7 +46,7 @@ pub(super) struct Unit {
 pub(super) struct Staged {
     pub(super) path: PathBuf,
     pub(super) extension: &'static str,
-    /// What its container's label said, and its own bytes do not.
+    /// The target from its container's label, where its own bytes do not state one.
     pub(super) target: Option<Target>,
 }
 
@@ -67,7 +67,7 @@ impl Variant {
 pub(super) struct Scanner<'a> {
     scratch: &'a Path,
     progress: &'a ProgressBar,
-    /// A digest is entered, with empty contents, by the thread that goes on to read it.
+    /// The thread that will read a container claims it by inserting empty contents.
     contents: Mutex<HashMap<Digest, Contents>>,
 }
 
@@ -78,7 +78,7 @@ impl<'a> Scanner<'a> {
 
     pub(super) fn scan(&self, input: &Input<'_>) -> Result<Vec<Occurrence>> {
         let found = if kpm_binary::is_device_code(input.bytes) {
-            // One that is too large is refused before it is hashed.
+            // An oversized file is refused before it is hashed.
             vec![(0, None, kpm_binary::entries(input.bytes).map(|_| input.bytes))]
         } else {
             let found = kpm_binary::find_containers(input.bytes).into_iter();
@@ -89,8 +89,8 @@ impl<'a> Scanner<'a> {
 
         let library = names::library(input.file_name);
         let locate = |(offset, format, bytes): (_, _, Result<_, BinaryError>)| {
-            // Damage inside a library costs one container. A kernel file that the user named
-            // must be sound.
+            // In a library, damage only loses one container. In a kernel file that the user named,
+            // it is an error.
             let is_named = offset == 0 && !input.is_member;
             let digest = match bytes {
                 Ok(bytes) => Ok(self.take(bytes, format, is_named)?),
@@ -177,7 +177,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// A container's entries, and what reading each gave. If it does not open, one error.
+/// A container's entries, and the result of reading each. One error if it cannot be opened.
 fn read(bytes: &[u8]) -> (Vec<Entry<'_>>, Vec<Result<Variant, BinaryError>>) {
     match kpm_binary::entries(bytes) {
         Ok(entries) => {
@@ -211,7 +211,7 @@ fn extract(
     Ok(Ok((Staged { path, extension, target }, variant)))
 }
 
-/// Spreads variants over as few units as keep each target to one variant in each.
+/// Spreads variants over as few units as possible, with one variant for each target in a unit.
 #[derive(Default)]
 struct Layers {
     units: Vec<Unit>,

@@ -14,8 +14,8 @@ mod passphrase;
 pub const DEFAULT_KEY: &str = "default";
 const KEY_VARIABLE: &str = "KPM_SIGNING_KEY";
 
-/// Signs what is packed from folders, and nothing that is published. It is kept so that unchanged
-/// files give the same release.
+/// The key that signs drafts, and nothing that is published. It is saved so that unchanged files
+/// give the same release.
 pub fn draft_key(cx: &Context) -> Result<PrivateKey> {
     let path = cx.home()?.join("draft-key");
     loop {
@@ -29,7 +29,7 @@ pub fn draft_key(cx: &Context) -> Result<PrivateKey> {
 
 /// The keys that `--key` names, else `$KPM_SIGNING_KEY`, else the default key.
 pub fn load_all(cx: &Context, chosen: &[String]) -> Result<Vec<PrivateKey>> {
-    // A shell that reads a UTF-16 file leaves its mark, which is not UTF-8, before a sound key.
+    // A shell that reads a UTF-16 file leaves a byte order mark, not valid UTF-8, before the key.
     let from_environment = cx.environment.text(KEY_VARIABLE);
     if let ([], Some(text)) = (chosen, from_environment) {
         let name = format!("${KEY_VARIABLE}");
@@ -87,7 +87,7 @@ pub fn ensure_default(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// A public key as typed, or that of a private key's name or file.
+/// Parses a public key, or derives it from a private key's name or file.
 pub fn public(cx: &Context, typed: &str) -> Result<PublicKey> {
     if typed.trim().to_ascii_lowercase().starts_with("ed25519:") {
         return Ok(typed.parse()?);
@@ -152,7 +152,7 @@ pub fn index_key(cx: &Context, registry: Digest) -> Result<PrivateKey> {
     let path = index_key_path(cx, registry)?;
     read(cx, &path)?.ok_or_else(|| {
         Error::new(format!(
-            "writing to this registry takes its index key, and there is none at `{}`",
+            "writing to this registry needs its index key, and there is none at `{}`",
             path.display()
         ))
         .with_kind(kpm_format::ErrorKind::Denied)
@@ -160,7 +160,7 @@ pub fn index_key(cx: &Context, registry: Digest) -> Result<PrivateKey> {
     })
 }
 
-/// Whether this is a build service. Most set `CI`; the others have a variable of their own.
+/// Whether kpm is running in CI. Most services set `CI`; the others have their own variable.
 fn is_ci(cx: &Context) -> bool {
     ["CI", "TF_BUILD", "JENKINS_URL", "TEAMCITY_VERSION", "CODEBUILD_BUILD_ID"].iter().any(|name| {
         cx.environment
@@ -172,7 +172,7 @@ fn is_ci(cx: &Context) -> bool {
 fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
-        .map_err(|error| Error::new(format!("the system gives no randomness: {error}")))?;
+        .map_err(|error| Error::new(format!("cannot get random bytes: {error}")))?;
     Ok(bytes)
 }
 
@@ -180,12 +180,12 @@ pub fn generate() -> Result<PrivateKey> {
     Ok(PrivateKey::from_seed(&random()?))
 }
 
-/// Saves a key where there is none yet, and says whether it did. A key is never overwritten.
+/// Saves a key where there is none yet, and returns whether it did. A key is never overwritten.
 pub fn save(key: &PrivateKey, path: &Path) -> Result<bool> {
     create_private(path, key.to_openssh()?.as_ref())
 }
 
-/// Like [`save`], under a passphrase.
+/// Like [`save`], but encrypts the key with a passphrase.
 fn save_encrypted(key: &PrivateKey, passphrase: &str, path: &Path) -> Result<bool> {
     create_private(path, key.to_encrypted_openssh(passphrase, random()?)?.as_ref())
 }

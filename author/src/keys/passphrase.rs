@@ -14,7 +14,7 @@ pub(super) fn unlock(cx: &Context, text: &str, name: &str) -> Result<PrivateKey>
         return Ok(key?);
     }
     if let Some(passphrase) = from_environment(cx)? {
-        // Space at its ends may be part of a passphrase, or may have come with the pasting.
+        // Surrounding whitespace may be part of the passphrase, or pasted by accident.
         let open = |passphrase| PrivateKey::from_openssh(text, Some(passphrase));
         let key = match open(&passphrase) {
             Err(_) if passphrase.trim() != passphrase => open(passphrase.trim()),
@@ -41,7 +41,7 @@ pub(super) fn choose(cx: &Context) -> Result<String> {
         return Err(Error::new("the passphrase is empty")
             .with_hint("leave out `--passphrase` to make a key without one"));
     }
-    if ask(cx, "The same again: ")? != passphrase {
+    if ask(cx, "Repeat the passphrase: ")? != passphrase {
         return Err(Error::new("the two passphrases differ, so no key was made"));
     }
     Ok(passphrase)

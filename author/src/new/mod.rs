@@ -54,7 +54,7 @@ impl Template {
     }
 }
 
-/// Creates the package's folder in `parent`, whole or not at all, and returns it.
+/// Creates the package's folder in `parent` atomically, and returns its path.
 pub fn create(parent: &Path, name: &PackageName, template: Template) -> Result<PathBuf> {
     let folder = parent.join(name.short_name());
     if folder.symlink_metadata().is_ok() {
@@ -71,7 +71,7 @@ pub fn create(parent: &Path, name: &PackageName, template: Template) -> Result<P
         text.replace("{sources}", &sources).replace("{targets}", &targets)
     };
 
-    // The package is a folder inside this one, which only its owner may enter.
+    // The temporary folder is private to its owner, so the package goes in a subfolder.
     let (_step, staging) = (atomic::uninterrupted(), Temporary::folder_in(parent)?);
     let staged = staging.path().join("package");
     fs_err::create_dir_all(staged.join("src"))?;

@@ -1,4 +1,4 @@
-//! Which other releases carry the bytes of one that is purged.
+//! Finding the other releases that contain bytes of a purged one.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -17,7 +17,7 @@ pub struct Carrier {
     pub version: Version,
     /// Its modules and data files that have the same bytes as one of the purged release's.
     pub modules: BTreeSet<ModuleName>,
-    /// The same, for what its frames hold and it no longer lists. Only kpm 0.1.0 packed those.
+    /// The same, for bytes in its frames that it no longer lists. Only kpm 0.1.0 packed those.
     pub superseded: BTreeSet<ModuleName>,
     pub readme: bool,
     /// Whether some of its metadata could not be read, so that it may carry more.
@@ -34,8 +34,8 @@ struct Search<'a> {
     readmes: HashMap<Digest, Digest>,
 }
 
-/// Also says whether all of the purged release could be read. Once it is deleted, only the frames
-/// that its tombstone lists can be recognised.
+/// Also returns whether all of the purged release could be read. Once it is deleted, only the
+/// frames that its tombstone lists can be recognised.
 pub(super) async fn find(
     client: &Client,
     head: &VerifiedHead,
@@ -142,7 +142,7 @@ impl Search<'_> {
     }
 }
 
-/// All that a table's frames hold, and whether the table lists it as a module.
+/// Everything in a table's frames, and whether the table lists it as a module.
 fn pieces(table: &Table) -> impl Iterator<Item = (&ModuleName, &Location, bool)> {
     let listed = table.modules.iter().map(|(module, location)| (module, location, true));
     listed.chain(table.superseded.iter().map(|it| (&it.module, &it.location, false)))

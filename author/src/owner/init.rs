@@ -28,7 +28,7 @@ pub fn init(
         Err(error) => return Err(error.into()),
         Ok(head) => {
             let id = head.roots().id();
-            // This very command was stopped between its commit and the copy to `head`.
+            // An earlier run of this command was stopped between its commit and the copy to `head`.
             if head.head().sequence == 1
                 && cx.block_on(storage.size(&Key::Head))?.is_none()
                 && let Some(index_key) = keys::find_index_key(cx, id)?

@@ -45,7 +45,7 @@ impl Owner {
         Ok(Self { registry, client, head, keys, store: cx.store()?, cx: cx.clone() })
     }
 
-    /// The later of the registry's roots and those that this machine remembers.
+    /// The newer of two chains of roots: the registry's, and the one that this machine remembers.
     fn latest_roots(&self) -> Result<Roots> {
         let own = self.head.roots();
         let Some(seen) = self.store.store.head(own.id())? else { return Ok(own.clone()) };
@@ -88,7 +88,7 @@ impl Owner {
         if !self.head.roots().ever_granted(&namespace, publisher) {
             return Err(Error::new(format!("{publisher} never had `{namespace}`")));
         }
-        // An empty grant stays, so that the registry still speaks for the namespace.
+        // An empty grant stays, so that the registry is still the authority for the namespace.
         self.change(|root| root.grants.entry(namespace).or_default().retain(|id| *id != publisher))
     }
 
@@ -124,7 +124,7 @@ impl Owner {
         Ok(PurgePlan { digest, tombstone, carriers, is_complete })
     }
 
-    /// Commits the tombstone, then deletes. Returns how many files went.
+    /// Commits the tombstone, then deletes the files. Returns how many were deleted.
     pub fn purge(&mut self, digest: Digest, tombstone: Tombstone) -> Result<usize> {
         let is_new = self.head.roots().tombstone(digest).is_none();
         self.change(|root| {
@@ -143,7 +143,7 @@ impl Owner {
         let damaged = self.cx.block_on(writer.damaged_releases(&roots))?;
         if !damaged.is_empty() && !allow_damage {
             let listed = kpm_format::text::first_lines(damaged, 20);
-            return Err(Error::new(format!("the registry is not whole\n{listed}"))
+            return Err(Error::new(format!("the registry has damaged releases\n{listed}"))
                 .with_kind(kpm_format::ErrorKind::Integrity)
                 .with_hint("publish those archives again, or give `--allow-damage`"));
         }

@@ -27,7 +27,7 @@ impl Owner {
         self.remove_key(key, |_| {})
     }
 
-    /// `endorse` is the last rightful version of the keysets of the key's publisher.
+    /// `endorse` is the last legitimate keyset version of the key's publisher.
     pub fn revoke_key(&mut self, key: &PublicKey, endorse: Option<usize>) -> Result<()> {
         let (keysets, endorsed) = self.endorsement(key, endorse)?;
         let is_new = !self.head.roots().revokes_key(key);
@@ -71,7 +71,7 @@ impl Owner {
     }
 
     /// Every keyset of the key's holders, and those to endorse. A thief can rotate too, so the
-    /// owner must say which version is the last rightful one.
+    /// owner must say which version is the last legitimate one.
     fn endorsement(
         &self,
         key: &PublicKey,

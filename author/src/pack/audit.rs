@@ -1,4 +1,4 @@
-//! The last check before kernels leave their author: what they give away, and whether they agree.
+//! The last check before kernels ship: what they leak, and whether their variants agree.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -28,8 +28,8 @@ pub(crate) struct Refused<'a> {
     pub(crate) may_be_triton: bool,
 }
 
-/// Refuses whatever the manifest does not allow, all at once. Every way in which a package's
-/// files leave their author's machine asks this.
+/// Reports every finding that the manifest does not allow, in one error. Every command that ships a
+/// package's files calls this.
 pub(crate) fn check(project: &Project, collected: &Collected) -> Result<()> {
     let (dir, modules) = (&project.dir, &collected.modules);
     let mut requirements = modules.iter().flat_map(|module| module.variants.requirements());
@@ -43,7 +43,7 @@ pub(crate) fn check(project: &Project, collected: &Collected) -> Result<()> {
     refuse(&refused, |concerns| format!("{} under {places}", allow_line(concerns)))
 }
 
-/// Every reader of a release gets this text, so no `allow` lets IR into it.
+/// Every reader of a release gets this text, so it may not contain IR, whatever `allow` says.
 fn refused_text(project: &Project, collected: &Collected) -> Result<Vec<Refused<'static>>> {
     let package = project.package()?;
     let tests = project.manifest.tests.iter().map(|test| KnownAnswer::from(test.clone()).name);
@@ -73,7 +73,7 @@ fn refused_text(project: &Project, collected: &Collected) -> Result<Vec<Refused<
     Ok(fields.chain(readme).filter_map(scan).collect())
 }
 
-/// Says what may surprise the author of a package that passes.
+/// Warns about what may surprise the author of a package that passes the audit.
 pub(crate) fn advise(cx: &Context, modules: &[Module]) {
     let is_ir_file = |module: &&Module| {
         module.variants.iter().any(|(it, variant)| it.code.is_file() && variant.embeds_ir())
@@ -141,7 +141,7 @@ impl Refused<'_> {
     }
 }
 
-/// An error unless `refused` is empty. `how_to_allow` words the way to let some concerns through.
+/// Fails unless `refused` is empty. `how_to_allow` writes the hint on allowing the concerns.
 pub(crate) fn refuse(
     refused: &[Refused<'_>],
     how_to_allow: impl Fn(&BTreeSet<Concern>) -> String,
@@ -155,7 +155,7 @@ pub(crate) fn refuse(
     let mut remedies = BTreeMap::<_, BTreeSet<_>>::new();
     let (mut concerns, mut listed) = (BTreeSet::new(), 0);
     for Refused { title, code, findings, .. } in refused {
-        // Past the bound, only a variant with a new kind of finding is shown.
+        // Past the limit, only a variant with a new kind of finding is shown.
         let known = concerns.len();
         for finding in findings {
             concerns.insert(finding.concern);
@@ -185,12 +185,12 @@ pub(crate) fn refuse(
     Err(Error::new(lines.join("\n")).with_hint(hints.join("\n")))
 }
 
-/// As the manifest has it.
+/// The `allow` line as it would appear in the manifest.
 pub(crate) fn allow_line(concerns: &BTreeSet<Concern>) -> String {
     format!("allow = [{}]", text::join(concerns.iter().map(|concern| format!("\"{concern}\""))))
 }
 
-/// Why a module's PTX will not serve where its cubins do not.
+/// Why a module's PTX is a poor fallback for devices that its cubins do not cover.
 fn weak_fallback(module: &Module) -> Option<String> {
     let codes = || module.variants.requirements().map(|requirement| &requirement.code);
     let ptx = codes().filter_map(|code| if let Code::Ptx(ptx) = code { Some(ptx) } else { None });

@@ -27,16 +27,16 @@ enum Origin {
     },
 }
 
-/// A frame as one table describes it. Its locations account for every byte.
+/// A frame as one table describes it. Its locations cover every byte.
 pub(super) struct OldFrame {
     pub(super) blob: Blob,
     pub(super) requirement: Requirement,
-    /// With the requirement, it tells that table from every other.
+    /// Together with the requirement, this identifies the table.
     pub(super) first_module: ModuleName,
     pub(super) locations: Vec<Location>,
 }
 
-/// How a new release gets a frame of which it uses every byte.
+/// Where a new release gets a frame that it reuses.
 pub(super) enum Supply {
     Stored(Vec<u8>),
     /// The registry has it.
@@ -85,7 +85,7 @@ impl Base {
         Ok(Self { release, origin, frames })
     }
 
-    /// Takes no frame to be in the registry without having read it.
+    /// Stops assuming that the registry has the base's frames, so they are compressed again.
     pub fn expect_damage(&mut self) {
         if let Origin::Registry { is_whole } = &mut self.origin {
             *is_whole = false;

@@ -18,7 +18,7 @@ use super::variants::Variants;
 use crate::build::Built;
 use crate::files::Finder;
 
-/// Few, since neighbours by name are often alike in size, and a run of large ones idles cores.
+/// Small, since adjacent modules are often similar in size, and a run of large ones idles cores.
 const MODULES_IN_A_TASK: usize = 4;
 
 pub(crate) struct Collected<'a> {
@@ -47,7 +47,7 @@ pub(crate) struct Variant {
     pub(crate) digest: Digest,
     pub(crate) size: u64,
     pub(crate) details: VariantDetails,
-    /// What it holds that the manifest does not allow.
+    /// The audit findings that the manifest does not allow.
     pub(crate) findings: Vec<Finding>,
     /// What the manifest allows in it.
     pub(crate) allow: Vec<Concern>,
@@ -71,7 +71,7 @@ impl Variant {
         Self { allow, ..self }
     }
 
-    /// Whether it is a binary or data file that takes the right to read IR.
+    /// Whether it is a binary or data file that only those who may read IR can fetch.
     pub(crate) fn embeds_ir(&self) -> bool {
         self.findings.iter().any(|finding| finding.concern == Concern::EmbeddedIr)
     }
@@ -156,7 +156,7 @@ fn warn_of_links(cx: &Context, dir: &Path, finder: &mut Finder) {
     }
 }
 
-/// A table with no files is often meant for a module that `build.sources` makes.
+/// A `[modules]` entry with no files is often meant for a module from `build.sources`.
 fn check_files(declared: &BTreeMap<ModuleName, manifest::Module>) -> Result<()> {
     let Some((name, _)) = declared.iter().find(|(_, module)| module.files.is_empty()) else {
         return Ok(());
@@ -181,7 +181,7 @@ fn files_of<'a>(
         let is_built = entry.compiler.is_some();
         let paths = if is_built { Ok(vec![literal(entry)]) } else { finder.expand(&entry.path) };
         let paths = paths.context(|| format!("cannot find the files of module `{name}`"))?;
-        // An entry that names a file outright speaks for it, not a pattern that also matches it.
+        // An entry that names a file explicitly overrides a pattern that also matches it.
         files.extend(
             paths
                 .into_iter()
@@ -216,7 +216,7 @@ fn data_files(project: &Project, finder: &mut Finder) -> Result<BTreeMap<ModuleN
     Ok(files)
 }
 
-/// By contents, so that a link or a copy is known too.
+/// Keyed by contents, so that a link to a source or a copy of one is recognised too.
 fn sources_by_digest<'a>(project: &Project, built: &'a Built) -> Result<SourceFiles<'a>> {
     let read = |path: &'a String| Ok((Digest::of(&fs_err::read(project.dir.join(path))?), &**path));
     built.sources.iter().map(read).collect()
@@ -238,7 +238,7 @@ fn read_data_file(
     let variant = variant.allowing(allow);
     Ok(Module {
         name: name.clone(),
-        // Those who may not read IR install without it. This gives such files a group to themselves.
+        // Users who may not read IR install without it. Being optional puts it in its own group.
         optional: variant.embeds_ir(),
         variants: Variants::one(Code::file().into(), variant),
     })

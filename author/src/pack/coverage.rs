@@ -1,4 +1,4 @@
-//! The closing words of `kpm pack`: which common GPUs the package runs on.
+//! The summary that `kpm pack` prints last: which common GPUs the package runs on.
 
 use kpm_format::api::Api;
 use kpm_format::release::Release;
@@ -27,7 +27,7 @@ pub(super) fn show_coverage(cx: &Context, release: &Release) {
 
 const NOTHING: &str = "not covered";
 
-/// Names a driver only where the GPU has older ones that fare otherwise.
+/// Names a driver version only if older drivers for the GPU get a different result.
 fn verdict(row: &Row) -> String {
     let runtime = match row.api {
         Api::Cuda => "CUDA",

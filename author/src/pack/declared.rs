@@ -1,4 +1,4 @@
-//! Joining what the manifest declares about kernels to what their bytes say, and checking both.
+//! Merging the manifest's kernel declarations with what the binaries record, and checking both.
 
 use std::collections::BTreeMap;
 
@@ -66,7 +66,7 @@ fn check(kernel: &Kernel) -> Result<()> {
                 text::join(actual)
             ))
             .with_hint(
-                "mend `arguments`; list any that the compiler adds under `hidden_arguments`",
+                "fix `arguments`; list any that the compiler adds under `hidden_arguments`",
             ));
         }
     }
@@ -89,7 +89,7 @@ pub(super) fn tests(
     for test in &tests {
         check_test(test, collected).map_err(|problem| {
             Error::new(format!("test `{}` cannot run\n{problem}", test.name))
-                .with_hint("mend it under [[tests]] in kpm.toml")
+                .with_hint("fix it under [[tests]] in kpm.toml")
         })?;
     }
     Ok(KnownAnswers { tests })

@@ -16,7 +16,7 @@ use super::plan::{Frame, TablePlan, class_of};
 use super::reuse::Reuse;
 use super::spool::Spool;
 
-/// The kernels in an average blob of details. An upgrade fetches the whole blob for one change.
+/// The average number of kernels in a blob of details. One change refetches the whole blob.
 const DETAILS_KERNELS: u64 = 2048;
 
 pub(crate) struct Layers {
@@ -109,7 +109,7 @@ pub(crate) fn seal(
     Ok(SealedTable { requirement, table, details, frames })
 }
 
-/// Where a part ends depends on its last module alone, so a change to one leaves the others be.
+/// Each boundary depends only on the module before it, so changing one part moves no others.
 fn seal_details(
     requirement: &Requirement,
     modules: &[&Module],

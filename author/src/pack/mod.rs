@@ -76,7 +76,7 @@ pub fn pack(
     write_archive(output, pack_into(cx, project, signer, options, &spool)?, signer, &spool)
 }
 
-/// Signs a release whose blobs are in `spool`, but for those that its base's registry has.
+/// Signs a release whose blobs are in `spool`, except those that its base's registry has.
 pub(crate) fn pack_into(
     cx: &Context,
     project: &Project,
@@ -93,7 +93,7 @@ pub(crate) fn pack_into(
     assemble(cx, project, (&built, &collected), signer, dependencies, options, spool)
 }
 
-/// Those that the manifest alone decides, so that nothing is built in vain.
+/// Checks the limits that depend only on the manifest, before any time is spent on building.
 fn check_limits(project: &Project) -> Result<()> {
     let package = project.package()?;
     check_lengths(package.description.as_ref(), package.license.as_ref())?;
@@ -112,7 +112,7 @@ pub fn check_lengths(description: Option<&String>, license: Option<&String>) -> 
         })
 }
 
-/// A slip after `-o` must not cost the author a source file.
+/// A typo after `-o` must not overwrite a source file.
 fn check_replaceable(output: &Path) -> Result<()> {
     let has_contents = output.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
     let is_named_so = output.extension().is_some_and(|it| it == archive::EXTENSION);

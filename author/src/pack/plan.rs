@@ -14,7 +14,7 @@ const FRAME_BYTES: u64 = 16 << 20;
 /// A table whose frames are not yet compressed.
 pub(crate) struct TablePlan<'a> {
     pub(crate) requirement: &'a Requirement,
-    /// By name.
+    /// Sorted by name.
     pub(crate) modules: &'a [&'a Module],
     pub(crate) frames: Vec<Frame<'a>>,
     pub(crate) placed: HashMap<Digest, Location>,
@@ -80,7 +80,7 @@ impl<'a> TablePlan<'a> {
         self.frames.iter().map(size).sum()
     }
 
-    /// Once it is [filled](Self::filled).
+    /// Call this only after [`Self::filled`].
     pub(crate) fn table(&self) -> Table {
         let locate = |module: &&Module| {
             (module.name.clone(), self.placed[&module.variants[self.requirement].digest])

@@ -1,4 +1,4 @@
-//! OpenCL program binaries. Their bytes say nothing, so the manifest names the profile they need.
+//! OpenCL program binaries. They are opaque, so the manifest names the profile that they need.
 
 use std::path::Path;
 

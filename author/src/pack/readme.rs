@@ -16,7 +16,7 @@ const DEFAULT: &str = "README.md";
 const LEVEL: i32 = 9;
 
 pub(super) struct Readme {
-    /// As the manifest has it.
+    /// The path as written in the manifest.
     pub(super) name: String,
     pub(super) text: String,
 }

@@ -1,4 +1,4 @@
-//! Which of a base's frames a table keeps: only those of which it uses every byte.
+//! Choosing which of a base's frames a table keeps. It keeps a frame only if it uses every byte.
 //!
 //! A release packed on itself comes out the same, which lets a publish be repeated.
 
@@ -30,8 +30,8 @@ impl<'a> Reuse<'a> {
         Self { base, spool, holders }
     }
 
-    /// Adds frames to a plan that has none yet. That another table uses the rest of a frame is not
-    /// enough, since a bundle or a mirror may hold this table alone.
+    /// Adds frames to a plan that has none yet. This table must use the whole frame by itself,
+    /// since a bundle or a mirror may hold no other table.
     pub(super) fn keep_frames(&self, plan: &mut TablePlan<'_>) -> Result<()> {
         let code = &plan.requirement.code;
         let mut wanted = HashMap::new();
@@ -58,7 +58,7 @@ impl<'a> Reuse<'a> {
         Ok(())
     }
 
-    /// The table's own earlier frames come first and in order, so an unchanged table stays so.
+    /// The table's own earlier frames come first, in order, so an unchanged table is identical.
     fn candidates<'d>(
         &self,
         requirement: &Requirement,

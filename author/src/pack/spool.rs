@@ -1,4 +1,4 @@
-//! Holds finished blobs on disk. The release goes first in an archive and is known last.
+//! Holds finished blobs on disk, because the release comes first in an archive but is made last.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};

@@ -32,7 +32,7 @@ impl From<BTreeMap<Requirement, Variant>> for Variants {
     }
 }
 
-/// Takes one of its own requirements.
+/// The requirement must be that of one of these variants.
 impl Index<&Requirement> for Variants {
     type Output = Variant;
 

@@ -1,4 +1,4 @@
-//! What a registry holds of the package that is being published.
+//! A registry's existing releases of the package that is being published.
 
 use std::collections::HashSet;
 
@@ -53,9 +53,9 @@ impl History {
         Ok(Some(Self { client, head, publisher, index, withdrawn }))
     }
 
-    /// The highest earlier version of this publisher's that is not withdrawn. A version that is
-    /// there already is its own base: the same files then give the same release, and any others
-    /// are refused, whatever has been published or yanked since.
+    /// The highest earlier version by this publisher that is not withdrawn. A version that is
+    /// already published is its own base, so the same files give the same release and different
+    /// files are refused, whatever has been published or yanked since.
     pub(super) fn base_for(&self, cx: &Context, version: &Version) -> Result<Option<Base>> {
         let is_fit = |entry: &&IndexedVersion| {
             let is_earlier = entry.version < *version && !self.withdrawn.contains(&entry.release);

@@ -28,7 +28,7 @@ pub struct Publishing<'a> {
     cx: &'a Context,
     registry: &'a NamedRegistry,
     channel: Channel,
-    /// Whether to find what would happen by reading alone.
+    /// A dry run only reads.
     is_dry: bool,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Publishing<'a> {
         Ok((archive.release, published))
     }
 
-    /// The registry's release that the project's package is best packed on.
+    /// The registry's release that is the best base for the project's package.
     pub fn base(&self, project: &Project, signer: &Signer) -> Result<Option<Base>> {
         let Package { name, version, .. } = project.package()?;
         match History::read(self.cx, self.registry, name, &signer.publisher)? {
@@ -144,7 +144,7 @@ impl<'a> Publishing<'a> {
 /// Refuses what `kpm pack` would not have written.
 fn check_as_packed(archive: &OpenArchive) -> Result<()> {
     let release = &archive.release;
-    // A supplement repeats the licence of its base.
+    // A supplement repeats the licence of its original.
     let license = release.license.as_ref().filter(|_| release.original.is_none());
     pack::check_lengths(release.description.as_ref(), license)?;
     if let Some(index) = release.tests {

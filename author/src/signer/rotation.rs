@@ -1,4 +1,4 @@
-//! A publisher's changes to their own keysets. Each is told to the registry, and then kept.
+//! A publisher's changes to their own keysets. Each is sent to the registry, then saved locally.
 
 use kpm_format::{Error, Result};
 use kpm_project::Context;
@@ -17,12 +17,12 @@ pub struct Rotation<'a> {
 
 pub struct Revocation {
     pub next: Publisher,
-    /// Those that relied on the key, with their new signatures.
+    /// The releases that relied on the key, with their new signatures.
     pub releases: Vec<VerifiedRelease>,
 }
 
 impl<'a> Rotation<'a> {
-    /// Starts from the later of this machine's chain and the registry's.
+    /// Starts from the newer of this machine's chain and the registry's.
     pub fn new(
         cx: &'a Context,
         mut signer: Signer,
@@ -86,7 +86,7 @@ impl<'a> Rotation<'a> {
         &self.signer.publisher
     }
 
-    /// Says whether it was not revoked before.
+    /// Returns false if it was already revoked.
     pub fn revoke_release(&self, release: &ReleaseSpec) -> Result<bool> {
         let now = &self.signer.publisher;
         let digest = self.registry()?.own_release(release, now.id())?;

@@ -44,7 +44,7 @@ pub(super) fn run(
         let bar = cx.progress("Testing", modules.values().map(|location| location.length).sum());
         for (module, location) in modules {
             let bytes = reader.bytes(&location)?;
-            // What is tested is what an application gets after an install.
+            // Test the same binary that an application gets after an install.
             let compiled = compiler.binary_of(device, code, bytes);
             let kernels = details.modules.get(&module).map_or(&[][..], |details| &details.kernels);
             let own: Vec<_> = tests.iter().filter(|test| test.module == module).map(Some).collect();

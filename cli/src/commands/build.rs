@@ -13,7 +13,7 @@ use crate::shell::Shell;
 /// Only what has changed is compiled again. `pack`, `publish` and `test` do this first.
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Build these in place of the manifest's: `sm_90`, `8.0;8.6+PTX`, `gfx942`, `native`
+    /// Build these instead of the manifest's: `sm_90`, `8.0;8.6+PTX`, `gfx942`, `native`
     #[arg(long = "target", value_name = "TARGETS")]
     targets: Vec<String>,
     /// How many compilers run at once [default: one for each core]

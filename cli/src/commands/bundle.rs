@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// A folder, or a file that ends in .kbundle. An earlier bundle there is replaced
     #[arg(value_name = "DIR|FILE")]
     destination: PathBuf,
-    /// Hold only this device's code [default: that of every profile]
+    /// Include only this device's code [default: that of every profile]
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
     /// Fail if a profile needs fallback IR, and leave out data files that hold IR

@@ -14,7 +14,7 @@ use crate::shell::Shell;
 #[derive(clap::Args)]
 #[command(after_help = "Exits 3 if a package cannot run on a profile, and 1 on a broken budget.")]
 pub(crate) struct Args {
-    /// A device to try: a name from kpm.toml, a spelling such as sm_90@12.4, or a saved file
+    /// A device to try: a name from kpm.toml, a profile such as sm_90@12.4, or a saved file
     /// [default: the profiles in kpm.toml]
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
@@ -105,7 +105,7 @@ fn rows(cell: &Cell) -> Vec<[String; 3]> {
         };
         lines.push(format!("{}; {pin}", if code.is_empty() { "no code" } else { &code }));
     }
-    // A gap's evidence follows in full, as an error.
+    // The full reasons follow later, in the error.
     lines.extend(cell.reasons.iter().filter_map(|reason| Some(reason.lines().next()?.to_owned())));
     lines.extend(cell.lowest_occupancy.iter().map(|Lowest { kernel, occupancy, .. }| {
         format!("lowest occupancy: `{}`, {occupancy}", text::excerpt(kernel))

@@ -30,7 +30,7 @@ pub(crate) struct Args {
 #[derive(Default, Serialize)]
 struct Report<'a> {
     devices: Vec<DeviceJson<'a>>,
-    /// The APIs that gave no device.
+    /// The APIs for which no device was found.
     unavailable: Vec<Unavailable>,
 }
 
@@ -51,7 +51,7 @@ struct DeviceJson<'a> {
 #[derive(Serialize)]
 struct Unavailable {
     api: Api,
-    /// Whether there may be a device that could not be asked.
+    /// Whether the probe failed, so that there may still be a device.
     failed: bool,
     reason: String,
 }
@@ -149,7 +149,7 @@ fn describe(report: &Report) -> String {
     )
 }
 
-/// A profile without its features, if they are so many that its row would leave the columns.
+/// A profile without its features, if listing them would make the row too wide.
 fn shortened(profile: &str) -> Option<String> {
     const WIDEST: usize = 40;
     let (target, _) = profile.split_once('+').filter(|_| profile.len() > WIDEST)?;

@@ -15,11 +15,11 @@ use crate::shell::Shell;
 #[derive(clap::Args)]
 #[command(after_help = "Example: kpm diff acme/blas@1.2.0 blas.kpkg --fail-on registers,targets")]
 pub(crate) struct Args {
-    /// An archive, PKG@VERSION or a kernel file. PKG alone is the locked version
+    /// The old side: an archive, PKG@VERSION or a kernel file. PKG alone is the locked version
     old: PathBuf,
-    /// Likewise
+    /// The new side, in the same forms
     new: PathBuf,
-    /// Exit 1 if one of these, separated by commas, happens
+    /// Exit 1 on any of these regressions, separated by commas
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     fail_on: Vec<Aspect>,
     #[command(flatten)]

@@ -24,8 +24,8 @@ pub(crate) struct Args {
     /// Files that are the variants of one module, or one archive, or one package
     #[arg(required = true, value_name = "FILE...|ARCHIVE|PKG")]
     subject: Vec<PathBuf>,
-    /// The device: a name from kpm.toml, a spelling such as sm_90@12.4, or a saved file
-    /// [default: this machine's]
+    /// The device: a name from kpm.toml, a profile such as sm_90@12.4, or a saved file [default:
+    /// this machine's]
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
     /// Show only this module
@@ -96,7 +96,7 @@ impl Args {
             .filter_map(|explanation| explanation.no_match)
             .chain(no_device)
             .collect();
-        // One local device that nothing fits does not fail a machine that has a covered one.
+        // One local device with no match is not a failure if another is covered.
         if requested.is_empty() && no_matches.len() < devices.len() {
             no_matches.iter().for_each(|no_match| shell.warn(no_match));
             return Ok(());

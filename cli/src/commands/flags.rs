@@ -15,7 +15,7 @@ pub(super) struct KeyFlag {
     /// [default: $KPM_SIGNING_KEY, else the default key]
     #[arg(long, value_name = "NAME|FILE")]
     key: Vec<String>,
-    /// Whom it signs for [default: `publisher` in [package], else the one that lists the key]
+    /// The publisher [default: `publisher` in [package], else the one that lists the key]
     #[arg(long = "publisher", value_name = "ID")]
     signs_for: Option<Digest>,
 }
@@ -92,7 +92,7 @@ impl OfflineFlag {
 
 #[derive(clap::Args)]
 pub(super) struct SoftwareFlag {
-    /// Use software devices, such as PoCL and lavapipe, even beside a GPU that is covered
+    /// Use software devices, such as PoCL and lavapipe, even when a GPU is covered
     #[arg(long)]
     pub(super) software: bool,
 }

@@ -14,8 +14,8 @@ use crate::shell::Shell;
 
 /// Compile IR fallbacks once, into signed binaries that kpm.lock pins
 ///
-/// The binaries go into a supplement: an archive in the project that kpm.toml lists. PTX takes
-/// ptxas and bitcode takes clang, and neither needs a GPU. SPIR-V takes the OpenCL device itself.
+/// The binaries go into a supplement: an archive in the project that kpm.toml lists. PTX needs
+/// ptxas and bitcode needs clang, and neither needs a GPU. SPIR-V needs the OpenCL device itself.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,13 +28,13 @@ pub(crate) struct Args {
     /// Freeze for this device, and add it to the project if it is new [default: every profile]
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
-    /// The ptxas or clang to use [default: the first on this machine that will do]
+    /// The ptxas or clang to use [default: the first suitable one on this machine]
     #[arg(long, value_name = "PATH")]
     compiler: Option<PathBuf>,
     /// The supplement's name, to publish it under [default: frozen/NS-NAME]
     #[arg(long, value_name = "NS/NAME")]
     name: Option<PackageName>,
-    /// Let these past the audit of the binaries, such as `paths` or `debug-info`
+    /// Allow these audit findings in the binaries, such as `paths` or `debug-info`
     #[arg(long, value_name = "CONCERN", value_delimiter = ',', value_parser = concern)]
     allow: Vec<Concern>,
     #[command(flatten)]

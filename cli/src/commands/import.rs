@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// The folder to write, which must be new or empty
     #[arg(long, short, value_name = "DIR")]
     output: PathBuf,
-    /// Also take the PTX of Triton's kernels
+    /// Also import the PTX of Triton's kernels
     #[arg(long)]
     ptx: bool,
 }

@@ -15,7 +15,7 @@ use super::flags::OfflineFlag;
 use super::json::{ReleaseJson, VariantJson, count_code};
 use crate::shell::Shell;
 
-/// Past this many, a package is summed up unless a module is named.
+/// A package with more kernels is summarised, unless a module is named.
 const MAX_KERNEL_ROWS: usize = 200;
 
 /// Show the variants and kernels in files, an archive or a package
@@ -156,7 +156,7 @@ fn heading(listing: &Listing) -> String {
     format!("{} {}\n{}\n", release.name, release.version, columns(&rows))
 }
 
-/// Only `kpm pack` limits these texts, so a release may hold megabytes.
+/// Only `kpm pack` limits these texts, so a release from another tool may hold megabytes.
 fn shortened(text: &str) -> String {
     text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(4096).collect()
 }

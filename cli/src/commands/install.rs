@@ -25,8 +25,8 @@ pub(crate) struct Args {
     /// Packages, archives or packages' folders to add [default: install what kpm.toml lists]
     #[arg(value_name = "PKG[@REQ]|ARCHIVE|DIR")]
     packages: Vec<PathBuf>,
-    /// Install for this device and not for this machine's: a name from kpm.toml, a spelling such
-    /// as sm_90@12.4, or a saved file
+    /// Install for this device instead of this machine's: a name from kpm.toml, a profile such as
+    /// sm_90@12.4, or a saved file
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
     /// Fail rather than change kpm.lock

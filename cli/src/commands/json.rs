@@ -1,5 +1,5 @@
 //! The JSON shapes that several commands share. Like every command's own, they are listed in
-//! `docs/json.md` and kept for ever: add fields, and change none.
+//! `docs/json.md` and stable: fields may be added, but never changed.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -43,7 +43,7 @@ impl<'a> ReleaseJson<'a> {
     }
 }
 
-/// A release, with what a command has to say of it on each profile.
+/// A release, with a command's result for each profile.
 #[derive(Serialize)]
 pub(super) struct PackageJson<'a, Profile> {
     #[serde(flatten)]
@@ -92,7 +92,7 @@ pub(super) struct CodeCount<'a> {
     pub(super) label: String,
 }
 
-/// The code in these tables, data files aside.
+/// The code in these tables, not counting data files.
 pub(super) fn count_code(
     release: &Release,
     tables: impl IntoIterator<Item = TableId>,

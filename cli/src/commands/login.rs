@@ -20,7 +20,7 @@ const MAX_INPUT_BYTES: u64 = 64 << 10;
 pub(crate) struct Args {
     /// The token will go to this URL and those under it, and nowhere else
     url: String,
-    // Taken so that the refusal does not quote a token, as the parser's would.
+    // Accepted here so that clap's usage error does not print the token.
     #[arg(hide = true)]
     misplaced_token: Option<String>,
 }
@@ -51,7 +51,7 @@ impl Args {
         logins.save(&login)?;
         shell.status("Logged in", format!("to {location}"));
         if is_overridden {
-            shell.warn("$KPM_TOKENS has a token for this URL too, which comes first");
+            shell.warn("$KPM_TOKENS has a token for this URL too, which takes precedence");
         }
         shell.print(&json!({ "url": location.to_string(), "id": head.roots().id() }), String::new)
     }
@@ -74,7 +74,7 @@ impl LogoutArgs {
     }
 }
 
-/// What was typed is not quoted, since it may be the token.
+/// The error does not quote the input, since it may be the token.
 fn parse_url(typed: &str) -> Result<Url> {
     match typed.parse() {
         Ok(Location::Http(url)) => Ok(url),

@@ -37,7 +37,7 @@ pub(crate) struct Args {
     /// Copy IR from now on
     #[arg(long, conflicts_with = "no_ir")]
     with_ir: bool,
-    /// Delete what the copy holds and now leaves out
+    /// Delete files in the copy that its flags now exclude
     #[arg(long)]
     prune: bool,
     /// The ID that its operator gave you [default: the copy's; at first, the one that FROM shows]

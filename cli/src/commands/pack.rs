@@ -19,7 +19,7 @@ pub(crate) struct Args {
     /// An earlier archive of this package, whose frames are kept so that upgrades are small
     #[arg(long, value_name = "ARCHIVE")]
     base: Option<PathBuf>,
-    /// Keep nothing of an earlier release, which is the default
+    /// Reuse no frames of an earlier release, which is the default
     #[arg(long, overrides_with = "base")]
     no_base: bool,
     #[command(flatten)]

@@ -23,7 +23,7 @@ enum Action {
     Add {
         /// What kpm.toml will call it
         name: String,
-        /// A spelling such as sm_90@12.4, or a saved file [default: this machine's device]
+        /// A profile such as sm_90@12.4, or a saved file [default: this machine's device]
         #[arg(value_name = "P")]
         profile: Option<String>,
         #[command(flatten)]

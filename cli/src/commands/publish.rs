@@ -15,7 +15,7 @@ use crate::shell::Shell;
 #[derive(clap::Args)]
 #[command(after_help = "Example: kpm publish --registry /srv/kernels")]
 pub(crate) struct Args {
-    /// The archive [default: pack the package in this folder, on its previous version]
+    /// The archive [default: pack the package in this folder, with its previous version as base]
     #[arg(conflicts_with_all = ["no_base", "level", "key", "signs_for"])]
     archive: Option<PathBuf>,
     #[command(flatten)]
@@ -60,7 +60,7 @@ impl Args {
             let verb = if dry_run { "Would publish" } else { "Published" };
             shell.status(verb, format!("{title} to {location} ({})", DecimalBytes(uploaded_bytes)));
         } else {
-            shell.status("Unchanged", format!("{location} has this very {title} already"));
+            shell.status("Unchanged", format!("{location} has this exact {title} already"));
         }
         let report = Report { release: (&release).into(), changed, uploaded_bytes, dry_run };
         shell.print(&report, String::new)

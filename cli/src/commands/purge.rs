@@ -19,7 +19,7 @@ pub(crate) struct Args {
     /// Why it is gone. Every reader of the registry can see this
     #[arg(long)]
     reason: Option<String>,
-    /// Only list the releases that carry its bytes
+    /// Only list the releases that contain its bytes
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

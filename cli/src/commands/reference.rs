@@ -1,4 +1,4 @@
-//! `docs/cli.md` is generated from the command line's definition, and the manual is held to it.
+//! Generates `docs/cli.md` from the clap definition, and checks the docs' commands against it.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};

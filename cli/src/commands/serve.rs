@@ -28,19 +28,19 @@ pub(crate) struct Args {
     public: bool,
     #[command(flatten)]
     tokens: TokensFlag,
-    /// Speak HTTPS, with this PEM certificate chain
+    /// Serve HTTPS, with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// The path under which a proxy offers the server, such as `/kernels`
+    /// The path under which a proxy exposes the server, such as `/kernels`
     #[arg(long, value_name = "PATH")]
     base_path: Option<BasePath>,
     /// Requests a second for each token or address, with bursts of ten times as many
     #[arg(long, value_name = "N", default_value = "2000")]
     rate_limit: NonZeroU32,
-    /// How many connections may be open at once; when all are, addresses get equal shares
+    /// How many connections may be open at once; at the limit, addresses get equal shares
     #[arg(long, value_name = "N", default_value = "4096")]
     max_connections: NonZeroU32,
     /// How long to wait for a silent client, and for requests to end at shutdown
@@ -104,7 +104,7 @@ impl Args {
     }
 }
 
-/// Most systems start a process with 1024, and past that every file would be answered with 503.
+/// The usual limit is 1024 open files. Past it, every request for a file would get a 503.
 fn allow_open_files(shell: &Shell, connections: NonZeroU32) {
     const BESIDE_CONNECTIONS: u64 = 64;
     let needed = 2 * u64::from(connections.get()) + BESIDE_CONNECTIONS;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::shell::Shell;
 
-/// Show the size of the store that holds installed code, or look after it
+/// Show the size of the store that holds installed code, or verify or clean it
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]

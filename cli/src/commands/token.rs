@@ -27,7 +27,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make a token and print it, this once; with no prefix, it reads every package
+    /// Make a token and print it once. With no prefix, it can read every package
     Create {
         /// What logs and lists call it
         name: TokenName,
@@ -46,7 +46,7 @@ enum Action {
     },
     /// List the tokens and their rights
     List,
-    /// End a token at once
+    /// Delete a token, with immediate effect
     Delete {
         /// As `kpm token list` shows it
         name: TokenName,

@@ -60,7 +60,7 @@ fn report(shell: &Shell, Relocked { old, new }: Relocked, dry_run: bool) -> Resu
         );
     }
     if dry_run {
-        shell.note("this was a dry run, so kpm.lock is as it was");
+        shell.note("this was a dry run, so kpm.lock is unchanged");
     } else if changed {
         shell.status("Locked", "kpm.lock has changed; `kpm install` fetches the code");
     } else if new == old {

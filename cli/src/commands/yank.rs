@@ -15,13 +15,13 @@ pub(crate) struct Args {
     /// The release, such as acme/blas@1.2.0
     #[arg(value_name = "PKG@VERSION")]
     release: ReleaseSpec,
-    /// What those who have locked it are told
+    /// The reason, shown to projects that have locked it
     #[arg(long)]
     reason: Option<String>,
-    /// Take a yank back
+    /// Undo a yank
     #[arg(long, conflicts_with_all = ["reason", "revoke"])]
     undo: bool,
-    /// Also make lockfiles refuse it, for ever. This takes your signing key
+    /// Also make lockfiles refuse it, for ever. This needs your signing key
     #[arg(long)]
     revoke: bool,
     #[command(flatten)]

@@ -51,7 +51,7 @@ impl Cell {
     }
 }
 
-/// By package, then by device. With none `requested`, the devices are the manifest's profiles.
+/// Sorted by package, then by device. If `typed` is empty, it checks the manifest's profiles.
 pub fn check(cx: &Context, project: &Project, typed: &[String]) -> Result<Vec<Cell>> {
     let sources = &Sources::new(cx, project)?;
     let mut requested = Requested::parse_all(cx, typed, Some(project))?;
@@ -85,7 +85,7 @@ pub fn check(cx: &Context, project: &Project, typed: &[String]) -> Result<Vec<Ce
     pairs.map(|(release, (name, profile))| fleet.cell(release, name.as_deref(), profile)).collect()
 }
 
-/// The locked versions, even where they do not cover the manifest's profiles: that is the finding.
+/// The locked versions, even if they do not cover the manifest's profiles: `check` reports that.
 fn locked_releases(sources: &Sources, project: &Project) -> Result<(Lockfile, Releases)> {
     let old = project.read_lock()?.unwrap_or_default();
     let locker = Locker::new(sources, &old);
@@ -157,7 +157,7 @@ impl Fleet<'_> {
     ) -> Result<Assignment> {
         let (lock, policy) = (self.lock, self.project.manifest.policy);
         let locked = lock.packages.get(&release.name).filter(|p| p.release == release.digest());
-        // A profile of the manifest's that is not locked yet will get a pin of its own.
+        // A manifest profile that is not locked yet will get its own pin.
         match locked.filter(|_| name.is_none() || self.is_locked(name, device)) {
             Some(locked) => Ok(kpm_resolver::assign(lock, locked, release, device, name, policy)?),
             None => {

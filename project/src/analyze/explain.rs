@@ -16,14 +16,14 @@ pub struct Explanation {
     pub pinned_by: Option<String>,
     /// By group: its modules share one verdict.
     pub verdicts: BTreeMap<usize, Verdict>,
-    /// Why the whole does not cover the device.
+    /// Why the package as a whole does not cover the device.
     pub no_match: Option<Error>,
 }
 
 /// Its numbers are positions among a module's variants.
 pub struct Verdict {
     pub chosen: Option<(usize, String)>,
-    /// Those that load first, best first.
+    /// Variants that would load come first, from best to worst.
     pub rejected: Vec<Loser>,
 }
 

@@ -47,8 +47,8 @@ pub fn add(
     Ok(project)
 }
 
-/// The preferred device, unless `name` spells another: whoever types `profile add h100` on a laptop
-/// has left out the name, and does not mean the laptop.
+/// The preferred device, unless `name` is itself another device's profile. Someone who types
+/// `profile add h100` on a laptop forgot the name, and does not mean the laptop.
 fn this_machine(cx: &Context, name: &str) -> Result<Profile> {
     let device = devices::preferred(cx.machine.distinct_devices(&Api::ALL.into()))?
         .ok_or_else(|| Error::usage("this machine has no device that kpm knows"))?;
@@ -82,7 +82,7 @@ pub fn remove(cx: &Context, mut project: Project, name: &str) -> Result<Project>
     Ok(project)
 }
 
-/// A saved profile replaces only another, so that a slip such as `--save kpm.toml` loses nothing.
+/// Only a saved profile may be overwritten, so that a mistake like `--save kpm.toml` loses nothing.
 pub fn check_replaceable(path: &Path) -> Result<()> {
     let is_empty = path.metadata().is_ok_and(|file| file.len() == 0);
     if !path.is_file() || is_empty || read_document(path, Profile::from_saved).is_ok() {

@@ -105,7 +105,7 @@ fn check_nothing_moves(cx: &Context, project: &Project, name: &str, new: &Regist
                 "the namespace `{namespace}` comes from registry `{from}`, and would move to {to}"
             ))
             .with_hint(format!(
-                "if that is meant, first give `{from}` a list of `namespaces` without it in \
+                "if that is intended, first give `{from}` a list of `namespaces` without it in \
                  kpm.toml, or delete `{from}` there"
             )));
         }
@@ -130,7 +130,7 @@ fn head_of(cx: &Context, project: &Project, registry: &Registry) -> Result<Verif
         .context(|| format!("cannot tell which namespaces {location} serves"))
 }
 
-/// The namespaces that a further registry grants. It may not take one that another could serve.
+/// The namespaces that an additional registry grants. Fails if another could serve one of them.
 fn unclaimed(
     cx: &Context,
     project: &Project,

@@ -1,4 +1,4 @@
-//! Taking packages out of a project. It moves no other version or pin, so it asks no registry.
+//! Removing packages from a project. No other version or pin changes, so no registry is needed.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use kpm_format::{Error, PackageName, Result, text};
 use crate::lock::needed;
 use crate::{Context, Project};
 
-/// Returns those named, with whatever was locked only for their sake.
+/// Returns the named packages, and those that were locked only as their dependencies.
 pub fn remove(
     cx: &Context,
     mut project: Project,

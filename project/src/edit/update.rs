@@ -12,7 +12,7 @@ use crate::lock::{Locker, Resolution, budgets};
 use crate::sources::Sources;
 use crate::{Context, Project};
 
-/// A package that came, went or moved.
+/// A package that was added, removed or updated.
 #[derive(Serialize)]
 pub struct Change {
     pub name: PackageName,
@@ -31,8 +31,8 @@ pub fn lock(cx: &Context) -> Result<Relocked> {
     relock(cx, false, |sources, project, old| Locker::new(sources, old).lock(project))
 }
 
-/// Moves the named packages, or all if none is named, to the newest versions that cover the fleet.
-/// `publisher` may take the place of a pinned one.
+/// Moves the named packages, or all if none is named, to the newest versions that cover every
+/// profile. `publisher` may replace a pinned publisher.
 pub fn update(
     cx: &Context,
     names: &[PackageName],
@@ -86,7 +86,7 @@ fn newest(
     }
     let named =
         || Locker::new(sources, old).accepting(publisher).moving(names.iter().cloned().collect());
-    // The others are held still, unless an edit to the manifest leaves no such solution.
+    // The others keep their versions, unless an edit to the manifest makes that impossible.
     let resolution = match named().holding_the_rest().solve(project, &project.profiles()?) {
         Ok(_) => named().holding_the_rest().resolve(project)?,
         Err(_) => named().resolve(project)?,
@@ -97,7 +97,7 @@ fn newest(
                 && possible.version > got.version
             {
                 sources.cx.note(format!(
-                    "`{name}` {} would need other packages to move too; `kpm update` lets them",
+                    "`{name}` {} would need other packages to move too; `kpm update` allows that",
                     possible.version
                 ));
             }

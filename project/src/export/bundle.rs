@@ -1,4 +1,4 @@
-//! `kpm bundle`: all that loading needs for some profiles, apart from any store.
+//! `kpm bundle`: everything needed to load code for some profiles, without a store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -18,8 +18,8 @@ pub fn is_left_out(package: &Package, file: &str) -> bool {
         && package.module(file).is_err_and(|it| it.kind() == kpm_runtime::ErrorKind::NotInstalled)
 }
 
-/// Makes the store hold the data files at or under `typed`, and nothing else there. The path
-/// depends on the files alone, so a release that changes only code rebuilds no user of them.
+/// Unpacks exactly the data files at or under `typed` into a folder in the store. Its path depends
+/// only on those files, so a release that changes only code triggers no rebuilds.
 pub fn unpack(cx: &Context, dir: &Path, name: &PackageName, typed: &str) -> Result<PathBuf> {
     let project = cx.open_installed(dir)?;
     let package = project.package(&name.to_string())?;
@@ -42,8 +42,8 @@ pub fn unpack(cx: &Context, dir: &Path, name: &PackageName, typed: &str) -> Resu
     let path: PathBuf = folder.join(&part).components().collect();
     remove_strays(&path, &files.iter().map(|file| folder.join(file)).collect())?;
     // Asking for such a file by its name is an error.
-    let is_passed_over = |file: &str| Path::new(file) != part && is_left_out(&package, file);
-    for file in files.into_iter().filter(|file| !is_passed_over(file)) {
+    let is_skipped = |file: &str| Path::new(file) != part && is_left_out(&package, file);
+    for file in files.into_iter().filter(|file| !is_skipped(file)) {
         let (module, path) = (package.module(file)?, folder.join(file));
         let same_size = path.metadata().is_ok_and(|on| on.len() == module.bytes().len() as u64);
         if !(same_size && fs_err::read(&path)? == module.bytes()) {
@@ -53,7 +53,7 @@ pub fn unpack(cx: &Context, dir: &Path, name: &PackageName, typed: &str) -> Resu
     Ok(path)
 }
 
-/// A header that someone added would be found by the compiler, and is no part of the package.
+/// Removes files that are not part of the package, since a compiler would find a stray header.
 fn remove_strays(path: &Path, expected: &HashSet<PathBuf>) -> io::Result<()> {
     let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
     match (metadata.is_dir(), expected.contains(path)) {

@@ -21,7 +21,7 @@ mod stale;
 pub struct Exported {
     pub package: String,
     pub module: String,
-    /// From the export's folder.
+    /// Relative to the export's folder.
     pub path: String,
     pub kind: String,
     pub target: String,
@@ -99,7 +99,7 @@ pub fn export(
     Ok(files)
 }
 
-/// What was installed from a folder leaves only if `kpm pack` would let those very bytes.
+/// Files installed from a folder are exported only if the same bytes pass `kpm pack`'s audit.
 fn audit_drafts(cx: &Context, dir: &Path, files: &[Exported]) -> Result<()> {
     for (name, folder) in read_lockfile(dir)?.unwrap_or_default().folders {
         let name = name.to_string();
@@ -125,7 +125,7 @@ fn audit_drafts(cx: &Context, dir: &Path, files: &[Exported]) -> Result<()> {
     Ok(())
 }
 
-/// A new folder appears whole. In one that exists, each file does.
+/// A new folder appears atomically. In an existing folder, each file does.
 fn merge(from: &Path, to: &Path, changed: &mut Vec<PathBuf>) -> io::Result<()> {
     if !(fs_err::metadata(from)?.is_dir() && fs_err::exists(to)?) {
         changed.push(folder_of(to).to_owned());
@@ -204,7 +204,7 @@ fn write_package(
 
 /// Fails if a data file has the name that a module's file would get.
 fn write_new(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // Or it would make the folders again while they are being removed.
+    // Otherwise this could recreate folders while an interrupt is removing them.
     let _step = atomic::uninterrupted();
     fs_err::create_dir_all(folder_of(path))?;
     io::Write::write_all(&mut fs_err::File::create_new(path)?, contents)

@@ -16,7 +16,7 @@ use crate::Context;
 
 const MAX_LISTED: usize = 12;
 
-/// Short hashes: of a file's path and its digest, or for a folder, of the project's path.
+/// Two short hashes: of a file's path and of its digest. For a folder, of the project's path.
 type Mark = [[u8; 8]; 2];
 
 fn mark_of(name: &[u8], digest: &str) -> Mark {
@@ -32,7 +32,7 @@ pub(super) struct Update<'a> {
 }
 
 impl<'a> Update<'a> {
-    /// Refuses if a file would be lost, or left stale, that kpm is not sure to have written.
+    /// Fails if a file that kpm may not have written would be overwritten, or left stale.
     pub(super) fn plan(
         cx: &Context,
         destination: &'a Path,
@@ -66,7 +66,7 @@ impl<'a> Update<'a> {
                     (Some(_), Some(_)) => {}
                     (None, Some(_)) => stale.push(path),
                     (None, None) if is_marked => users.push(path),
-                    // Where there are no marks, this is taken for an earlier version of the file.
+                    // In a folder with no marks, assume that this is an earlier export of the file.
                     (Some(_), None) if !is_marked => {}
                     (_, None) => unsure.push(path),
                 }
@@ -81,12 +81,12 @@ impl<'a> Update<'a> {
             .with_hint("move or remove them, or export to a new folder"));
         }
         if !users.is_empty() {
-            cx.warn(format!("keeping files that are no part of the export: {}", list(users)));
+            cx.warn(format!("keeping files that are not part of the export: {}", list(users)));
         }
         Ok(Self { destination, files, project, stale })
     }
 
-    /// Where they are staged, and again in place, since a folder that is there already stays.
+    /// Call it on the staged folders and again after the merge, which keeps existing folders.
     pub(super) fn mark_folders(&self, folder: &Path) {
         package_folders(folder, self.files).iter().for_each(|it| attribute::set(it, self.project));
     }
@@ -97,7 +97,7 @@ impl<'a> Update<'a> {
         }
     }
 
-    /// With the folders that this empties. Those whose entries change are added to `changed`.
+    /// Also removes folders that become empty. Folders whose entries change are added to `changed`.
     pub(super) fn remove_stale(&self, changed: &mut Vec<PathBuf>) -> io::Result<()> {
         for path in &self.stale {
             fs_err::remove_file(path)?;
@@ -116,7 +116,7 @@ fn package_folders(top: &Path, files: &[Exported]) -> BTreeSet<PathBuf> {
     files.iter().map(|file| top.join(&file.package)).collect()
 }
 
-/// The destination may hold folders of others that cannot be read.
+/// Ignores errors, since the destination may hold other users' unreadable folders.
 fn folders_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path())

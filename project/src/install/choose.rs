@@ -126,7 +126,7 @@ impl Chooser<'_> {
             let (serving, others): (Vec<_>, Vec<_>) = self
                 .with_code()
                 .partition(|release| release.apis().contains(&device.profile.api()));
-            // Where no package has code for it, the first one's refusal says so.
+            // If no package has code for the device, this reports the first one's error.
             for release in if serving.is_empty() { others } else { serving } {
                 selections.push(self.assign(release, &device)?);
             }

@@ -145,7 +145,7 @@ impl<'a> Compiler<'a> {
         Ok(compiled)
     }
 
-    /// Says so if this IR was compiled for such a device before, since the code may now differ.
+    /// Tells the user if another driver or compiler compiled this IR before: the code may differ.
     fn announce_change(&mut self, tool: &Tool, ir: Digest, profile: &Profile) {
         let entries = std::fs::read_dir(self.store.compiled_folder().join(ir.hex()))
             .into_iter()

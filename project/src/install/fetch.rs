@@ -10,8 +10,8 @@ use crate::install::{Selection, choose};
 use crate::lock::Resolution;
 use crate::sources::{Origin, Sources};
 
-/// Fetches what the selections need, but for data files that hold IR where a token or a mirror has no
-/// IR. Returns how many bytes it fetched, and the blobs that it left out.
+/// Fetches what the selections need, except data files with IR that a token or a mirror withholds.
+/// Returns how many bytes it fetched, and the blobs that it left out.
 pub(crate) fn fetch_unless_withheld(
     sources: &Sources,
     resolution: &Resolution,
@@ -55,11 +55,11 @@ fn fetch_but(
         if left_out.len() > before {
             sources.cx.warn(format!(
                 "leaving out the data files of `{name}` that hold IR\n\
-                 they take a registry, a token and a bundle that have IR"
+                 they need a registry, a token and a bundle that have IR"
             ));
         }
     }
-    // A frame that holds just such a file may be a device's code too.
+    // A frame that holds only such a file may also be a device's code.
     for selection in selections {
         let release = &resolution.releases[&selection.package];
         let code =
@@ -75,7 +75,7 @@ fn fetch_but(
 
 fn is_withheld(sources: &Sources, name: &PackageName, frame: &Blob) -> bool {
     let Ok(Origin::Registry(connection)) = sources.origin(name) else { return false };
-    // These frames go first, so a store that has all the rest lacks them for this reason.
+    // These frames are fetched first, so if the store has all the rest, they were withheld.
     !connection.is_live
         || sources.cx.wait(connection.client.blob(name, frame)).is_err_and(|error| {
             matches!(error, RegistryError::Missing { .. }) || error.kind() == ErrorKind::Denied

@@ -1,4 +1,4 @@
-//! A project's first install records what it was for, so that the choice is pinned from then on.
+//! A project's first install records its devices as profiles, so that their code is pinned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -74,7 +74,7 @@ fn covered_here(
     let (mut covered, uncovered): (Vec<_>, Vec<_>) =
         local.into_iter().partition(|device| covers(&newest, &device.profile));
 
-    // An older version is worth having for the only GPU, but not for a second one.
+    // Fall back to an older version to cover the only GPU, but not to cover a second one.
     let mut first_failure = None;
     for device in uncovered {
         if covered.iter().any(|covered| covered.class.is_gpu() || !device.class.is_gpu()) {
@@ -96,7 +96,7 @@ fn covered_here(
     if let Some(error) = first_failure.take_if(|_| covered.is_empty()) {
         return Err(error);
     }
-    // With code for several APIs and no GPU here, the machine does not say which one is meant.
+    // With code for several APIs and no GPU here, kpm cannot tell which API the user wants.
     for release in newest.values() {
         let gpu_apis = devices::gpu_apis(release);
         let stands_for_a_gpu = |device: &&LocalDevice| {
@@ -107,7 +107,7 @@ fn covered_here(
             return Err(no_gpu(cx, release, &covered, first_failure));
         }
     }
-    // A software device stays where some package has code for nothing else in this machine.
+    // Keep a software device if some package has code for no GPU in this machine.
     let is_used = |device: &LocalDevice| {
         let gpu_for = |release: &VerifiedRelease| {
             covered
@@ -123,7 +123,7 @@ fn covered_here(
     Ok(used.map(|device| device.profile.for_lockfile()).collect())
 }
 
-/// Asks for a profile. `misfit` is why a GPU in this machine gets nothing.
+/// The error that asks for a profile. `no_match` is why a GPU in this machine gets nothing.
 fn no_gpu(
     cx: &Context,
     release: &Release,
@@ -151,7 +151,7 @@ fn no_gpu(
     error.with_hint(hints.join("\n"))
 }
 
-/// Profiles that were recorded for CPU packages say nothing of a project's first GPU package.
+/// Profiles recorded for CPU packages do not say which GPU a project's first GPU package is for.
 pub(super) fn check_additions(
     old: &Lockfile,
     Resolution { lock, releases }: &Resolution,

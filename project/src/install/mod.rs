@@ -33,7 +33,7 @@ pub struct Options {
     pub add: Vec<PathBuf>,
     pub profiles: Vec<String>,
     pub locked: bool,
-    /// Use software devices even beside a covered GPU.
+    /// Use software devices even when a GPU is covered.
     pub software: bool,
     pub compile: bool,
 }
@@ -128,7 +128,7 @@ fn solve(
 /// Returns how many bytes it fetched.
 fn fetch(sources: &Sources, resolution: &Resolution, selections: &[Selection]) -> Result<u64> {
     let fetched = fetch::fetch_unless_withheld(sources, resolution, selections);
-    // This comes second, so that waiting for an index costs no round trip.
+    // This comes after the fetch, so that waiting for an index adds no round trip.
     report_yanks(sources, &resolution.lock);
     let (bytes, _) = fetched?;
     for release in resolution.releases.values() {
@@ -148,7 +148,7 @@ fn compile(sources: &Sources, resolution: &Resolution, selections: &[Selection])
         let has_better_gpu = others.any(|other| other.class.is_gpu() && other.class < device.class);
         let release = &resolution.releases[package];
         match compiler.prepare(release, &assignment.tables, &|blob| sources.plain(blob), device) {
-            // A missing compiler that only a lesser device needs does not fail the install.
+            // A missing compiler that only a less preferred device needs does not fail the install.
             Err(error) if error.kind == ErrorKind::NothingFits && has_better_gpu => {
                 sources.cx.warn(error)
             }
@@ -158,7 +158,7 @@ fn compile(sources: &Sources, resolution: &Resolution, selections: &[Selection])
     Ok(compiler.compiled)
 }
 
-/// Returns the packages that were named without a version, whose requirement follows the solution.
+/// Returns the packages named without a version. Their requirements are set after solving.
 fn add_dependencies(
     cx: &Context,
     project: &mut Project,
@@ -220,7 +220,7 @@ fn add_archive(cx: &Context, project: &mut Project, path: &Path) -> Result<()> {
 
 fn report_yanks(sources: &Sources, lock: &Lockfile) {
     for (name, locked) in lock.releases() {
-        // A locked release installs by its digest, whatever has become of the index.
+        // A locked release installs by its digest, whatever the index now says.
         if let Ok(Origin::Registry(connection)) = sources.origin(name)
             && let Ok(index) = connection.try_package(name)
             && let Some(reason) = index.get(&locked.version).and_then(|entry| entry.yanked.as_ref())

@@ -1,5 +1,5 @@
-//! The release that a package's name means to `inspect`, `explain`, `diff` and `test`: the one
-//! that installing it would give.
+//! Resolving a package's name for `inspect`, `explain`, `diff` and `test`. It means the release
+//! that an install would choose.
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::Dependency;
@@ -60,7 +60,7 @@ pub fn release_for(
         let authority = Authority { publisher: &publisher, roots: Some(connection.head.roots()) };
         ranked.push(((authority.revoker(entry.release).is_none(), entry.yanked.is_none()), entry));
     }
-    // Where all are withdrawn, a yanked one is shown, and a revoked one says why it is refused.
+    // If all are withdrawn, show a yanked one, or else report why a revoked one is refused.
     let newest = ranked.iter().max_by_key(|(rank, entry)| (*rank, &entry.version));
     let Some(&(_, newest)) = newest else {
         let registry = &connection.name;

@@ -1,4 +1,4 @@
-//! Holding the code that a device gets against the manifest's `[budgets]`.
+//! Checking the code that a device gets against the manifest's `[budgets]`.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -40,7 +40,7 @@ impl fmt::Display for Breach {
     }
 }
 
-/// How one package fares on one device.
+/// The result of checking one package's budget on one device.
 #[derive(Default, Serialize)]
 pub struct Audit {
     pub broken: Vec<Breach>,
@@ -67,7 +67,7 @@ impl Audit {
     fn add(&mut self, limits: KernelBudget, of: &ModuleVariant, kernel: &Kernel, device: &Profile) {
         let code = &of.variant.requirement.code;
         let occupancy = Occupancy::of(kernel, code, Some(device));
-        // Spills go to the stack, so a stack within the budget settles an unrecorded figure.
+        // Spills go to the stack, so its size is an upper bound if they are not recorded.
         let small_stack = kernel.stack_bytes.filter(|stack| Some(*stack) <= limits.spill_bytes);
         let spills = kernel.spill_bytes.or(small_stack);
         let least = limits.occupancy.map(|percent| percent.0);
@@ -95,8 +95,8 @@ impl Audit {
     }
 }
 
-/// Warns of what could not be checked, and fails on what is broken. Each audit comes with the
-/// package and profile that it is about.
+/// Warns about what could not be checked, and fails if a budget is broken. Each audit is paired
+/// with its package and profile.
 pub fn conclude<'a>(
     cx: &Context,
     audits: impl IntoIterator<Item = (String, &'a Audit)>,
@@ -116,7 +116,7 @@ pub fn conclude<'a>(
         .with_hint("keep to a version that meets it, or change the limit under [budgets]"))
 }
 
-/// Stops a lockfile that differs from `old` and breaks a budget.
+/// Fails if the lockfile differs from `old` and breaks a budget.
 pub fn enforce(
     sources: &Sources,
     manifest: &Manifest,

@@ -15,7 +15,7 @@ pub(super) struct ProjectCatalog<'a> {
     pub(super) sources: &'a Sources<'a>,
     pub(super) old: &'a Lockfile,
     pub(super) moving: &'a BTreeSet<PackageName>,
-    /// The packages that may have no version but this one.
+    /// The packages that are fixed at one version.
     pub(super) held: BTreeMap<&'a PackageName, &'a Version>,
 }
 
@@ -31,7 +31,7 @@ impl ProjectCatalog<'_> {
             .map(ReleaseId::from))
     }
 
-    /// The package of the same namespace that a mistyped name may have meant.
+    /// The most similar package name in the same namespace, for a "did you mean" hint.
     pub(super) fn closest_to(&self, name: &PackageName) -> Option<String> {
         let Origin::Registry(connection) = self.sources.origin(name).ok()? else { return None };
         let index = connection.namespace(name.namespace()).ok()?;
@@ -80,7 +80,7 @@ impl Catalog for ProjectCatalog<'_> {
             .context(|| format!("cannot choose versions from registry `{}`", connection.name))?;
         let index = connection.package(name)?;
         let unlisted = self.locked(name)?.filter(|locked| index.get(&locked.version).is_none());
-        // An update must be able to leave a version that is refused for being unlisted.
+        // An update must be able to move off a version that is refused for being unlisted.
         let unlisted = unlisted.filter(|locked| {
             let is_refused = |error: Error| error.kind == ErrorKind::Integrity;
             !(self.moving.contains(name)

@@ -1,4 +1,4 @@
-//! Packages from folders change without the lockfile: it holds only their paths and versions.
+//! Packages from folders can change while the lockfile does not: it has only paths and versions.
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::{ErrorKind, Result};
@@ -8,7 +8,7 @@ use crate::Project;
 use crate::sources::{Origin, ReleaseId};
 
 impl Locker<'_> {
-    /// The old lockfile with each folder as it builds now, or else why it no longer describes one.
+    /// The old lockfile with each folder's current draft, or else why it is out of date.
     pub(super) fn with_fresh_drafts(&self, project: &Project) -> Result<Result<Lockfile, String>> {
         let (sources, mut lock) = (self.sources, self.old.clone());
         let is_moved = |name: &&_| self.old.folders.get(*name) != sources.folders.locked(name);

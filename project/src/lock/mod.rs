@@ -29,13 +29,13 @@ pub struct Resolution {
 
 pub struct Locker<'a> {
     sources: &'a Sources<'a>,
-    /// What it says is kept wherever the manifest allows.
+    /// The existing lockfile. Its choices are kept wherever the manifest allows.
     old: &'a Lockfile,
-    /// The packages whose locked versions do not count.
+    /// The packages whose locked versions are ignored.
     moving: BTreeSet<PackageName>,
-    /// Whether every other locked version is a must, and not a preference.
+    /// Whether every other locked version is required, and not only preferred.
     holds_the_rest: bool,
-    /// A publisher who may take the place of a pinned one.
+    /// A publisher who may replace a pinned one.
     accepted: Option<Digest>,
 }
 

@@ -56,7 +56,7 @@ impl Locker<'_> {
     }
 
     /// A pin stays as long as its release and profile do, even if a newer kpm would rank otherwise.
-    /// Only its IR moves, to the binary that a supplement has for it.
+    /// The only change is that a supplement's binary may replace its IR.
     pub(super) fn kept_pin(
         &self,
         project: &Project,
@@ -71,7 +71,7 @@ impl Locker<'_> {
             .filter(|locked| locked.release == release.digest())?;
         let pin = locked.pins.get(name).filter(|_| self.old.profiles.get(name) == Some(profile))?;
         let keep = |pinned: &PinnedTable| match release.find_table(pinned.table) {
-            // It left with its supplement. Otherwise the lockfile is damaged, as using it will say.
+            // Its supplement was removed, or else the lockfile is damaged and will fail later.
             None => locked.supplements.is_empty().then(|| pinned.clone()),
             Some(ir) if release.table(ir).requirement.code.is_fallback() => {
                 let frozen = kpm_resolver::frozen_from(release, ir, profile);

@@ -1,4 +1,4 @@
-//! Taking the old lockfile as it is, once it is checked against its releases.
+//! Reusing the old lockfile unchanged, after checking it against its releases.
 
 use kpm_format::{PackageName, Profile, Result};
 
@@ -7,7 +7,7 @@ use crate::Project;
 use crate::sources::ReleaseId;
 
 impl Locker<'_> {
-    /// The old lockfile if it is current, and otherwise the first way in which it is not.
+    /// The old lockfile if it is current, or else the first reason why it is not.
     pub fn reuse(&self, project: &Project) -> Result<Result<Resolution, String>> {
         match self.with_fresh_drafts(project)? {
             Ok(lock) => Locker::new(self.sources, &lock).reuse_unchanged(project),

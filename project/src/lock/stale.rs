@@ -1,4 +1,4 @@
-//! Whether a lockfile still answers its manifest. This asks no registry.
+//! Whether a lockfile still matches its manifest. This needs no registry.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use kpm_format::{PackageName, Profile, ProfileSpec, Result};
 
 use crate::sources::{Origin, Sources};
 
-/// The first way in which `lock` is out of date.
+/// The first reason why `lock` is out of date.
 pub(super) fn reason(
     lock: &Lockfile,
     manifest: &Manifest,
@@ -59,13 +59,13 @@ pub(super) fn reason(
         .map(|name| format!("profile `{name}` has changed")))
 }
 
-/// The locked profile, if the manifest still means it. One spelled without a runtime keeps the
+/// The locked profile, if the manifest's still matches it. One written without a runtime keeps the
 /// runtime that it was locked with.
 pub fn as_locked<'a>(lock: &'a Lockfile, name: &str, spec: &ProfileSpec) -> Option<&'a Profile> {
     lock.profiles.get(name).filter(|locked| spec.describes(locked))
 }
 
-/// The packages that the manifest's dependencies lead to.
+/// The manifest's direct and transitive dependencies.
 pub fn needed(lock: &Lockfile, manifest: &Manifest) -> BTreeSet<PackageName> {
     let mut needed = BTreeSet::new();
     let wanted = manifest.wanted();

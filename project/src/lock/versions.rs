@@ -1,4 +1,4 @@
-//! Putting a project's question to the version solver.
+//! Running the version solver for a project.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,7 @@ impl Locker<'_> {
     }
 }
 
-/// Adds the advice that takes more than the solver knows.
+/// Adds hints that need more context than the solver has.
 fn explain(explanation: NoSolution, catalog: &ProjectCatalog, project: &Project) -> Error {
     let near = explanation.unknown_package().and_then(|name| catalog.closest_to(name));
     let devices = explanation.no_match().map_or(&[][..], |no_match| no_match.other_devices());

@@ -31,7 +31,7 @@ pub fn command(environment: &Environment, program: impl AsRef<OsStr>) -> Command
     command
 }
 
-/// Like [`Command::output`], with the run in the log.
+/// Like [`Command::output`], but logs the run.
 pub fn output(command: &mut Command) -> io::Result<Output> {
     span(command).in_scope(|| command.output())
 }

@@ -26,7 +26,7 @@ pub struct Clang {
 }
 
 impl Clang {
-    /// `$KPM_CLANG`, or else the first clang that reads what this LLVM wrote.
+    /// `$KPM_CLANG`, or else the first clang that can read bitcode from this LLVM version.
     pub fn find(environment: &Environment, oldest_llvm: u16) -> Result<Self> {
         let chosen = environment.path("KPM_CLANG");
         let candidates = chosen.clone().map_or_else(|| installed(environment), |it| vec![it]);
@@ -46,7 +46,7 @@ impl Clang {
             evidence.push("there is no clang on PATH or in ROCm".into());
         }
         let version = oldest_llvm.max(SUGGESTED_LLVM);
-        let problem = format!("compiling this bitcode takes clang {oldest_llvm} or later");
+        let problem = format!("compiling this bitcode needs clang {oldest_llvm} or later");
         Err(Error::new(evidence.join("\n"))
             .context(problem)
             .with_kind(ErrorKind::NothingFits)
@@ -56,7 +56,7 @@ impl Clang {
             )))
     }
 
-    /// The error is a clause about the program.
+    /// The error is a phrase about the program, such as "is not clang".
     pub fn at(environment: &Environment, program: &Path) -> Result<Self, String> {
         let (program, printed) = ask_version(environment, program, command)?;
         let identity = printed.lines().next().unwrap_or_default().trim().to_owned();
@@ -185,7 +185,7 @@ pub fn instruction_set(target: &CpuTarget) -> Vec<String> {
     }
 }
 
-/// What a compiler's output is, given the target that it was asked for.
+/// Identifies a compiler's output, given the target that it was asked for.
 pub fn read_back(bytes: &[u8], target: &Target) -> Result<Code> {
     let [entry] = &kpm_binary::entries(bytes)?[..] else {
         return Err(Error::new("the compiler wrote a container, and not one binary"));

@@ -49,7 +49,7 @@ impl Machine {
         let _ = std::thread::Builder::new().spawn(move || self.probe(&apis).len());
     }
 
-    /// What each of these APIs' drivers says. They are asked in parallel.
+    /// Probes the drivers of these APIs in parallel.
     pub fn probe(&self, apis: &BTreeSet<Api>) -> BTreeMap<Api, &Probed> {
         std::thread::scope(|scope| {
             for api in apis.iter().skip(1) {

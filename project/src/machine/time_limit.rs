@@ -1,4 +1,4 @@
-//! How long a driver or a compiler may take over a package's code.
+//! The time limit for a driver or a compiler that works on a package's code.
 
 use std::io::{self, Read, Seek};
 use std::process::{Command, Output};
@@ -35,7 +35,7 @@ impl TimeLimit {
         format!("no answer came within {} s; ${VARIABLE} sets that limit", self.0.as_secs_f64())
     }
 
-    /// Like [`Command::output`], but a program that runs past the limit is ended.
+    /// Like [`Command::output`], but a program that runs past the limit is killed.
     pub fn output(self, command: &mut Command) -> io::Result<Output> {
         let _span = super::child::span(command).entered();
         // Unlike pipes, files need no reader while the program runs.
@@ -59,8 +59,8 @@ impl TimeLimit {
     }
 }
 
-/// A compiler's driver leaves the work to its children. A process group of their own would keep
-/// Ctrl-C from them.
+/// Kills a process and its descendants, since a compiler does its work in child processes. A
+/// separate process group would be simpler, but Ctrl-C would not reach it.
 #[cfg(target_os = "linux")]
 fn end_tree(id: u32) {
     use rustix::process::{Pid, Signal, kill_process};

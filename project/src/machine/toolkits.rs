@@ -28,7 +28,7 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// Asks the program at `path` what it is. The error is a clause about it.
+    /// Asks the program for its version. The error is a phrase such as "cannot be run".
     pub fn at(environment: &Environment, name: &'static str, path: &Path) -> Result<Self, String> {
         let (path, printed) =
             ask_version(environment, path, |environment, path| child::command(environment, path))?;
@@ -47,8 +47,8 @@ impl fmt::Display for Tool {
     }
 }
 
-/// A path to the program that holds in any folder, and what it prints for `--version`. The error
-/// is a clause about the program.
+/// A path to the program that works from any folder, and its `--version` output. The error is a
+/// phrase such as "cannot be run".
 pub fn ask_version(
     environment: &Environment,
     program: &Path,
@@ -56,7 +56,7 @@ pub fn ask_version(
 ) -> Result<(PathBuf, String), String> {
     let program = match program.components().count() {
         1 => program.to_owned(),
-        _ => std::path::absolute(program).map_err(|error| format!("is no path: {error}"))?,
+        _ => std::path::absolute(program).map_err(|error| format!("is not a valid path: {error}"))?,
     };
     let output =
         TimeLimit::for_asking(environment).output(command(environment, &program).arg("--version"));

@@ -84,7 +84,7 @@ impl Project {
         self.edit("registries", |table| set(table, name, value.into()))
     }
 
-    /// Records a profile by its spelling, or in a file if a spelling would leave something out.
+    /// Records a profile as text such as `sm_90@12.4`, or in a file if the text would lose detail.
     pub fn set_profile(&mut self, name: &str, profile: &Profile) -> Result<()> {
         let value = if profile.has_text_form() {
             profile.to_string().into()
@@ -154,7 +154,7 @@ fn numbered(name: &str) -> impl Iterator<Item = String> {
     std::iter::once(name.to_owned()).chain((2..).map(move |number| format!("{name}-{number}")))
 }
 
-/// The key as the file spells it.
+/// The key as written in the file.
 fn dependency_key(table: &dyn TableLike, name: &PackageName) -> String {
     let spelled = table.iter().map(|(key, _)| key).find(|key| key.parse().as_ref() == Ok(name));
     spelled.map_or_else(|| name.to_string(), str::to_owned)

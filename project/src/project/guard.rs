@@ -1,8 +1,8 @@
 //! Keeping a command from overwriting another's changes, or the user's.
 //!
-//! Commands take turns by locking the project's folder, which needs no file and no write access,
-//! and ends with the process. Editors take no lock and some file systems have none, so a command
-//! also starts again if the manifest or lockfile changes under it.
+//! Commands exclude each other by locking the project's folder. That needs no lock file or write
+//! access, and is released when the process exits. Editors take no lock and some file systems have
+//! none, so a command also restarts if the manifest or lockfile changes while it runs.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -22,7 +22,7 @@ const CONFLICT_HINT: &str = "run the command again, once nothing else is changin
 pub(super) type Snapshot = [Option<Digest>; 2];
 
 impl Project {
-    /// Runs a command that may [save](Self::save) the project, on the project as it is by then.
+    /// Locks and rereads the project, then runs a command that may [save](Self::save) it.
     pub fn change<T>(self, cx: &Context, mut command: impl FnMut(Self) -> Result<T>) -> Result<T> {
         let _lock = lock(cx, &self.dir, File::try_lock, File::lock);
         let mut attempt = || {

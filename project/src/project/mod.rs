@@ -36,7 +36,7 @@ pub struct Project {
     snapshot: Option<guard::Snapshot>,
 }
 
-/// The bundle that a command which only reads works on, if it is not to work on a project.
+/// The bundle that a read-only command should use instead of a project, if any.
 pub fn bundle_to_read(cx: &Context) -> Result<Option<PathBuf>> {
     if let Some(named) = cx.environment.path(VARIABLE) {
         return Ok(bundle::is_bundle(&named).then_some(named));
@@ -191,7 +191,7 @@ impl Project {
             files.push((lockfile::FILE_NAME, lock.render()));
         }
 
-        // A command that is about to start again must leave the drafts of the one that won.
+        // A command that is about to restart must not overwrite the other command's drafts.
         self.check_unchanged()?;
         lock.map(|lock| self.save_drafts(lock)).transpose()?;
 
@@ -200,7 +200,7 @@ impl Project {
         for (name, contents) in
             others.chain(files.iter().map(|(path, text)| (*path, text.as_bytes())))
         {
-            // Through a link, the file to replace is its target.
+            // If the path is a link, replace its target.
             let path = self.dir.join(name);
             let path = if_present(fs_err::canonicalize(&path))?.unwrap_or(path);
             let file = Staged::new(&path)?.with_contents(contents)?;

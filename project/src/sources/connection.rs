@@ -29,9 +29,9 @@ pub struct Connection {
     pub is_live: bool,
     /// Reads only what the store has.
     stored: Client,
-    /// How long to wait for what the command can do without.
+    /// The timeout for optional reads.
     deadline: Option<Duration>,
-    /// Once one such read has failed, the others are not tried.
+    /// Once one optional read has failed, the others are skipped.
     outage: OnceCell<String>,
     namespaces: RefCell<BTreeMap<Namespace, Rc<NamespaceIndex>>>,
     packages: RefCell<BTreeMap<PackageName, Rc<PackageIndex>>>,
@@ -44,8 +44,8 @@ pub(super) fn client(cx: &Context, dir: &Path, registry: &Registry) -> Result<Cl
 }
 
 impl Connection {
-    /// Refreshes the head, and with it the owner's revocations, unless that cannot be done.
-    /// Offline there is no `client`. With `is_warm`, the store has every release that is wanted.
+    /// Refreshes the head, and with it the owner's revocations, if possible. Offline there is no
+    /// `client`. `is_warm` means that the store already has every release that is needed.
     pub(super) fn open(
         cx: &Context,
         dir: &Path,
@@ -112,7 +112,7 @@ impl Connection {
                     age: store.age_of(&store.store.head_path(&seen)),
                     cause: (!offline).then(|| error.to_string()),
                 });
-                // A warm install gave up early, and may still lack some code.
+                // A warm install used a short timeout, and may still need to fetch some code.
                 if !offline && !is_warm {
                     client = absent(cause_of(&error));
                 }
@@ -143,7 +143,7 @@ impl Connection {
         })
     }
 
-    /// Reads what the command can do without, and so waits out no outage.
+    /// An optional read, which gives up quickly during an outage.
     pub(super) fn try_read<T>(
         &self,
         read: impl AsyncFn(&Client) -> Result<T, RegistryError>,
@@ -189,8 +189,8 @@ impl Connection {
     }
 }
 
-/// Whether this is what a registry that is down may give: no answer, or one that is not the file
-/// at all. A document with a wrong signature or of another registry is not, and nor is a 401.
+/// Whether the error looks like an outage: no response, or one that is not the file at all. A bad
+/// signature, another registry's document and a 401 do not count.
 pub(super) fn is_outage(error: &RegistryError, is_warm: bool) -> bool {
     match error {
         RegistryError::Missing { .. } | RegistryError::TooLong { .. } => true,
@@ -205,7 +205,7 @@ pub(super) fn is_outage(error: &RegistryError, is_warm: bool) -> bool {
     }
 }
 
-/// A longer `$KPM_HTTP_TIMEOUT` says that the link is slow.
+/// A longer `$KPM_HTTP_TIMEOUT` means that the network is slow.
 fn refresh_deadline(cx: &Context) -> Duration {
     let seconds = cx.environment.text("KPM_HTTP_TIMEOUT").and_then(|text| text.parse().ok());
     Duration::from_secs(seconds.unwrap_or(0)).max(REFRESH_DEADLINE)
@@ -236,7 +236,7 @@ fn cause_of(error: &RegistryError) -> String {
 const REFRESH_DEADLINE: Duration = Duration::from_secs(10);
 const OFFLINE: &str = "`--offline` was given, and the store lacks something that is needed";
 
-/// Stands for a registry that is not to be asked, so that only the store's copies are used.
+/// A stub for a registry that must not be contacted, so that only the store's copies are used.
 struct Absent {
     location: String,
     cause: String,

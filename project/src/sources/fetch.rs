@@ -10,10 +10,10 @@ use tokio::task::{JoinSet, block_in_place};
 
 use super::{Origin, Sources};
 
-/// One device's share of a large library goes in one round trip, and within the number of streams
-/// that RFC 9113 asks HTTP/2 servers to allow.
+/// Enough to fetch one device's share of a large library in one round trip, and within the number
+/// of streams that RFC 9113 asks HTTP/2 servers to allow.
 const PARALLEL_DOWNLOADS: usize = 100;
-/// An archive's blobs pass through memory whole.
+/// Low, because each blob of an archive is read into memory whole.
 const PARALLEL_COPIES: usize = 4;
 
 impl Sources<'_> {
@@ -44,7 +44,7 @@ impl Sources<'_> {
         self.cx.block_on(async {
             let mut running = JoinSet::new();
             let outcome = self.fetch_all(missing, &bar, &mut running).await;
-            // Those that are cut short remove their staged files.
+            // Cancelled downloads remove their staged files.
             running.shutdown().await;
             outcome
         })?;
@@ -73,7 +73,7 @@ impl Sources<'_> {
                     let download = async move {
                         let mut file = store.stage_blob(&blob)?;
                         client.download(&name, &blob, &mut file, |bytes| bar.inc(bytes)).await?;
-                        // A task of its own would outlive a failed install, with its staged file.
+                        // A separate task and its staged file would outlive a failed install.
                         Ok(block_in_place(|| file.replace_among_many())?)
                     };
                     running.spawn(async move { Result::<()>::context(download.await, || failed) })
@@ -90,7 +90,7 @@ impl Sources<'_> {
         wait_until_at_most(0, running).await
     }
 
-    /// The plain bytes of a blob that has been fetched.
+    /// The decompressed bytes of a blob that has been fetched.
     pub fn plain(&self, blob: &Blob) -> Result<Vec<u8>> {
         let vanished = || {
             Error::new(format!("blob {} left the store while it was in use", blob.digest))

@@ -16,7 +16,7 @@ use crate::archive::OpenArchive;
 use crate::spec::exactly;
 use crate::{Context, Project};
 
-/// Every folder that the manifest leads to, directly or through another folder's manifest.
+/// Every folder that the manifest depends on, directly or through another folder's manifest.
 #[derive(Default)]
 pub struct Folders {
     found: BTreeMap<PackageName, Folder>,
@@ -31,7 +31,7 @@ struct Folder {
     dependencies: BTreeMap<PackageName, VersionReq>,
     /// Holds its draft.
     scratch: OnceCell<Temporary>,
-    /// Whether that draft may leave this machine.
+    /// Whether that draft passed the audit, and so may be shipped.
     audit: OnceCell<Result<()>>,
 }
 
@@ -57,7 +57,7 @@ impl Folders {
         Ok(folders)
     }
 
-    /// Finds what the manifest in the folder `base` depends on. Returns what its draft requires.
+    /// Finds what the manifest in the folder `parent` depends on. Returns what its draft requires.
     fn follow(
         &mut self,
         project: &Project,
@@ -170,7 +170,7 @@ impl super::Sources<'_> {
     }
 }
 
-/// A path in the manifest at `base`, as seen from the project. `..` stays: `base` may be a link.
+/// A path in `parent`'s manifest, relative to the project. `..` stays: `parent` may be a link.
 fn join(parent: &str, path: &str) -> String {
     match parent == "." || Path::new(path).is_absolute() {
         true => path.into(),

@@ -38,7 +38,7 @@ pub struct Sources<'a> {
     registries: BTreeMap<String, Registry>,
     archive_paths: BTreeMap<PackageName, (String, Option<Digest>)>,
     supplements: BTreeMap<PackageName, Dependency>,
-    /// The supplement to fetch a blob from, where a merged view lists one that its base lacks.
+    /// The supplement to fetch a blob from, where a merged view lists one that the original lacks.
     supplied_by: RefCell<BTreeMap<Digest, PackageName>>,
     /// Clients that are reading ahead, until their registry is connected to.
     started: RefCell<BTreeMap<String, Client>>,
@@ -50,7 +50,7 @@ pub struct Sources<'a> {
 
 type KnownPublisher = Option<Rc<Publisher>>;
 
-/// The one place that a package may come from. Nothing falls through to another.
+/// The only source of a package. There is no fallback to another.
 #[derive(Clone)]
 pub enum Origin {
     Registry(Rc<Connection>),
@@ -70,7 +70,7 @@ fn cached<K: Ord + Clone, V: Clone>(
     Ok(value)
 }
 
-/// The archives that the manifest names, over those that its folders' manifests do.
+/// The archives that the manifests name. The project's own manifest overrides its folders'.
 fn archive_paths(
     manifest: &Manifest,
     folders: &folders::Folders,
@@ -160,7 +160,7 @@ impl<'a> Sources<'a> {
         })
     }
 
-    /// Fails if the package's registry is away, since the store cannot tell what is newest there.
+    /// Fails if the package's registry is unreachable, since the store cannot tell what is newest.
     pub fn require_answer(&self, name: &PackageName) -> Result<()> {
         if self.cx.offline || !self.registry_id(name).is_ok_and(|id| id.is_some()) {
             return Ok(());
@@ -174,14 +174,14 @@ impl<'a> Sources<'a> {
             .with_hint("try again, or give `--offline` to choose among those that the store knows"))
     }
 
-    /// Says that nothing but this lockfile's releases is wanted. If the store has them all, a
-    /// registry is asked only for revocations, and is not waited for long.
+    /// Declares that only this lockfile's releases are needed. If the store has them all,
+    /// registries are asked only for revocations, with a short timeout.
     pub fn use_lockfile(&self, lock: &Lockfile) {
         self.is_warm.set(lock.releases().all(|(_, it)| self.store.has_release(it.release)));
     }
 
-    /// Starts reading what it takes to install a lockfile, from all its registries at once.
-    /// Whatever is wrong is left for the install itself to report.
+    /// Starts prefetching what a lockfile's install needs, from all its registries at once. Errors
+    /// are left for the install itself to report.
     pub fn read_ahead(&self, lock: &Lockfile) {
         let mut expected = BTreeMap::<_, Vec<_>>::new();
         for (name, locked) in lock.releases().filter(|_| !self.cx.offline) {

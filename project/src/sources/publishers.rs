@@ -1,4 +1,4 @@
-//! Publishers' keysets, which only ever move forward on this machine.
+//! Publishers' keysets, which this machine never rolls back.
 
 use std::rc::Rc;
 
@@ -37,7 +37,7 @@ impl Sources<'_> {
             Ok(Some(_)) => connection.try_read(read),
             _ => self.cx.wait(read(&connection.client)),
         };
-        // A registry that is away or behind cannot take back what the store knows.
+        // An unreachable or lagging registry cannot roll back what the store knows.
         match (offered, remembered) {
             (Ok(Some(offered)), _) => {
                 let newest = self.newest_keysets(offered, Some(roots))?;
@@ -63,7 +63,7 @@ impl Sources<'_> {
         }
     }
 
-    /// The offered keysets if they continue the remembered ones, and otherwise those.
+    /// The offered keysets if they extend the remembered ones, and otherwise the remembered ones.
     pub(super) fn newest_keysets(
         &self,
         offered: Publisher,

@@ -15,7 +15,7 @@ use semver::Version;
 use super::{Connection, Origin, Sources, cached};
 use crate::archive::OpenArchive;
 
-/// All that it takes to find and verify one release.
+/// Everything needed to find and verify one release.
 #[derive(Clone)]
 pub struct ReleaseId {
     pub version: Version,
@@ -64,7 +64,7 @@ enum Found {
 }
 
 impl Sources<'_> {
-    /// A release, merged with those supplements of a lockfile's that the manifest still lists.
+    /// A release, merged with the lockfile's supplements that the manifest still lists.
     pub fn release(&self, name: &PackageName, id: &ReleaseId) -> Result<VerifiedRelease> {
         let mut listed =
             id.supplements.iter().filter(|(name, _)| self.supplements.contains_key(name));
@@ -96,10 +96,10 @@ impl Sources<'_> {
         cached(&self.releases, &(name.clone(), id.digest), verify)
     }
 
-    /// Keeps what a lockfile needs from being collected. Call it before fetching any of that.
+    /// Protects what a lockfile needs from garbage collection. Call it before fetching any of that.
     pub fn claim(&self, lock: &Lockfile) -> Result<Claim> {
         let claim = self.store.claim(&self.dir, lock)?;
-        // A collection may have taken one since it was verified.
+        // Garbage collection may have removed one since it was verified.
         for release in self.releases.borrow().values() {
             if !self.store.has_release(release.digest()) {
                 self.store.put_release(release)?;
@@ -143,8 +143,8 @@ impl Sources<'_> {
         Ok(Authority { publisher: &publisher, roots }.verify(archive.release.envelope().clone())?)
     }
 
-    /// The registry that has a say over a package. None has over a draft, which never leaves this
-    /// project.
+    /// The registry whose revocations apply to a package. A draft has none, since it never leaves
+    /// this project.
     fn registry_over(&self, name: &PackageName) -> Result<Option<Rc<Connection>>> {
         if self.folders.locked(name).is_some() {
             return Ok(None);
@@ -171,7 +171,7 @@ impl Sources<'_> {
                 self.store.remember_listing(connection.head.roots().id(), digest, is_listed)?;
                 is_listed
             }
-            // As with revocations, an outage leaves what is installed as it was.
+            // As with revocations, an outage does not invalidate what is already installed.
             Err(_) if is_installed => {
                 !self.store.store.knows_unlisted(&connection.head, release)?
             }

@@ -22,7 +22,7 @@ impl Sources<'_> {
         self.archive_paths.contains_key(name)
     }
 
-    /// Follows the project's edits to `[supplements]`, whose new archives are not in place yet.
+    /// Applies the project's unsaved edits to `[supplements]`, whose archives are not on disk yet.
     pub fn with_unsaved_supplements(
         mut self,
         project: &Project,
@@ -35,8 +35,8 @@ impl Sources<'_> {
         self
     }
 
-    /// `base` merged with the listed supplements of it. Those in `lock` keep their versions,
-    /// unless they `may_move`.
+    /// `original` merged with its listed supplements. Those in `lock` keep their versions, unless
+    /// `may_move` is set.
     pub fn supplemented(
         &self,
         mut original: VerifiedRelease,
@@ -88,7 +88,7 @@ impl Sources<'_> {
         })
     }
 
-    /// Says which of the listed supplements `lock` has no use for.
+    /// Warns about listed supplements that `lock` does not use.
     pub fn warn_of_unused_supplements(&self, lock: &Lockfile) -> Result<()> {
         for name in self.supplements.keys().filter(|name| locked(lock, name).is_none()) {
             let Some(original) = self.newest_supplement(name)?.original.clone() else { continue };
@@ -160,7 +160,7 @@ impl Sources<'_> {
         .with_hint("if the change is genuine, delete the supplement's table from kpm.lock"))
     }
 
-    /// Those that the manifest allows and nobody withdrew, newest first. There is at least one.
+    /// The allowed versions that are not withdrawn, newest first. There is at least one.
     fn supplement_versions(&self, name: &PackageName) -> Result<Vec<ReleaseId>> {
         let connection = match self.origin(name)? {
             Origin::Archive(archive) => return Ok(vec![ReleaseId::from(&archive.release)]),
@@ -184,7 +184,7 @@ impl Sources<'_> {
                 "registry `{}` has no supplement `{name}` that matches {requirement}",
                 connection.name
             ))
-            .with_hint("mend its line under [supplements] in kpm.toml"));
+            .with_hint("fix its line under [supplements] in kpm.toml"));
         }
         Ok(versions)
     }
@@ -199,7 +199,7 @@ impl Sources<'_> {
     }
 }
 
-/// The name and entry of the package that `lock` has this supplement under, then its own entry.
+/// Finds a supplement in `lock`. Returns its original's name and entry, then its own entry.
 fn locked<'a>(
     lock: &'a Lockfile,
     name: &PackageName,

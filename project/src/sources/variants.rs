@@ -1,4 +1,4 @@
-//! What a release says of its variants, without their code.
+//! Reading the metadata of a release's variants, without their code.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! Who is asking, and what they may do. Rights never depend on what exists.
+//! Authentication and authorisation. Rights never depend on whether a package exists.
 
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
@@ -13,27 +13,27 @@ use crate::state::Holder;
 use crate::tokens::{Prefix, Rights, TokenName};
 use crate::{AppState, Problem};
 
-/// The cookie in which a browser holds its token. It serves for reading only, so that another
+/// The cookie in which a browser holds its token. It is accepted only for reads, so that another
 /// site cannot make a browser change anything.
 pub(crate) const LOGIN_COOKIE: &str = "kpm_token";
 
-/// A reader that the server admits. Extracting it answers 401 to anyone else.
+/// A reader that the server admits. The extractor rejects anyone else with 401.
 #[derive(Clone)]
 pub(crate) struct Access {
     is_public: bool,
-    /// Without a valid token, the reason.
+    /// The error says why there is no valid token.
     token: Result<Holder, Problem>,
 }
 
 impl Access {
-    /// Checks a token. On a public server, one that is not valid leaves its holder anonymous.
+    /// Checks a token. On a public server, an invalid token counts as anonymous.
     pub(crate) async fn of_token(state: &AppState, token: Option<&str>) -> Result<Self, Problem> {
         let refuse = |why: String| {
             Err(Problem::new(StatusCode::UNAUTHORIZED, why)
                 .with_hint("get a token from the registry's operator, and run `kpm login URL`"))
         };
         let token = match token {
-            None => refuse("this takes a token, and none was sent".into()),
+            None => refuse("this needs a token, and none was sent".into()),
             Some(token) => match state.holder_of(token.trim()).await.map_err(Problem::internal)? {
                 None => refuse("the token is not one of this registry's".into()),
                 Some(holder) if holder.1.has_expired(Timestamp::now()) => {
@@ -104,7 +104,7 @@ impl Access {
         }
     }
 
-    /// Refuses unless the token may publish under any prefix that is `wanted`.
+    /// Refuses unless the token may publish under some prefix that `wanted` accepts.
     pub(crate) fn require_publish(
         &self,
         what: &str,
@@ -135,7 +135,7 @@ impl FromRequestParts<AppState> for Access {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Problem> {
-        // The rate limiter asks first, and the handler gets the same answer.
+        // The rate limiter has already checked the token, so reuse its result.
         match parts.extensions.get::<Result<Self, Problem>>() {
             Some(known) => known.clone(),
             None => Self::of_request(state, parts).await,

@@ -71,7 +71,7 @@ pub(crate) fn writer(state: &AppState) -> Result<&Writer, Problem> {
     })
 }
 
-/// Finishes a commit even if its client hangs up, so that no change lacks its audit line.
+/// Finishes a commit even if its client disconnects, so that every change is in the audit log.
 pub(crate) async fn to_the_end(
     commit: impl Future<Output = Result<bool, Problem>> + Send + 'static,
 ) -> Result<Json<Committed>, Problem> {

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 const MAX_ANSWERS: usize = 1024;
 
-/// For each key, the last answer and when the look for it began.
+/// For each key, the last answer and when its read began.
 pub(crate) struct Coalescer<K, V>(Mutex<HashMap<K, (Instant, V)>>);
 
 impl<K: Hash + Eq, V: Clone> Coalescer<K, V> {
@@ -18,22 +18,22 @@ impl<K: Hash + Eq, V: Clone> Coalescer<K, V> {
         Self(Mutex::default())
     }
 
-    /// `look` is given the last answer, which may be stale.
-    pub(crate) async fn get<E, Look: Future<Output = Result<V, E>>>(
+    /// `read` is given the last answer, which may be stale.
+    pub(crate) async fn get<E, Read: Future<Output = Result<V, E>>>(
         &self,
         key: K,
-        look: impl FnOnce(Option<V>) -> Look,
+        read: impl FnOnce(Option<V>) -> Read,
     ) -> Result<V, E> {
         let answers = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let asked = Instant::now();
-        // The other requests that are waiting get as far as this.
+        // Let the other waiting requests reach this point, so that they can share the read.
         tokio::task::yield_now().await;
         let last = match answers().get(&key).cloned() {
             Some((began, answer)) if began > asked => return Ok(answer),
             last => last.map(|(_, answer)| answer),
         };
         let began = Instant::now();
-        let answer = look(last).await?;
+        let answer = read(last).await?;
         let mut answers = answers();
         if answers.len() >= MAX_ANSWERS {
             answers.clear();
@@ -52,13 +52,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_look_is_shared_only_with_those_who_asked_before_it_began() {
-        let (lookups, looks) = (Coalescer::new(), Cell::new(0));
+    fn a_read_is_shared_only_with_those_who_asked_before_it_began() {
+        let (lookups, reads) = (Coalescer::new(), Cell::new(0));
         let ask = |key| {
-            let look = |_| async { Ok::<_, ()>(looks.replace(looks.get() + 1)) };
-            let mut asking = Box::pin(lookups.get(key, look));
+            let read = |_| async { Ok::<_, ()>(reads.replace(reads.get() + 1)) };
+            let mut asking = Box::pin(lookups.get(key, read));
             assert!((&mut asking).now_or_never().is_none());
-            // A coarse clock must tell the question from the look.
+            // With a coarse clock, the request and the read must still get different times.
             std::thread::sleep(std::time::Duration::from_millis(20));
             asking
         };

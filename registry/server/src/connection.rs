@@ -1,4 +1,4 @@
-//! Clients' connections: how many there may be, and how long one may leave an answer unread.
+//! Clients' connections: how many there may be, and how long one may leave a response unread.
 
 use std::future::{Ready, ready};
 use std::io::{self, IoSlice};
@@ -52,7 +52,7 @@ impl Accept<TcpStream, Session> for Acceptor {
 pub(crate) struct Connection {
     socket: TcpStream,
     timeout: Duration,
-    /// Runs while the socket takes nothing.
+    /// A timer that runs while the socket accepts no writes.
     stalled: Option<Pin<Box<Sleep>>>,
     slot: Slot,
 }

@@ -11,14 +11,14 @@ use serde::de::DeserializeOwned;
 
 use crate::Problem;
 
-/// Each byte of a body buys this much more time, so the slowest upload allowed is 10 kB/s.
+/// Each byte of a body extends the deadline by this much, so the slowest upload allowed is 10 kB/s.
 const TIME_PER_BYTE: Duration = Duration::from_micros(100);
-/// A release and its keysets.
+/// Enough for a release and its keysets.
 const MAX_JSON_BYTES: u64 = 2 * kpm_format::limits::DOCUMENT_BYTES.max;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For each token, and for each address that has none.
+    /// For each token, or for each address if there is no token.
     pub requests_per_second: NonZeroU32,
     /// How many may be open at once.
     pub connections: NonZeroU32,
@@ -28,7 +28,7 @@ pub struct Limits {
     pub release_bytes: u64,
 }
 
-/// A request's body, which may be neither too long nor too slow.
+/// A request's body, with limits on its size and its speed.
 pub(crate) struct Incoming {
     chunks: axum::body::BodyDataStream,
     max_bytes: u64,
@@ -70,7 +70,7 @@ impl Incoming {
     }
 }
 
-/// Handlers call this once the token is checked, so that strangers make the server hold nothing.
+/// Call this only after checking the token, so that strangers cannot make the server buffer a body.
 pub(crate) async fn json<T: DeserializeOwned>(body: Body, limits: &Limits) -> Result<T, Problem> {
     let bytes = Incoming::new(body, MAX_JSON_BYTES, limits)?.whole().await?;
     serde_json::from_slice(&bytes).map_err(|error| {

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 type Labels = [(&'static str, Cow<'static, str>); 2];
 type Status = [(&'static str, u16); 1];
 
-/// Labels name routes and never packages, which are private and countless.
+/// Labels name routes and never packages, whose names are private and unbounded in number.
 pub(crate) struct Metrics {
     pub(crate) registry: Registry,
     pub(crate) requests: Family<(Labels, Status), Counter>,

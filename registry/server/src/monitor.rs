@@ -33,7 +33,7 @@ pub(crate) async fn layer(
     observe(&state, peer, route.into(), parts, answer).await
 }
 
-/// Wraps every request: it checks the token and the rate limit, then counts and logs the answer.
+/// Wraps every request: checks the token and the rate limit, then counts and logs the response.
 pub(crate) async fn observe<Answer: Future<Output = Response>>(
     state: &AppState,
     peer: SocketAddr,
@@ -80,7 +80,7 @@ pub(crate) async fn observe<Answer: Future<Output = Response>>(
     response
 }
 
-/// Healthy means that the storage gives a head which verifies, and has room for a publish.
+/// Healthy means that the storage returns a valid head, and has room for a publish.
 pub(crate) async fn health(
     State(state): State<AppState>,
     RawQuery(query): RawQuery,

@@ -1,4 +1,4 @@
-//! Refusals and failures, as the server answers them.
+//! The server's error responses.
 
 use std::io;
 
@@ -29,7 +29,7 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, "there is nothing at this path")
     }
 
-    /// The cause goes to the log alone, since it names the server's own files and services.
+    /// The cause is only logged, since it names the server's own files and services.
     pub(crate) fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!(target: "server", %cause, "failed");
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server cannot use its storage")
@@ -87,7 +87,7 @@ impl IntoResponse for Problem {
                 let challenge = HeaderValue::from_static("Bearer realm=\"kpm\"");
                 headers.insert(header::WWW_AUTHENTICATE, challenge)
             }
-            // A read-only server's routes for changes allow no method (RFC 9110, 10.2.1).
+            // On a read-only server, the routes for changes allow no method (RFC 9110, 10.2.1).
             StatusCode::METHOD_NOT_ALLOWED => {
                 headers.insert(header::ALLOW, HeaderValue::from_static(""))
             }

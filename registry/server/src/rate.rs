@@ -1,4 +1,4 @@
-//! How often a client may ask.
+//! Rate limiting.
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::num::NonZeroU32;
@@ -11,7 +11,7 @@ use crate::tokens::TokenName;
 
 /// A client may use this many seconds' allowance at once.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).unwrap();
-/// Past this many callers, those whose allowance is whole again are forgotten.
+/// Past this many callers, those whose allowance has refilled are forgotten.
 const MAX_CALLERS: usize = 100_000;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ mod tests {
     #[test]
     fn each_token_and_each_network_has_a_burst_of_its_own() {
         let limiter = RateLimiter::new(NonZeroU32::MIN);
-        // A slow machine may earn a few more while it counts.
+        // On a slow machine, the allowance may refill a little during the test.
         let admitted = |token: Option<&TokenName>, address: &str| {
             (0..100).filter(|_| limiter.admit(token, address.parse().unwrap()).is_ok()).count() / 10
         };

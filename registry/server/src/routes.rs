@@ -1,4 +1,4 @@
-//! Which path leads where. `openapi.json` describes these routes to other programs.
+//! The router. `openapi.json` describes these routes to other programs.
 
 use axum::extract::{Request, State};
 use axum::http::Uri;
@@ -60,7 +60,7 @@ pub(crate) fn all(state: AppState) -> Router {
         .with_state(state)
 }
 
-/// Wraps the pages, whose forms are small and may come from anyone.
+/// Limits the body size for web pages, whose forms are small and may come from anyone.
 async fn small_body(
     State(state): State<AppState>,
     request: Request,
@@ -71,7 +71,7 @@ async fn small_body(
     Ok(next.run(Request::from_parts(parts, body.into())).await.into_response())
 }
 
-/// Some proxies strip the base path themselves, so a path without it is taken as it is.
+/// Some proxies strip the base path themselves, so a path without it is left unchanged.
 pub(crate) fn strip_base_path(base_path: &str, uri: &mut Uri) {
     let target = uri.path_and_query().map_or("/", |target| target.as_str());
     let rest = target.strip_prefix(base_path).filter(|_| !base_path.is_empty());

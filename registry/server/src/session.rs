@@ -1,5 +1,5 @@
 //! The requests of one connection. Nearly all ask for a file, and those skip the router, whose
-//! layers cost more than the answer does.
+//! layers cost more than serving the file.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};

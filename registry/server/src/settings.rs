@@ -1,4 +1,4 @@
-//! What an operator chooses.
+//! The server's settings, which its operator chooses.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ pub struct Settings {
     /// Without one, the server is read-only.
     pub index_key: Option<PrivateKey>,
     pub tokens: Tokens,
-    /// Whether reading takes no token.
+    /// Whether reading needs no token.
     pub is_public: bool,
     pub base_path: BasePath,
     pub tls: Option<Tls>,
@@ -42,7 +42,7 @@ impl Tls {
     }
 }
 
-/// Where a proxy puts the server: empty, or a path such as `/kernels`.
+/// The path under which a proxy exposes the server: empty, or a path such as `/kernels`.
 #[derive(Clone, Debug, Default)]
 pub struct BasePath(String);
 

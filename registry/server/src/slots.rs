@@ -1,8 +1,8 @@
 //! Sharing `--max-connections` between addresses.
 //!
-//! A fixed cap for each address would throttle a proxy or NAT, behind which all clients have one.
-//! So an address may use whatever is free, and on a full server a newcomer evicts a connection of
-//! the address that has the most.
+//! A fixed cap for each address would throttle a proxy or NAT, whose clients all share one. So an
+//! address may use whatever is free, and on a full server a new connection evicts one from the
+//! address that has the most.
 
 use std::collections::HashMap;
 use std::io;
@@ -36,7 +36,7 @@ struct Status {
     task: AtomicWaker,
 }
 
-/// One connection's share. Dropping it frees that.
+/// One connection's slot, which is freed on drop.
 pub(crate) struct Slot {
     slots: Arc<Slots>,
     address: IpAddr,

@@ -1,4 +1,4 @@
-//! Whether the disks have room. Only a write can tell, since a quota shows in no free-space figure.
+//! Whether the disks have room. Only a test write can tell, since free space ignores quotas.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -16,13 +16,13 @@ use crate::problem::is_disk_full;
 const MIN_PROBE_BYTES: u64 = 64 << 10;
 /// Most blobs are smaller.
 const MAX_PROBE_BYTES: u64 = 16 << 20;
-/// Anyone may ask for the server's health, so one probe answers for this long.
+/// Anyone may ask for the server's health, so a probe's result is cached for this long.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Space {
     /// A path in each folder that a publish writes to.
     paths: Vec<PathBuf>,
-    /// A failed upload frees what it wrote, so the disk is full until that much fits.
+    /// A failed upload frees what it wrote, so the disk counts as full until this many bytes fit.
     wanted: AtomicU64,
     last: Mutex<Option<(Instant, bool)>>,
 }

@@ -29,7 +29,7 @@ pub(crate) struct Shared {
     pub(crate) is_public: bool,
     /// What links start with: empty, or a path such as `/kernels`. Routes never see it.
     pub(crate) base_path: String,
-    /// Whether this process itself speaks TLS.
+    /// Whether this process itself terminates TLS.
     pub(crate) has_tls: bool,
     tokens: Tokens,
     /// By the digest of the token.
@@ -46,7 +46,7 @@ pub(crate) struct Shared {
     newest: Coalescer<(), Arc<Entry>>,
 }
 
-/// The name and rights of a genuine token.
+/// The name and rights of an authenticated token.
 pub(crate) type Holder = Arc<(TokenName, Rights)>;
 
 /// An entry of the log.
@@ -85,7 +85,7 @@ impl AppState {
         self.holders.get(Digest::of(token.as_bytes()), look).await
     }
 
-    /// The newest head. Only one that changed is verified.
+    /// The newest head. It is verified again only when it changes.
     pub(crate) async fn head(&self) -> Result<Arc<VerifiedHead>, RegistryError> {
         let verify = || async { self.client.head(Some(self.registry)).await.map(Arc::new) };
         self.newest().await?.verified.get_or_try_init(verify).await.cloned()
@@ -96,7 +96,7 @@ impl AppState {
         Ok(self.newest().await?.json.clone())
     }
 
-    /// Storage is always asked, so that no replica lags behind another's commit.
+    /// Always checks the storage, so that no replica lags behind another's commit.
     async fn newest(&self) -> Result<Arc<Entry>, RegistryError> {
         self.newest.get((), |known| self.find_newest(known)).await
     }

@@ -88,7 +88,7 @@ impl From<Prefix> for String {
     }
 }
 
-/// Spelled like a namespace, which makes it a safe file name with no `_` in it.
+/// It has a namespace's syntax, which makes it a safe file name with no `_` in it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct TokenName(Namespace);
 
@@ -148,7 +148,7 @@ impl Tokens {
         Self { folder, registry }
     }
 
-    /// Returns the token, which nothing can show again.
+    /// Returns the token. Only its hash is stored, so it cannot be shown again.
     pub fn create(&self, name: &TokenName, rights: Rights) -> Result<String, TokenError> {
         let mut seed = [0; 32];
         getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;

@@ -1,4 +1,4 @@
-//! What a server does unasked: it keeps the head fresh, and picks up renewed certificates.
+//! Background tasks: keeping the head fresh, and reloading renewed certificates.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub(crate) async fn run(state: AppState, tls: Option<Tls>, mut pause: Duration) 
     }
 }
 
-/// Returns when to look again.
+/// Returns how long to wait before the next check.
 pub(crate) async fn tend_head(state: &AppState) -> Duration {
     keep_head_fresh(state, Timestamp::now()).await.unwrap_or_else(|cause| {
         tracing::error!(target: "server", %cause, "cannot keep the head fresh");

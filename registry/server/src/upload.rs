@@ -1,7 +1,7 @@
 //! Publishing, in three steps that may each reach another replica.
 //!
-//! The first stores the verified release, which no index lists yet. That file is the only state:
-//! a blob is taken only if a stored release of the same package lists it.
+//! The first stores the verified release, which no index lists yet. That file is the only state: a
+//! blob is accepted only if a stored release of the same package lists it.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -71,7 +71,7 @@ pub(crate) async fn blob(
     if let Err(problem) = store.await {
         if problem.status == StatusCode::INSUFFICIENT_STORAGE {
             state.space.ran_out(blob.size).await;
-            // A client that is still sending would see a reset connection, and not the answer.
+            // Drain the body, or a client that is still sending would see only a reset.
             while let Ok(Some(_)) = body.next().await {}
         }
         return Err(problem);
@@ -104,7 +104,7 @@ async fn commit_whole(
     let writer = writer(state)?;
     let mut admitted = writer.admit(envelope, publisher).await?;
     let release = admitted.release().clone();
-    // Hashing takes long, so it is done before the turn.
+    // Hashing is slow, so it is done before taking the commit lock.
     require_none(writer.missing_blobs(&release).await?)?;
     check_layers(state, &release).await?;
 
@@ -148,7 +148,7 @@ async fn check_layers(state: &AppState, release: &VerifiedRelease) -> Result<(),
     Ok(())
 }
 
-/// Checks what depends only on the request, before anything is said about what exists.
+/// Checks what depends only on the request, so that its errors reveal nothing about what exists.
 fn check(
     state: &AppState,
     access: &Access,
@@ -177,7 +177,7 @@ fn listed(release: &Envelope, digest: Digest) -> Option<Blob> {
     release.peek_release().ok()?.blobs.into_iter().find(|blob| blob.digest == digest)
 }
 
-/// The body, in a temporary file, if it is that very blob.
+/// Saves the body to a temporary file, and checks that it matches `blob`.
 async fn receive(body: &mut Incoming, blob: &Blob) -> Result<NamedTempFile, Problem> {
     let mut file = blocking(NamedTempFile::new).await.map_err(RegistryError::from)?;
     let mut hasher = Hasher::default();

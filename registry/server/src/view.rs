@@ -21,7 +21,7 @@ pub(crate) async fn read(
     };
     let (bytes, is_whole) = match stored(Key::NamespaceIndex).await? {
         Some(whole) => (whole, true),
-        // A mirror may have been given only a view itself.
+        // A mirror may hold only a view itself.
         None => match stored(Key::NamespaceView).await? {
             Some(view) => (view, false),
             None => return Ok(None),

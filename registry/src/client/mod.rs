@@ -46,7 +46,7 @@ impl Client {
         self.source.to_string()
     }
 
-    /// The newest head. Without an `id` it is only consistent with itself, as on first contact.
+    /// The newest head. Without an `id`, as on first contact, only self-consistency is checked.
     pub async fn head(&self, id: Option<Digest>) -> Result<VerifiedHead, RegistryError> {
         let (key, envelope) = self.newest_envelope().await?;
         let (blob, _) = Head::peek(&envelope).map_err(self.blame(&key))?;
@@ -93,7 +93,7 @@ impl Client {
         hint?.map(|(_, envelope)| (Key::Head, envelope)).ok_or_else(no_registry)
     }
 
-    /// The log has no gaps, so strides that double and start over find its end in few reads.
+    /// Finds the end of the log by exponential search, which works because it has no gaps.
     pub(crate) async fn last_entry_after(
         &self,
         mut sequence: u64,
@@ -142,7 +142,7 @@ impl Client {
         chain.and_then(|chain| chain.expect_id(id)).map(Some).map_err(self.blame(&key))
     }
 
-    /// Empty if the namespace holds nothing, and a view for a reader who may not see all of it.
+    /// Empty if the namespace holds nothing. A reader who may not see all of it gets a view.
     pub async fn namespace(
         &self,
         head: &VerifiedHead,
@@ -167,7 +167,7 @@ impl Client {
         Ok(found)
     }
 
-    /// Empty if there is no such package. A view cannot prove that, so it gives an error.
+    /// Empty if there is no such package. A view cannot prove absence, so it gives an error.
     pub async fn package(
         &self,
         namespace: &NamespaceIndex,
@@ -191,7 +191,7 @@ impl Client {
         Ok(found)
     }
 
-    /// The envelope whose payload has this digest. Its signatures are the caller's to verify.
+    /// The envelope whose payload has this digest. The caller must verify its signatures.
     pub async fn release(
         &self,
         name: &PackageName,

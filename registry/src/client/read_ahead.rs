@@ -1,4 +1,4 @@
-//! Asking early for what a locked install will read, so that its round trips overlap.
+//! Prefetching what a locked install will read, so that its round trips overlap.
 //!
 //! Nothing here is trusted. It only starts reads, and the client checks their answers as usual.
 
@@ -41,8 +41,8 @@ impl Default for Started {
 }
 
 impl Client {
-    /// Starts on the head and the releases, and from the head on all that it leads to for these
-    /// packages. Call it within a runtime.
+    /// Starts reading the head and the releases, then whatever the head refers to for these
+    /// packages. Call it within a Tokio runtime.
     pub fn read_ahead(&self, expected: &[Expected]) {
         let publishers: BTreeSet<_> = expected.iter().map(|it| it.publisher).collect();
         let mut packages = BTreeMap::<_, Vec<_>>::new();
@@ -62,7 +62,7 @@ impl Client {
         }
     }
 
-    /// Every read of a whole file goes through here. An early answer is used once.
+    /// Every read of a whole file goes through here. A prefetched result is used once.
     pub(super) async fn read(&self, key: &Key, limit: u64) -> Answer {
         let started = self.started.reads.lock().unwrap_or_else(PoisonError::into_inner).remove(key);
         match started {
@@ -107,7 +107,7 @@ impl Client {
         }
     }
 
-    /// What is cached was followed when it was fetched, so it leads to nothing new.
+    /// Skips a cached blob, since what it refers to was fetched along with it.
     fn start_blob(&self, key: Key, blob: &Blob, then: impl FnOnce(&Self, &[u8]) + Send + 'static) {
         let is_cached = self.cache.as_ref().is_some_and(|cache| cache.has_cached(blob));
         if !is_cached && blob.check_limits().is_ok() {
@@ -115,7 +115,7 @@ impl Client {
         }
     }
 
-    /// `then` runs before the answer is given out, so a reader finds the next reads started.
+    /// `then` runs before the result is returned, so a reader finds the next reads started.
     fn start(&self, key: Key, limit: u64, then: impl FnOnce(&Self, &[u8]) + Send + 'static) {
         let (client, wanted) = (self.clone(), key.clone());
         let read = tokio::spawn(async move {

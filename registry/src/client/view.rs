@@ -10,7 +10,7 @@ use super::Client;
 use crate::{Key, RegistryError};
 
 impl Client {
-    /// Stands in for the `index` that `cause` kept from being read. With no view, that is the error.
+    /// The fallback when reading `index` failed with `cause`. Returns `cause` if there is no view.
     pub(super) async fn view(
         &self,
         namespace: &Namespace,
@@ -27,7 +27,7 @@ impl Client {
         ) {
             return Err(cause);
         }
-        // The cache is passed over, since the token's rights may have changed.
+        // Skip the cache, since the token's rights may have changed.
         let key = Key::NamespaceView(namespace.clone(), index.digest);
         let json = match self.read(&key, limits::DOCUMENT_BYTES.max).await {
             Ok(None) | Err(RegistryError::Denied { .. }) => return Err(cause),
@@ -47,7 +47,7 @@ impl Client {
 }
 
 fn verify(index: &Blob, json: &[u8]) -> Result<NamespaceIndex, TrustError> {
-    // This drops what the digest does not cover, and keeps it from passing for the whole index.
+    // Drop what the digest does not cover, and mark the result as a view, not a whole index.
     let view = NamespaceIndex::from_json(json)?.view(|_| true);
     match (index.packages, view.packages_digest()) {
         (Some(expected), actual) if expected == actual => Ok(view),

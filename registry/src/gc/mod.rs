@@ -1,4 +1,4 @@
-//! Removing the files that nothing has used for a while, beside writers and readers.
+//! Garbage collection: removing long-unused files while writers and readers keep running.
 //!
 //! The log and the chains of keys are never removed, and neither is a file of an unknown kind.
 
@@ -41,7 +41,7 @@ pub async fn collect(
         let notice = Notice::post(&*storage, &unused).await?;
         let sweep = async {
             let listing = storage.list("").await?;
-            // The storage's clock made the files' times, and this machine's may be ahead of it.
+            // File times come from the storage's clock, and this machine's may be ahead of it.
             let posted = listing.iter().find(|file| file.path == notice.path());
             let now = posted.map_or(started, |file| file.modified.min(started));
             let announced: HashSet<_> = unused.iter().map(|file| &file.path).collect();

@@ -1,4 +1,4 @@
-//! How a collection and a writer that want the same file notice each other, with no lock.
+//! How garbage collection and a writer that needs the same file coordinate without a lock.
 //!
 //! A collection writes a notice of what it will delete, and then surveys the repository again. A
 //! writer writes its envelope and indexes, and then reads the notices. So either the survey sees
@@ -24,14 +24,14 @@ const FOLDER: &str = ".kpm-gc";
 const RENEWAL: Duration = Duration::from_mins(1);
 /// A collection stops deleting this long after it last renewed its notice.
 const LEASE: SignedDuration = SignedDuration::from_mins(3);
-/// Writers ignore an older notice. What it adds to the lease is for slow requests and clocks.
+/// Writers ignore an older notice. The margin over the lease covers slow requests and clock skew.
 const EXPIRY: SignedDuration = SignedDuration::from_mins(10);
-/// Less than a client of `kpm serve` waits for an answer.
+/// Shorter than the timeout of a client of `kpm serve`.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 struct Condemned {
-    /// Hashes of paths, since a static web server may give the notice out.
+    /// Hashes of paths, since a static web server may expose the notice.
     files: BTreeSet<String>,
 }
 
@@ -39,7 +39,7 @@ impl Document for Condemned {
     const NAME: &'static str = "notice of a collection";
 }
 
-/// Two paths with one hash only make a writer wait.
+/// A hash collision only makes a writer wait.
 fn hash(path: &str) -> String {
     Digest::of(path.as_bytes()).hex()[..16].to_owned()
 }
@@ -87,7 +87,7 @@ impl<'a> Notice<'a> {
         }
     }
 
-    /// By the wall clock, which also runs while the machine sleeps.
+    /// Uses the wall clock, which keeps running while the machine sleeps.
     pub(super) fn check_lease(&self) -> Result<(), RegistryError> {
         match Timestamp::now().duration_since(self.renewed.get()) <= LEASE {
             true => Ok(()),
@@ -125,8 +125,8 @@ async fn is_any_condemned(storage: &dyn Storage, keys: &[Key]) -> Result<bool, R
     Ok(false)
 }
 
-/// Whether all of these files are there to stay. The caller has just written each of them, or an
-/// envelope that lists it.
+/// Whether all of these files exist and are safe from collection. The caller has just written each
+/// of them, or an envelope that lists it.
 pub(crate) async fn confirm(storage: &dyn Storage, keys: &[Key]) -> Result<bool, RegistryError> {
     wait_for(storage, keys).await?;
     let lookups: Vec<_> = keys.iter().map(|key| storage.size(key)).collect();

@@ -1,4 +1,4 @@
-//! Which files recent heads and unfinished uploads use. Any doubt keeps a file, or is an error.
+//! Which files recent heads and unfinished uploads use. If unsure, it keeps the file or fails.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -97,11 +97,11 @@ impl Usage<'_> {
         }
     }
 
-    /// Says whether there is such a head.
+    /// Returns whether there is such a head.
     async fn add_earlier_head(&mut self, key: &Key) -> Result<bool, RegistryError> {
         let Some(envelope) = self.client.envelope(key).await? else { return Ok(false) };
         let version = Head::unchecked(&envelope).map_err(self.client.blame(key))?.root_version;
-        // A commit has overtaken the survey. Its files are safe for being new.
+        // A commit happened during the survey. Its files are new, so they are safe.
         if version <= self.newest.roots().version() {
             let head = VerifiedHead::verify(envelope, self.newest.roots().up_to(version));
             self.add_head(&head.map_err(self.client.blame(key))?, false).await?;
@@ -135,7 +135,7 @@ impl Usage<'_> {
         is_newest: bool,
     ) -> Result<(), RegistryError> {
         let index = match self.client.namespace(head, namespace).await {
-            // A mirror may hold a view in its place.
+            // A mirror may hold a view instead.
             Err(RegistryError::Missing { .. }) => self.reader.namespace(head, namespace).await,
             index => index,
         };
@@ -203,7 +203,7 @@ impl Usage<'_> {
     }
 }
 
-/// By digest alone, so that a revoked release keeps its files.
+/// Checks only the digest, so that a revoked release keeps its files.
 async fn blobs_of(
     client: &Client,
     name: &PackageName,

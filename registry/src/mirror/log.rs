@@ -70,7 +70,7 @@ impl Mirror {
                 if entry.is_some_and(|entry| entry.digest() == held.envelope().digest()) {
                     return Ok(sequence);
                 }
-                // Only the owners, by a new root, may go on from a restored backup.
+                // Only a new root from the owners lets a registry continue from a restored backup.
                 if head.roots().version() > held.roots().version() {
                     return Ok(0);
                 }
@@ -83,8 +83,8 @@ impl Mirror {
         Err(RegistryError::RolledBack { location, offered, held })
     }
 
-    /// Newest first: the indexes of the entries between are not copied, so a reader who reaches
-    /// one must be able to go on to the last.
+    /// Writes the newest first. The indexes of intermediate entries are not copied, so a reader who
+    /// reaches one must be able to continue to the last.
     pub(super) async fn put_log(
         &self,
         head: &VerifiedHead,
@@ -98,8 +98,8 @@ impl Mirror {
                 self.put(&key, entry.to_json().into()).await?;
             }
         }
-        // What a restored registry has lost would lead readers past its head. The oldest goes
-        // first, which cuts the rest off at once.
+        // Entries that a restored registry has lost would lead readers past its head. Deleting the
+        // oldest first makes the rest unreachable at once.
         for key in present {
             if matches!(key, Key::Log(sequence) if *sequence > head.head().sequence)
                 && let Some(entry) = self.stored_envelope(key).await?

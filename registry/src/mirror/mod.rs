@@ -42,9 +42,9 @@ pub struct Mirrored {
     pub releases: usize,
     pub copied_files: u64,
     pub copied_bytes: u64,
-    /// Of purged releases.
+    /// Files of purged releases.
     pub deleted_files: usize,
-    /// Outside the scope.
+    /// Files outside the scope.
     pub pruned_files: usize,
     /// The blobs of revoked releases that the source lacks, or holds damaged.
     pub unavailable_files: usize,
@@ -53,7 +53,7 @@ pub struct Mirrored {
     pub was_unrecorded: bool,
     /// The namespaces whose index in the copy names packages that are left out.
     pub exposed: Vec<Namespace>,
-    /// The namespaces that were wanted whole, and of which the source shows only a part.
+    /// The namespaces that were requested in full, but that the source shows only in part.
     pub incomplete: Vec<Namespace>,
 }
 
@@ -65,7 +65,7 @@ pub struct Mirror {
     copied_bytes: AtomicU64,
 }
 
-/// Told how many of the blobs' bytes have been copied, and how many there are to copy.
+/// Called with the bytes of blobs copied so far, and the total to copy.
 pub type Progress<'a> = dyn Fn(u64, u64) + 'a;
 
 impl Mirror {
@@ -111,14 +111,14 @@ impl Mirror {
             return Err(RegistryError::OutsideScope { location, count: outside.len(), example });
         }
         outside.extend(present.iter().filter(|it| plan.hides(&scope, it, is_new_scope)).cloned());
-        // It comes first, so that the run after one that died has the same scope.
+        // The record is written first, so that a run after a crash has the same scope.
         let pruning = is_new_scope && !outside.is_empty();
         let next = Record { scope, sequence: head.head().sequence, pruning };
         if record.as_ref() != Some(&next) {
             next.write(&*self.storage).await?;
         }
 
-        // An envelope comes before its blobs, so that a purge can find those of a run that died.
+        // Envelopes come before their blobs, so that a purge can find those of a crashed run.
         let envelopes = plan.releases.iter().map(|(key, envelope)| self.put_release(key, envelope));
         stream::iter(envelopes).buffer_unordered(PARALLEL_COPIES).try_collect::<()>().await?;
         let unavailable_files = self.put_blobs(&plan, &present, progress).await?;
@@ -126,7 +126,7 @@ impl Mirror {
         let planned = Vec::from_iter(planned.chain(plan.views.keys()).cloned());
         self.storage.settle(&Vec::from_iter(planned.iter().chain(&present).cloned())).await?;
         self.put_log(&head, entries, &present).await?;
-        // `registry gc` may have taken an old file that this head uses again. It now sees the head.
+        // `registry gc` may have removed an old file that this head reuses. It now sees the head.
         if held.as_ref().is_some_and(|held| held.envelope() != head.envelope()) {
             gc::wait_for(&*self.storage, &planned).await?;
             let left = self.present().await?;
@@ -164,7 +164,7 @@ impl Mirror {
         Ok(self.storage.list("").await?.iter().filter_map(|file| Key::parse(&file.path)).collect())
     }
 
-    /// Then the indexes. Returns how many optional blobs the source could not give.
+    /// Copies the blobs, then the indexes. Returns how many optional blobs were unavailable.
     async fn put_blobs(
         &self,
         plan: &Plan,
@@ -234,7 +234,7 @@ impl Mirror {
         self.put(key, merged.to_json().into()).await
     }
 
-    /// A damaged one counts as missing, and so is mended.
+    /// A damaged envelope counts as missing, so it is copied again.
     async fn stored_envelope(&self, key: &Key) -> Result<Option<Envelope>, RegistryError> {
         match self.to.envelope(key).await {
             Err(RegistryError::Damaged { .. } | RegistryError::TooLong { .. }) => Ok(None),

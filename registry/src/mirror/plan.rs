@@ -23,9 +23,9 @@ pub(super) struct Plan {
     pub(super) optional: BTreeSet<Key>,
     /// The blobs that some release has outside the scope. Another may have them inside it.
     pub(super) left_out: BTreeSet<Key>,
-    /// Chains of keys too.
+    /// Includes the chains of keys.
     pub(super) indexes: BTreeMap<Key, Blob>,
-    /// Each takes the place of a namespace's index, and names only the packages that are copied.
+    /// Each replaces a namespace's index, and names only the packages that are copied.
     pub(super) views: BTreeMap<Key, Vec<u8>>,
     /// The namespaces whose index names other packages, and for which the head allows no view.
     pub(super) exposed: Vec<Namespace>,
@@ -142,7 +142,7 @@ impl Planner<'_> {
         for (entry, envelope) in versions.iter().zip(envelopes) {
             self.plan.releases.insert(Key::Release(name.clone(), entry.release), envelope.clone());
             let Some(release) = self.verify(name, entry, envelope.clone()).await? else {
-                // It brings in no dependency, since a thief may have chosen those.
+                // Its dependencies are not copied, since a key thief may have chosen them.
                 if let Ok(release) = envelope.peek_release() {
                     self.add_revoked(name, entry, &release);
                 }
@@ -165,9 +165,9 @@ impl Planner<'_> {
         inside
     }
 
-    /// A release whose key was revoked can be signed again, and a publisher's revocation ends if
-    /// the owners disown the keyset that made it. Only theirs is final, and even then a purge
-    /// reads the release's tables.
+    /// Revoked releases are copied too. One whose key was revoked can be signed again, and a
+    /// publisher's revocation ends if the owners disown the keyset that made it. Only the owners'
+    /// revocation is final, and even then a purge reads the release's tables.
     fn add_revoked(&mut self, name: &PackageName, entry: &IndexedVersion, release: &Release) {
         let is_final = self.head.roots().revokes_release(entry.release);
         for blob in self.in_scope(name, release) {

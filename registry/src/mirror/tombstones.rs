@@ -8,8 +8,8 @@ use super::{Mirror, Plan};
 use crate::{Key, RegistryError};
 
 impl Mirror {
-    /// Returns how many files went. It asks the source nothing, so it reaches packages that this
-    /// run's scope or token leaves out.
+    /// Returns how many files were deleted. It does not read the source, so it also reaches
+    /// packages that this run's scope or token leaves out.
     pub(super) async fn apply_tombstones(
         &self,
         roots: &Roots,

@@ -1,4 +1,4 @@
-//! A copy with no record of its scope, as kpm 0.1.0 made them, shows it only by what it lacks.
+//! Mirrors made by kpm 0.1.0 have no record of their scope, so it is inferred from what they lack.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::scope::{Scope, ScopeChange};
 use crate::{Key, RegistryError};
 
 impl Mirror {
-    /// Refuses if the copy lacks something that its own head lists, and no flag speaks of that.
+    /// Refuses if the copy lacks something that its own head lists, and no flag says what to do.
     pub(super) async fn refuse_silent_widening(
         &self,
         held: &VerifiedHead,

@@ -34,8 +34,8 @@ impl Folder {
 }
 
 impl dyn Storage {
-    /// Makes these files, or their absence, survive a power cut. A write does so itself, but one
-    /// that is found done may be that of a writer who was killed before it could.
+    /// Makes these files, or their absence, survive a power cut. Each write syncs itself, but a
+    /// file that already existed may come from a writer that was killed before it synced.
     pub(crate) async fn settle(&self, keys: &[Key]) -> io::Result<()> {
         let paths = keys.iter().filter_map(|key| self.local_path(key));
         let folders: BTreeSet<_> = paths.map(|path| folder_of(&path).to_owned()).collect();
@@ -43,7 +43,7 @@ impl dyn Storage {
     }
 }
 
-/// Removes what writers that were killed have left in one package's folders.
+/// Removes the staged files that killed writers left in one package's folders.
 fn remove_staged(package: &Path) -> io::Result<()> {
     for folder in fs_err::read_dir(package)? {
         for entry in if_present(fs_err::read_dir(folder?.path()))?.into_iter().flatten() {
@@ -138,7 +138,7 @@ impl Storage for Folder {
     async fn delete(&self, key: &Key) -> Result<(), RegistryError> {
         let (path, is_release) = (self.path(key), matches!(key, Key::Release(..)));
         let delete = move || {
-            // No part of a copy of a purged or pruned release's blobs may stay.
+            // Not even a partial copy of a purged or pruned release's blobs may stay.
             if is_release {
                 remove_staged(folder_of(folder_of(&path)))?;
             }

@@ -31,7 +31,7 @@ pub struct Http {
     retry_limit: RetryLimit,
 }
 
-/// Why an attempt failed, and whether another might not.
+/// Why an attempt failed, and whether it can be retried.
 struct Failure(RegistryError, Option<Retryable>);
 
 impl From<RegistryError> for Failure {
@@ -62,8 +62,8 @@ impl Http {
         self.client.request(method, format!("{}{}", self.url, path.trim_start_matches('/')))
     }
 
-    /// Calls the API at a path such as `api/v1/keysets`, and gives the answer's status and body.
-    /// `fill` adds the request's body for each attempt, so the call must be safe to repeat.
+    /// Calls the API at a path such as `api/v1/keysets`, and returns the response's status and
+    /// body. `fill` adds the request's body for each attempt, so the call must be safe to repeat.
     pub(crate) async fn call(
         &self,
         method: Method,
@@ -109,7 +109,7 @@ impl Http {
         Ok((status, body))
     }
 
-    /// The error for an answer to `path` with a status that means nothing more to the caller.
+    /// The error for a response status that the caller does not handle.
     pub(crate) fn refusal(&self, path: &str, status: StatusCode) -> RegistryError {
         match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => RegistryError::Denied {
@@ -153,7 +153,7 @@ impl Http {
         Err(self.unreachable("it redirects too many times").into())
     }
 
-    /// One attempt at the rest of a file. Says whether there is such a file.
+    /// One attempt to download the rest of a file. Returns whether the file exists.
     async fn download(&self, key: &Key, limit: u64, sink: &mut dyn Sink) -> Result<bool, Failure> {
         let path = key.to_string();
         let mut request = self.request(Method::GET, &path);
@@ -180,7 +180,7 @@ impl Http {
         }
         let (mut pace, start) = (Pace::new(self.transport.timeout), Instant::now());
         while let Some(chunk) = self.next_piece(&mut response, &mut pace).await? {
-            // Nothing signed says how long a head or a release is, so the pace alone is no bound.
+            // A head or a release has no signed length, so a minimum speed alone sets no deadline.
             let deadline = self.transport.timeout * TIMEOUTS_FOR_A_DOCUMENT;
             if !key.is_immutable() && start.elapsed() > deadline {
                 let cause = format!("it took more than {} s over `{path}`", deadline.as_secs());
@@ -236,7 +236,7 @@ impl Http {
     }
 
     fn broken(&self, error: &reqwest::Error) -> Failure {
-        // One that has answered is probably restarting. Otherwise the store can step in at once.
+        // A server that answered before is probably restarting. Otherwise fall back to the store.
         let is_absent = error.is_connect() && !self.has_answered.load(Ordering::Relaxed);
         let retryable = if error.is_timeout() { Retryable::Silence } else { Retryable::Fault };
         let may_pass = !is_absent && !error.is_builder();
@@ -262,7 +262,7 @@ fn header(response: &Response, name: HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// A repository's files and the API's answers are JSON or zstd, so none starts with `<`.
+/// A repository's files and the API's responses are JSON or zstd, so none starts with `<`.
 fn is_markup(start: &[u8]) -> bool {
     start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start().starts_with(b"<")
 }
@@ -286,7 +286,7 @@ impl Source for Http {
                 Ok(exists) => return Ok(exists),
                 Err(failure) => failure,
             };
-            // A poor link may cut a large file any number of times, as long as each attempt gets further.
+            // A download may resume any number of times, as long as each attempt gets further.
             if sink.length() >= furthest + (64 << 10) {
                 (furthest, retries) = (sink.length(), self.retry_limit.start());
             }

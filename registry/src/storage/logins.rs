@@ -35,7 +35,7 @@ impl Document for Stored {
 impl Login {
     const MAX_TOKEN: usize = 8192;
 
-    /// What pasting puts around a token does not count: space, quotes, a byte order mark, `Bearer`.
+    /// Strips what pasting may add around a token: spaces, quotes, a byte order mark, `Bearer`.
     pub fn new(url: Url, token: &str) -> Result<Self, RegistryError> {
         let token = match unwrapped(token).split_once(' ') {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("bearer") => unwrapped(rest),
@@ -66,7 +66,7 @@ impl Login {
     fn covers(&self, url: &Url) -> bool {
         let path = format!("{}/", url.path());
         let rest = path.strip_prefix(self.url.path()).map(str::to_ascii_lowercase);
-        // Some servers take these for a way out of the folder.
+        // Some servers treat these as path traversal.
         let escapes = |rest: &str| ["%2f", "%5c", "..;"].iter().any(|way| rest.contains(way));
         url.origin() == self.url.origin() && rest.is_some_and(|rest| !escapes(&rest))
     }
@@ -79,13 +79,13 @@ pub struct Logins {
 }
 
 impl Logins {
-    /// Without a home there are only the environment's.
+    /// Without a home folder, only the environment's tokens are used.
     pub fn new(home: Option<&Path>, environment: &Environment) -> Self {
         let list = environment.text(VARIABLE).unwrap_or_default();
         Self { folder: home.map(|home| home.join("logins")), list }
     }
 
-    /// The token with the longest URL that covers `url`. The environment's come first.
+    /// The token with the longest URL that covers `url`. The environment's take precedence.
     pub fn find(&self, url: &Url) -> Result<Option<Login>, RegistryError> {
         if let Some(login) = self.find_in_environment(url)? {
             return Ok(Some(login));
@@ -114,7 +114,7 @@ impl Logins {
         Staged::private(&path)?.with_contents(&stored.to_json())?.replace()
     }
 
-    /// Says whether there was a token for exactly this URL.
+    /// Returns whether there was a token for exactly this URL.
     pub fn remove(&self, url: &Url) -> io::Result<bool> {
         let Some(path) = self.path(url).filter(|path| path.exists()) else { return Ok(false) };
         atomic::remove(&path).map(|()| true)
@@ -150,13 +150,13 @@ fn unwrapped(pasted: &str) -> &str {
     pasted.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\"'".contains(c))
 }
 
-/// `URL=TOKEN`s, apart by space or commas. An entry is never quoted: any part may be a token.
+/// Parses `URL=TOKEN`s separated by spaces or commas. Errors never quote one: it may hold a token.
 fn parse_list(list: &str) -> Result<Vec<Login>, RegistryError> {
     let entries = list.split(|c: char| c.is_whitespace() || c == ',').map(unwrapped);
     let mut logins = Vec::new();
     for (index, entry) in entries.filter(|entry| !entry.is_empty()).enumerate() {
         match entry.split_once('=').map(|(url, token)| (url.parse(), token)) {
-            // CI leaves a secret empty for those who may not have it.
+            // CI sets a secret to the empty string in jobs that may not read it.
             Some((Ok(Location::Http(_)), "")) => {}
             Some((Ok(Location::Http(url)), token)) => logins.push(Login::new(url, token)?),
             _ => {

@@ -43,7 +43,7 @@ pub fn open(
 
 /// A file that is being read.
 pub struct Object {
-    /// Of the whole file, whatever range was asked for.
+    /// The size of the whole file, whatever range was asked for.
     pub size: u64,
     pub stream: BoxStream<'static, io::Result<Bytes>>,
 }
@@ -60,7 +60,7 @@ pub struct FileInfo {
 pub trait Sink: Send {
     fn length(&self) -> u64;
     fn append(&mut self, piece: &[u8]) -> io::Result<()>;
-    /// Drops what has come so far.
+    /// Discards what was received so far.
     fn start_over(&mut self) -> io::Result<()>;
 }
 
@@ -101,7 +101,7 @@ pub trait Source: fmt::Display + Send + Sync {
         }))
     }
 
-    /// Like [`Self::read`], into an empty `sink`. Says whether there is such a file.
+    /// Like [`Self::read`], into an empty `sink`. Returns whether there is such a file.
     async fn copy(
         &self,
         key: &Key,
@@ -131,10 +131,10 @@ pub trait Source: fmt::Display + Send + Sync {
     }
 }
 
-/// Files that can be written too. A write is whole and durable once it returns.
+/// Files that can be written too. A write is atomic, and durable once it returns.
 #[async_trait]
 pub trait Storage: Source {
-    /// Writes the file only if there is none, and says whether it did.
+    /// Writes the file only if there is none, and returns whether it did.
     async fn create(&self, key: &Key, contents: Bytes) -> Result<bool, RegistryError>;
 
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError>;
@@ -148,7 +148,7 @@ pub trait Storage: Source {
     /// The files at any depth in a folder such as `packages/acme`. `""` is the top.
     async fn list(&self, folder: &str) -> Result<Vec<FileInfo>, RegistryError>;
 
-    /// Reads a file that has no [`Key`], and that no server therefore gives out.
+    /// Reads a file that has no [`Key`], which `kpm serve` therefore never serves.
     async fn read_path(&self, path: &str) -> Result<Option<Bytes>, RegistryError>;
 
     async fn replace_path(&self, path: &str, contents: Bytes) -> Result<(), RegistryError>;

@@ -1,5 +1,5 @@
-//! Reading small files from async code. A trip to a blocking thread costs more than such a read,
-//! so the kernel is first asked for what it holds in memory, with calls that fail rather than wait.
+//! Reading small files from async code. A hop to a blocking thread costs more than such a read, so
+//! this first tries the OS's page cache, with calls that fail rather than block.
 //!
 //! Every call looks at the file system afresh, so nothing here outlives a change or a purge.
 
@@ -10,7 +10,7 @@ use kpm_store::files::read_at_most;
 
 use super::blocking;
 
-/// A file's bytes. It stops one past `limit`, so that the caller can tell that there were more.
+/// A file's bytes. It reads up to `limit + 1`, so that the caller can detect a longer file.
 pub async fn read(path: PathBuf, limit: u64) -> io::Result<Vec<u8>> {
     match read_cached(&path, limit) {
         Some(read) => read,
@@ -18,7 +18,7 @@ pub async fn read(path: PathBuf, limit: u64) -> io::Result<Vec<u8>> {
     }
 }
 
-/// `None` if it takes an ordinary read to tell.
+/// `None` if a blocking read is needed.
 #[cfg(target_os = "linux")]
 fn read_cached(path: &Path, limit: u64) -> Option<io::Result<Vec<u8>>> {
     use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};

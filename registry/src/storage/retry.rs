@@ -1,4 +1,4 @@
-//! When to ask again, and after how long.
+//! When to retry a request, and after how long.
 
 use std::time::{Duration, SystemTime};
 
@@ -14,13 +14,13 @@ const MAX_REQUESTED_PAUSE: Duration = Duration::from_secs(60);
 const RETRY_BUDGET: u32 = 12;
 const MAX_PARALLEL_RETRIES: usize = 2;
 
-/// A failure that another attempt may not meet.
+/// A failure that a retry may fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Retryable {
     /// A 5xx, a reset or a body cut short.
     Fault,
     Silence,
-    /// The server is well, and has said when to come back.
+    /// The server is healthy, and has said when to retry.
     Busy(Duration),
 }
 
@@ -38,7 +38,7 @@ impl Retryable {
         }
     }
 
-    /// Its share of [`RETRY_BUDGET`]: a request outlasts four faults, or one silence.
+    /// Its share of [`RETRY_BUDGET`], which allows four faults or one timeout.
     fn cost(self) -> u32 {
         match self {
             Self::Fault => 3,
@@ -56,7 +56,7 @@ fn requested_pause(value: &str, now: SystemTime) -> Option<Duration> {
     })
 }
 
-/// The further attempts that one request has left.
+/// The retries that one request has left.
 pub(super) struct Retries<'a> {
     budget: u32,
     delays: ExponentialBackoff,
@@ -64,8 +64,8 @@ pub(super) struct Retries<'a> {
     permit: Option<SemaphorePermit<'a>>,
 }
 
-/// Lets few requests to one server retry at once, since it may be refusing further connections.
-/// A request keeps its permit to its end, so none may be left unpolled while another is awaited.
+/// Limits concurrent retries to one server, since it may be refusing further connections. A request
+/// holds its permit until it ends, so none may be left unpolled while another is awaited.
 pub(super) struct RetryLimit(Semaphore);
 
 impl RetryLimit {
@@ -84,7 +84,7 @@ impl RetryLimit {
 }
 
 impl Retries<'_> {
-    /// Waits until the next attempt is due, or says at once that there is none.
+    /// Waits until the next attempt is due. Returns false at once if there is none.
     pub(super) async fn wait(&mut self, error: Option<Retryable>) -> bool {
         let Some(delay) = error.and_then(|error| self.next_delay(error)) else { return false };
         tracing::debug!(?error, ?delay, "retrying");

@@ -30,7 +30,7 @@ use crate::{Key, Location, RegistryError};
 /// A larger file goes up in parts of this size, so that no request runs long.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
-/// It stays in the bucket, so that later probes take one request and no right to delete.
+/// It stays in the bucket, so that later probes need one request and no right to delete.
 const PROBE: &str = ".kpm-probe";
 
 /// A repository under a prefix of an S3 bucket.
@@ -57,7 +57,7 @@ impl Bucket {
             .builder()
             .with_http_connector(Connector(Transport::new(environment)?.timing_reads().into()))
             .with_retry(RetryConfig { max_retries: 5, retry_timeout, ..RetryConfig::default() })
-            // Not every service that speaks S3 has it.
+            // Not every S3-compatible service supports bulk deletes.
             .with_disable_bulk_delete(true)
             .build()
             .map_err(|error| failure(&location, &error))?;
@@ -120,7 +120,7 @@ impl Bucket {
     }
 }
 
-/// Of a service's answer only the code and message are kept: the rest can echo a session token.
+/// Keeps only the response's code and message, since the rest can echo a session token.
 fn failure(location: &str, error: &Error) -> RegistryError {
     let answer = root_cause(error);
     let element = |name: &str| {
@@ -286,8 +286,8 @@ impl HttpService for Connector {
         let client = client.map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?;
         let is_conditional = request.headers().contains_key(IF_NONE_MATCH);
         let mut response = client.call(request).await?;
-        // To S3 a 409 means "try again", and only a 412 that the file exists. The library takes
-        // both for the latter, and does try again after a 503.
+        // In S3 a 409 means "try again", and only a 412 means that the file exists. The library
+        // treats both as the latter, but it does retry a 503.
         if is_conditional && response.status() == StatusCode::CONFLICT {
             *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
         }

@@ -1,7 +1,7 @@
-//! Where a bucket is and who asks for it, from the environment. Nothing is ever discovered.
+//! A bucket's endpoint and credentials, from the environment. Nothing is discovered automatically.
 //!
-//! Left to itself, the S3 library asks the machine's metadata service for credentials. A
-//! [`Settings`] cannot be had without a choice of them, and every choice rules that out.
+//! By default the S3 library asks the machine's metadata service for credentials. [`Settings`]
+//! always requires an explicit kind of credentials, and every kind rules that out.
 
 use std::collections::BTreeMap;
 

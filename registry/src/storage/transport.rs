@@ -49,7 +49,7 @@ impl Transport {
         Ok(Self { timeout, read_timeout: None, ca_file, proxy_uses_tls, plain, secure })
     }
 
-    /// For a user that cannot time its own reads. This limit also covers sending a request's body.
+    /// For a caller that cannot time its own reads. The limit also covers sending a request body.
     pub(super) fn timing_reads(self) -> Self {
         Self { read_timeout: Some(self.timeout * 4), ..self }
     }
@@ -107,8 +107,8 @@ pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
     chain.last().unwrap_or(error).to_string()
 }
 
-/// A deadline for a reply's body, which a server that sends a byte now and then cannot put off.
-/// Waiting uses up an allowance of time, and bytes earn it back, up to the timeout.
+/// A minimum speed for a response's body, so that a server cannot stall by trickling bytes. Waiting
+/// uses up an allowance of time, and bytes earn it back, up to the timeout.
 pub(super) struct Pace {
     timeout: Duration,
     allowance: Duration,

@@ -1,4 +1,4 @@
-//! `registry gc`, alone and in every order of steps with a writer.
+//! `registry gc`, alone and in every interleaving with a writer.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -58,7 +58,7 @@ fn yanked_long_ago() -> Repository {
     repository
 }
 
-/// Drives a future until it ends or `stop` holds, and says whether it ended.
+/// Drives a future until it ends or `stop` holds, and returns whether it ended.
 async fn until(mut future: Pin<&mut impl Future>, stop: impl Fn() -> bool) -> bool {
     poll_fn(|context| match stop() {
         true => Poll::Ready(false),
@@ -160,7 +160,7 @@ fn revoked_releases_and_the_whole_log_stay_usable() {
     change_root(&repository, |root| root.link.revoked.releases = [offer.envelope.digest()].into());
     repository.age();
     assert_eq!(repository.collect().unwrap(), 2);
-    // The new root and its log entry took the place of two indexes.
+    // The new root and its log entry replaced two indexes.
     assert_eq!(repository.files().len(), before);
     assert!(mirror_of(&repository).files().contains_key(&Key::Log(1)));
 }

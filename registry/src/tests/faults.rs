@@ -44,7 +44,7 @@ fn with_failing_storage(
 }
 
 /// For a change that is one commit: the log ends where it did, or in the entry that a run without
-/// faults makes, and running it again leaves the very files of that run.
+/// faults makes, and running it again leaves the same files as that run.
 fn commit_under_every_fault(
     start: &Repository,
     change: impl AsyncFn(&Writer) -> Result<bool, RegistryError>,
@@ -249,7 +249,7 @@ fn changing_the_root_and_purging() {
         if !acknowledged {
             run(purge(&repository.writer())).unwrap();
         }
-        // The other release shares the directory.
+        // The other release shares the blob that lists the modules.
         assert_eq!(left(repository), 1, "{fault:?}");
     });
 }

@@ -19,7 +19,7 @@ pub(super) struct Fault {
     pub(super) at: usize,
     /// Whether every later one fails too, which is also what a killed writer leaves behind.
     pub(super) persists: bool,
-    /// Whether the first happens and only its answer is lost, as after a timeout.
+    /// Whether the first one takes effect and only its response is lost, as after a timeout.
     pub(super) takes_effect: bool,
 }
 

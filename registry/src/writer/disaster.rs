@@ -7,7 +7,7 @@ use super::Writer;
 use crate::{Key, RegistryError};
 
 impl Writer {
-    /// Deletes what the committed tombstones condemn, and returns how many files that was.
+    /// Deletes the files of purged releases, and returns how many there were.
     pub async fn apply_tombstones(&self) -> Result<usize, RegistryError> {
         let (head, mut deleted) = (self.head().await?, 0);
         for package in self.client.all_packages(&head).await? {
@@ -24,8 +24,8 @@ impl Writer {
         Ok(deleted)
     }
 
-    /// Hashes every blob, and describes each release that is not whole. Those that `roots`
-    /// purge are passed over.
+    /// Hashes every blob, and describes each damaged release. Releases that `roots` purge are
+    /// skipped.
     pub async fn damaged_releases(&self, roots: &Roots) -> Result<Vec<String>, RegistryError> {
         let (head, mut damaged) = (self.head().await?, Vec::new());
         for package in self.client.all_packages(&head).await? {

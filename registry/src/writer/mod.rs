@@ -35,12 +35,12 @@ pub struct Writer {
     index_key: PrivateKey,
 }
 
-/// The next head, while it is being put together.
+/// A pending commit: the next head, while it is being built.
 struct Pending {
     roots: Roots,
     blobs: Vec<Blob>,
     lifetime: Option<u32>,
-    /// What it adds to the repository, whether that was written now or found there.
+    /// The files that it adds to the repository, whether newly written or already there.
     files: Vec<Key>,
 }
 
@@ -140,7 +140,7 @@ impl Writer {
         Ok(blob)
     }
 
-    /// Makes a file hold `contents`, and says whether that took a write.
+    /// Makes a file hold `contents`, and returns whether it had to write.
     async fn ensure(&self, key: &Key, contents: Bytes) -> Result<bool, RegistryError> {
         match self.storage.read(key, contents.len() as u64).await {
             Ok(Some(stored)) if stored == contents => Ok(false),
@@ -184,7 +184,7 @@ impl Writer {
             now,
         )?;
         let (key, entry) = (Key::Log(sequence), Bytes::from(head.envelope().to_json()));
-        // No reader could get past such an entry, and none is ever deleted.
+        // Readers could not get past an oversized entry, and entries are never deleted.
         limits::DOCUMENT_BYTES.check(entry.len() as u64).map_err(TrustError::from)?;
         self.storage.settle(&files).await?;
         let won = match self.storage.create(&key, entry.clone()).await {

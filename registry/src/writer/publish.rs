@@ -9,15 +9,15 @@ use kpm_signing::{Authority, Envelope, Publisher, Succession, VerifiedHead, Veri
 use super::{MAX_ATTEMPTS, Pending, Writer};
 use crate::{Key, RegistryError, gc};
 
-/// How often a publish starts over because a purge or `registry gc` took a blob that it had found.
+/// How often a publish may restart because a purge or `registry gc` deleted a blob that it needs.
 const MAX_RESTARTS: usize = 2;
 
-/// Gives the stored bytes of those of a release's blobs that the registry lacks.
+/// Supplies the stored bytes of each blob that the registry lacks.
 pub type BlobSupplier<'a> = dyn FnMut(&Blob) -> Result<Vec<u8>, RegistryError> + Send + 'a;
 
 #[derive(Debug)]
 pub struct Published {
-    /// False if this very release was there already.
+    /// False if the same release was already published.
     pub is_new: bool,
     pub written_bytes: u64,
 }
@@ -40,14 +40,14 @@ impl Admitted {
         &self.head
     }
 
-    /// False if this very release is there already.
+    /// False if the same release is already published.
     pub fn is_new(&self) -> bool {
         self.package.get(&self.release.version).is_none()
     }
 }
 
 impl Writer {
-    /// Publishes a release. Doing so again mends any of its files that are missing or damaged.
+    /// Publishes a release. Doing so again repairs any of its files that are missing or damaged.
     pub async fn publish(
         &self,
         release: &Envelope,
@@ -101,7 +101,7 @@ impl Writer {
         let namespace = self.client.namespace(&head, name.namespace()).await?;
         let package = self.client.package(&namespace, name).await?;
         match package.get(&release.version).map(|entry| entry.release) {
-            // Mending a release, or signing it again, publishes nothing.
+            // Repairing a release, or signing it again, publishes nothing.
             Some(published) if published == release.digest() => {}
             Some(published) => {
                 let (offered, label) = (release.digest(), format!("`{name}` {}", release.version));
@@ -140,7 +140,7 @@ impl Writer {
         Ok(hasher.finish() == blob.digest)
     }
 
-    /// Commits a release whose blobs the caller has staged and checked. Says whether it was new.
+    /// Commits a release whose blobs the caller has staged and checked. Returns whether it was new.
     pub async fn commit(&self, mut admitted: Admitted) -> Result<bool, RegistryError> {
         self.put_envelope(&admitted).await?;
         for _ in 0..MAX_ATTEMPTS {
@@ -204,14 +204,14 @@ impl Writer {
     pub async fn put_envelope(&self, admitted: &Admitted) -> Result<(), RegistryError> {
         let Admitted { release, publisher, .. } = admitted;
         let key = Key::Release(release.name.clone(), release.digest());
-        // Strangers' signatures could crowd out the ones that count.
+        // Unknown keys' signatures could fill the limit, and displace the ones that count.
         let offered = release.envelope().clone().signed_only_by(|key| publisher.ever_listed(key));
         let envelope = match self.client.envelope(&key).await {
             Ok(Some(stored)) => offered.with_signatures_of(stored),
             Err(error) if !error.is_about_a_file() => return Err(error),
             _ => offered,
         };
-        // An earlier attempt may have left it. Its new time keeps `registry gc` off its blobs.
+        // An earlier attempt may have left it. A new timestamp protects its blobs from gc.
         if admitted.is_new() {
             return self.storage.replace(&key, envelope.to_json().into()).await;
         }

@@ -7,8 +7,8 @@ use super::{MAX_ATTEMPTS, Pending, Writer};
 use crate::{Key, RegistryError};
 
 impl Writer {
-    /// Signs the head again if it is due, lacks a digest that views need, or is to have another
-    /// lifetime. `lifetime` gives that from the newest head. Says whether it signed.
+    /// Signs the head again if it is due, lacks a digest that views need, or its lifetime changes.
+    /// `lifetime` computes the lifetime from the newest head. Returns whether it signed.
     pub async fn renew_head(
         &self,
         now: Timestamp,

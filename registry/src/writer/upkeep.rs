@@ -1,5 +1,5 @@
-//! Every change but publishing: yanks, keysets, roots, fresh heads and purges. Each can be made
-//! again, which finishes an attempt that died and otherwise changes nothing.
+//! Every change but publishing: yanks, keysets, roots, fresh heads and purges. Each is idempotent,
+//! so repeating it finishes an interrupted attempt and otherwise changes nothing.
 
 use jiff::Timestamp;
 use kpm_format::PackageName;
@@ -10,8 +10,8 @@ use super::{MAX_ATTEMPTS, Pending, Writer};
 use crate::{RegistryError, gc};
 
 impl Writer {
-    /// Yanks a version for a reason, which may be empty, or with `None` takes that back.
-    /// Says whether anything changed.
+    /// Yanks a version with a reason, which may be empty, or undoes a yank with `None`. Returns
+    /// whether anything changed.
     pub async fn yank(
         &self,
         name: &PackageName,
@@ -41,8 +41,8 @@ impl Writer {
         Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 
-    /// Takes the later keysets of a publisher who has, or once had, a grant.
-    /// Says whether anything changed.
+    /// Stores newer keysets of a publisher who has, or once had, a grant. Returns whether anything
+    /// changed.
     pub async fn update_keysets(&self, offered: &Publisher) -> Result<bool, RegistryError> {
         for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;
@@ -64,7 +64,7 @@ impl Writer {
         Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 
-    /// Takes a chain of roots that continues the registry's. Says whether anything changed.
+    /// Stores a chain of roots that extends the registry's. Returns whether anything changed.
     pub async fn update_roots(&self, offered: &Roots) -> Result<bool, RegistryError> {
         for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;
@@ -81,7 +81,7 @@ impl Writer {
         Err(RegistryError::Contention(MAX_ATTEMPTS))
     }
 
-    /// Signs the head again once half of its life is over, and says whether it did.
+    /// Signs the head again once half of its lifetime is over, and returns whether it did.
     pub async fn refresh_head(&self, now: Timestamp) -> Result<bool, RegistryError> {
         for _ in 0..MAX_ATTEMPTS {
             let head = self.head().await?;

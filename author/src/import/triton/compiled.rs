@@ -86,7 +86,7 @@ impl Compiled {
         let signature = ttir.as_deref().and_then(ttir::read);
         let warn = |problem: &str| cx.warn(format!("`{name}` for {}: {problem}", binary.code));
         let launch = launch_facts(&metadata, kernel, signature.as_ref(), warn);
-        // With no IR, nothing says that two binaries compute the same.
+        // Without IR, nothing shows that two binaries compute the same thing.
         let (identity, assumptions) =
             signature.map_or((binary.digest, Vec::new()), |it| (it.identity, it.assumptions));
         Ok(Some(Self { name: metadata.name, identity, binary, launch, assumptions }))
@@ -119,7 +119,7 @@ fn launch_facts(
         passing: Passing::Output,
     };
     let mut hidden_arguments: Vec<_> = SCRATCH.iter().take(appended).map(pointer).collect();
-    // A hidden argument is passed as null, so scratch memory that is used cannot be one.
+    // Hidden arguments are passed as null, so scratch memory that is in use cannot be hidden.
     if let Some(last) = scratch_bytes[..appended].iter().rposition(|bytes| *bytes > Some(0)) {
         let (name, bytes) = (SCRATCH[last], scratch_bytes[last].unwrap_or(0));
         warn(&format!("callers must pass `{name}`, with {bytes} bytes for each block"));

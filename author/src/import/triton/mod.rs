@@ -78,7 +78,7 @@ pub fn import(
         let found = findings.iter().map(|(concern, evidence)| format!("{concern}: {evidence}\n"));
         cx.warn(format!(
             "these kernels have Triton's line information, so `kpm pack` will refuse them\n\
-             it reveals where your source lies, its line numbers and, in a cubin, the PTX:\n{}\
+             it reveals your source's path, its line numbers and, in a cubin, the PTX:\n{}\
              compile them under TRITON_DISABLE_LINE_INFO=1 into an empty $TRITON_CACHE_DIR, and \
              import that",
             found.collect::<String>()

@@ -1,17 +1,17 @@
-//! What Triton's own IR says of a kernel's arguments. The IR itself is never copied.
+//! A kernel's arguments, as Triton's own IR describes them. The IR itself is never copied.
 
 use kpm_format::Digest;
 use kpm_format::launch::Argument;
 
-/// Triton adds this for AMD alone, to the same specialisation.
+/// Triton adds this only for AMD, so it must not affect a specialisation's identity.
 const POINTER_RANGE: &str = "tt.pointer_range = 32 : i32";
 
 pub(super) struct Signature {
-    /// Equal for one specialisation, whatever its target and wherever its source lay.
+    /// Equal for one specialisation, whatever its target and source path.
     pub(super) identity: Digest,
     /// `None` if one has a type that launch facts cannot name.
     pub(super) arguments: Option<Vec<Argument>>,
-    /// What the code takes for granted of its arguments.
+    /// What the code assumes about its arguments.
     pub(super) assumptions: Vec<String>,
 }
 

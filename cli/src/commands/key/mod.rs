@@ -23,7 +23,7 @@ enum Action {
         /// The key's name, for `--key`
         #[arg(default_value = keys::DEFAULT_KEY)]
         name: String,
-        /// Encrypt it, under $KPM_KEY_PASSPHRASE or else a passphrase that you type
+        /// Encrypt it with $KPM_KEY_PASSPHRASE, or else with a passphrase that you type
         #[arg(long)]
         passphrase: bool,
     },

@@ -17,14 +17,14 @@ pub(super) enum Action {
     Add(OneKey),
     /// Stop a key from publishing. What it signed stays valid
     Retire(OneKey),
-    /// Disown a key that leaked, and sign the good releases again
+    /// Revoke a key that leaked, and sign the good releases again
     Revoke {
         #[command(flatten)]
         one: OneKey,
         /// A release that is not good: revoke it, and do not sign it again
         #[arg(long, value_name = "PKG@VERSION")]
         bad: Vec<ReleaseSpec>,
-        /// The threshold from now on, if too few keys would be left for the present one
+        /// The new threshold, if too few keys would be left for the current one
         #[arg(long)]
         threshold: Option<usize>,
         /// List what would be signed again, and write nothing
@@ -54,7 +54,7 @@ pub(super) struct OneKey {
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
-    /// The registry to tell [default: the only one in kpm.toml, if it has any]
+    /// The registry to update [default: the only one in kpm.toml, if it has any]
     #[arg(long, value_name = "NAME|LOCATION")]
     registry: Option<String>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use crate::shell::Shell;
 mod gc;
 mod owner;
 
-/// Add a registry to the project, or make and govern one
+/// Add a registry to the project, or create and manage one
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]

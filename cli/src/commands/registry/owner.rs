@@ -1,4 +1,4 @@
-//! The commands of `kpm registry` that govern one.
+//! The `kpm registry` commands for a registry's owners.
 
 use jiff::Timestamp;
 use kpm_author::keys;
@@ -42,7 +42,7 @@ pub(super) enum Action {
         #[command(flatten)]
         flags: OwnerFlags,
     },
-    /// Bound how long a server can hide revocations
+    /// Limit how long a server can hide revocations
     #[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
     Expiry {
         /// When the root expires, as in 2030-01-01T00:00Z, or `never`
@@ -54,7 +54,7 @@ pub(super) enum Action {
         #[command(flatten)]
         flags: OwnerFlags,
     },
-    /// Sign the head again if half of its life is over, as `kpm serve` does by itself
+    /// Sign the head again if half of its lifetime is over, as `kpm serve` does by itself
     Refresh {
         /// How long heads last from now on, as in 7d, or `never`; the root's limit overrides it
         #[arg(long, value_name = "DURATION")]
@@ -64,7 +64,7 @@ pub(super) enum Action {
     },
     /// After a restore from backup, check every blob and sign a root that clients accept
     Recover {
-        /// Go on although some releases are not whole
+        /// Continue even if some releases are damaged
         #[arg(long)]
         allow_damage: bool,
         #[command(flatten)]
@@ -79,7 +79,7 @@ pub(super) enum KeyAction {
         /// A public key, or a private key's name or file [with --index: a new one, kept here]
         #[arg(value_name = "KEY", required_unless_present = "index")]
         subject: Option<String>,
-        /// It signs heads, and is no owner
+        /// Add an index key, which signs heads and is not an owner
         #[arg(long)]
         index: bool,
         #[command(flatten)]
@@ -93,12 +93,12 @@ pub(super) enum KeyAction {
         #[command(flatten)]
         flags: OwnerFlags,
     },
-    /// Disown an owner's, index or publisher's key, for ever
+    /// Revoke an owner's, index or publisher's key, for ever
     Revoke {
         /// A public key, or a private key's name or file
         #[arg(value_name = "KEY")]
         subject: String,
-        /// The last rightful version of its publisher's keysets
+        /// The last legitimate version of its publisher's keysets
         #[arg(long, value_name = "VERSION")]
         endorse: Option<usize>,
         #[command(flatten)]

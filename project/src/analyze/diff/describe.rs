@@ -1,4 +1,4 @@
-//! A diff in words, bounded however many kernels changed.
+//! A diff as text, of limited length however many kernels changed.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -58,12 +58,12 @@ fn layout(parameters: &Value) -> String {
 }
 
 impl Change {
-    /// Said once for a target, since its modules are usually built alike.
+    /// Such changes are shown once for a target, since its modules are usually built alike.
     fn is_about_the_build(&self) -> bool {
         matches!(self.what, Aspect::Compiler | Aspect::Requirement)
     }
 
-    /// Greater comes first: losses, figures by how much they worsened, the rest, and bare code.
+    /// Sort key, highest first: losses, regressions by size, other changes, code-only changes.
     fn weight(&self) -> (u8, u64) {
         let figure = |value: &Value| value.as_u64().unwrap_or(0);
         match self.what {

@@ -48,9 +48,9 @@ pub struct Change {
     module: Option<String>,
     kernel: Option<String>,
     pub what: Aspect,
-    /// Null for what was gained.
+    /// Null for something that was added.
     old: Value,
-    /// Null for what was lost.
+    /// Null for something that was removed.
     new: Value,
     /// Whether `--fail-on` counts it.
     pub regression: bool,
@@ -96,7 +96,7 @@ pub fn of_pins(sources: &Sources, old: &Lockfile, new: &Resolution) -> Result<Ve
                 continue;
             };
             let is = sources.pinned_variants(&new.releases[name], is)?;
-            // The old release may be revoked or gone, which is a reason to update and no obstacle.
+            // The old release may be revoked or gone, which must not block the update.
             let was = (sources.release(name, &before.into()))
                 .and_then(|release| sources.pinned_variants(&release, was));
             let summary = was.map_or("the old code is not available to compare".into(), |was| {
@@ -221,7 +221,7 @@ impl TargetDiff {
         self.differing(at, Aspect::Parameters, kernels.map(|kernel| kernel.parameters.as_ref()));
     }
 
-    /// Records a fact that both sides state, and state differently.
+    /// Records a change if both sides have a value and the values differ.
     fn differing<T: PartialEq + Serialize>(&mut self, at: Place, what: Aspect, of: [Option<T>; 2]) {
         if let [Some(old), Some(new)] = of
             && old != new

@@ -1,4 +1,4 @@
-//! The child's side: it does jobs until its parent goes away.
+//! The child's side: it runs jobs until its parent exits.
 
 use std::io;
 use std::sync::mpsc;
@@ -93,7 +93,7 @@ fn run(
     Ok((!wrong.is_empty()).then(|| wrong.join("\n")))
 }
 
-/// CPU kernels get these very buffers, and may load whole vectors from them.
+/// CPU kernels get these buffers directly, and may use aligned vector loads on them.
 struct Aligned {
     storage: Vec<u8>,
     range: std::ops::Range<usize>,

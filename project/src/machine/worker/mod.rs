@@ -26,16 +26,16 @@ pub use child::serve;
 pub const COMMAND: &str = "__worker";
 const OUTPUT_KEPT: usize = 2000;
 
-/// Each comes with a variant's bytes.
+/// Each job is sent with a variant's bytes.
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    /// Gives `Result<Vec<LocalDevice>, NoDevice>`.
+    /// Returns `Result<Vec<LocalDevice>, NoDevice>`.
     Probe(Api),
-    /// Gives the `Code` of the binary, with its bytes.
+    /// Returns the `Code` of the binary, with its bytes.
     Compile { device: LocalDevice, code: Code },
-    /// Builds source, with `folder` as the current one. Gives `()`, with the program binary.
+    /// Builds source, with `folder` as the working folder. Returns `()`, with the program binary.
     Build { device: LocalDevice, folder: PathBuf, options: String },
-    /// Loads the bytes and runs the test, if any. Gives what was wrong, as `Option<String>`.
+    /// Loads the bytes and runs the test, if any. Returns what was wrong, as `Option<String>`.
     Run { device: LocalDevice, code: Code, test: Option<Box<(Kernel, KnownAnswer)>> },
 }
 
@@ -60,7 +60,7 @@ pub struct Worker {
 struct Running {
     child: Child,
     channel: channel::Channel,
-    /// The end of what the driver printed, once the child has gone.
+    /// The tail of the driver's output, sent once the child has exited.
     output: Receiver<String>,
 }
 
@@ -69,7 +69,7 @@ impl Worker {
         Self { program, environment, running: None }
     }
 
-    /// The error is a clause about the driver, with whatever it printed.
+    /// The error describes the driver's failure, and includes what it printed.
     pub fn ask<T: DeserializeOwned>(
         &mut self,
         job: &Job,
@@ -104,7 +104,7 @@ impl Worker {
         Err(format!("{problem}\n{}", running.stop()).trim_end().into())
     }
 
-    /// Ends the child, and gives the end of what it printed.
+    /// Kills the child, and returns the tail of its output.
     pub fn restart(&mut self) -> String {
         self.running.take().map(Running::stop).unwrap_or_default()
     }

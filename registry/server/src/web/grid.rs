@@ -11,7 +11,7 @@ pub(super) struct Grid {
     pub(super) vendor: &'static str,
     /// What the columns are versions of.
     pub(super) runtime: String,
-    /// Each holds up to the next.
+    /// Each version applies until the next one.
     pub(super) columns: Vec<MajorMinor>,
     pub(super) lines: Vec<Line>,
 }
@@ -22,7 +22,7 @@ pub(super) struct Line {
     pub(super) bars: Vec<Bar>,
 }
 
-/// Neighbouring cells that agree.
+/// A run of adjacent cells with the same value.
 #[derive(Debug, PartialEq)]
 pub(super) struct Bar {
     pub(super) columns: usize,

@@ -72,7 +72,7 @@ fn require_own_form(site: &Site, headers: &HeaderMap) -> Result<(), Problem> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let is_own = match (text("sec-fetch-site"), text("origin")) {
         (Some(relation), _) => relation == "same-origin",
-        // Over plain HTTP, browsers send only this.
+        // Over plain HTTP, browsers send only `Origin`.
         (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| host == site.host),
         (None, None) => true,
     };

@@ -49,7 +49,7 @@ fn defuse<'a>(event: Event<'a>, links: &mut Links) -> Option<Event<'a>> {
     })
 }
 
-/// The links and images that are open. One that is not kept leaves only its text.
+/// The links and images that are open. A dropped one leaves only its text.
 #[derive(Default)]
 struct Links {
     depth: usize,

@@ -82,7 +82,7 @@ pub(crate) fn is_browser(headers: &HeaderMap) -> bool {
     accepted.is_some_and(|types| types.contains("text/html"))
 }
 
-/// Answers a browser with a page where a program would get JSON, and sends it to log in.
+/// Turns JSON errors into pages for a browser, and redirects it to log in when needed.
 pub(crate) async fn errors_as_pages(
     site: Site,
     request: Request,

@@ -25,7 +25,7 @@ use crate::{Access, AppState, Problem};
 
 const ROWS_ON_A_PAGE: usize = 100;
 
-/// Each tab's path under its version's, and its label.
+/// Each tab's path, relative to the version's page, and its label.
 const TABS: [(&str, &str); 3] =
     [("", "Overview"), ("/kernels", "Kernels"), ("/versions", "Versions")];
 
@@ -90,7 +90,7 @@ impl Shown {
 
     fn commands(&self, state: &AppState, site: &Site) -> Vec<String> {
         let (url, name, version) = (site.url(), &self.release.name, &self.release.version);
-        // Named for the host, so that it cannot replace another registry in the reader's project.
+        // Named after the host, so that it cannot replace another registry in the reader's project.
         let alias = site.host.rsplit_once(':').map_or(&*site.host, |(host, _port)| host);
         let alias = alias.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let is_usual = |it: &&IndexedVersion| it.yanked.is_none() && it.version.pre.is_empty();
@@ -99,7 +99,7 @@ impl Shown {
         let login = (!state.is_public).then(|| format!("kpm login {url}"));
         let add =
             format!("kpm registry add {} {url} --id {}", alias.trim_matches('-'), state.registry);
-        // A supplement is listed in kpm.toml, as the template shows, and its base is installed.
+        // A supplement is listed in kpm.toml, as the template shows, and its original is installed.
         let install = match &self.release.original {
             Some(base) => format!("kpm install {}@={}", base.name, base.version),
             None => format!("kpm install {name}{exactly}"),

@@ -2,7 +2,7 @@
 
 pub(super) struct Paged<T> {
     pub(super) items: Vec<T>,
-    /// From 1.
+    /// Starts at 1.
     pub(super) number: usize,
     pub(super) pages: usize,
     pub(super) total: usize,

@@ -27,7 +27,7 @@ impl Site {
         format!("{scheme}://{}{}", self.host, self.base)
     }
 
-    /// Changes with the style sheet, so that browsers may keep that.
+    /// Changes with the style sheet, so that browsers may cache it.
     pub(super) fn style_version(&self) -> &'static str {
         static VERSION: LazyLock<String> =
             LazyLock::new(|| Digest::of(super::STYLE.as_bytes()).short());
@@ -40,7 +40,7 @@ impl FromRequestParts<AppState> for Site {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Infallible> {
         let access = Access::from_request_parts(parts, state).await;
-        // Whoever forges these changes only the page that they get, since none is cached.
+        // Forging these headers affects only the sender's own page, since pages are not cached.
         let header = |name| parts.headers.get(name)?.to_str().ok()?.split(',').next();
         let in_uri = parts.uri.authority().map(|authority| authority.as_str());
         let mut hosts = [header("x-forwarded-host"), header("host"), in_uri].into_iter().flatten();

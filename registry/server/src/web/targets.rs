@@ -72,7 +72,7 @@ pub(super) struct KernelRow {
     pub(super) occupancy: Option<Occupancy>,
 }
 
-/// The kernels in one blob of details whose name, or whose module's, holds `filter`.
+/// The kernels in one blob of details whose name, or whose module's name, contains `filter`.
 pub(super) fn kernels(
     code: &Code,
     blob: &Blob,
