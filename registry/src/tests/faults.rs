@@ -249,7 +249,7 @@ fn changing_the_root_and_purging() {
         if !acknowledged {
             run(purge(&repository.writer())).unwrap();
         }
-        // The other release shares the blob that lists the modules.
+        // The other release shares the `Directory` blob.
         assert_eq!(left(repository), 1, "{fault:?}");
     });
 }
