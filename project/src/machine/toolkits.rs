@@ -56,7 +56,9 @@ pub fn ask_version(
 ) -> Result<(PathBuf, String), String> {
     let program = match program.components().count() {
         1 => program.to_owned(),
-        _ => std::path::absolute(program).map_err(|error| format!("is not a valid path: {error}"))?,
+        _ => {
+            std::path::absolute(program).map_err(|error| format!("is not a valid path: {error}"))?
+        }
     };
     let output =
         TimeLimit::for_asking(environment).output(command(environment, &program).arg("--version"));
