@@ -40,7 +40,7 @@ fn install_for(cx: &Context, package: &str, profile: &str) -> kpm_format::Result
 #[test]
 fn an_install_reports_fallbacks_unpinned_devices_yanks_and_stale_revocations() {
     let world = World::new();
-    world.package("acme/gemm", "1.0.0").cubin("sm_80").ptx("compute_80").publish();
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").ptx("compute_75").publish();
     let (cx, recorder) = context(&world);
     assert!(install_for(&cx, "acme/gemm", "a100@12.9").unwrap().fetched_bytes > 0);
     assert_eq!(recorder.typed_events(), []);

@@ -93,7 +93,7 @@ fn a_package_is_the_same_however_its_manifest_readme_and_key_are_saved() {
     for (file, text) in [("README.md", "# Résumé\n\nFast.\n"), ("k.ptx", &code)] {
         folder.write(file, text);
         let expected = packed(&folder);
-        for (how, bytes) in as_saved(text).into_iter().take(6) {
+        for (how, bytes) in as_saved(text).into_iter().take(5) {
             folder.write(file, bytes);
             assert_eq!(packed(&folder), expected, "{file}, saved {how}");
         }

@@ -27,7 +27,7 @@ fn assert_snapshot(name: &str, transcript: &str) {
 #[test]
 fn a_publisher_packs_publishes_and_yanks() {
     let world = World::unconnected();
-    let author = world.package("acme/gemm", "1.0.0").cubin("sm_80").ptx("compute_80").folder();
+    let author = world.package("acme/gemm", "1.0.0").cubin("sm_80").ptx("compute_75").folder();
     let lines = [
         "pack -o gemm.kpkg",
         "verify gemm.kpkg",
@@ -44,7 +44,7 @@ fn a_publisher_packs_publishes_and_yanks() {
 #[test]
 fn a_consumer_installs_updates_and_bundles() {
     let world = World::unconnected();
-    let gemm = |version| world.package("acme/gemm", version).cubin("sm_80").ptx("compute_80");
+    let gemm = |version| world.package("acme/gemm", version).cubin("sm_80").ptx("compute_75");
     gemm("1.0.0").publish();
     let first = [
         &format!("registry add main {REGISTRY}"),

@@ -172,6 +172,11 @@ const struct kpm_kernel_facts *kpm_kernel_describe(const struct kpm_kernel *kern
 // A new handle to the module that holds the kernel.
 kpm_status kpm_kernel_module(const struct kpm_kernel *kernel, struct kpm_module **out);
 
+// The module's kernel with this name.
+kpm_status kpm_module_kernel(const struct kpm_module *module,
+                             const char *name,
+                             struct kpm_kernel **out);
+
 // Runs a kernel on its module's device. The arguments are checked against what the package
 // declares, but for their lengths: each buffer must be as large as the kernel takes it to be.
 kpm_status kpm_kernel_launch(const struct kpm_kernel *kernel,
@@ -184,11 +189,6 @@ void kpm_module_free(struct kpm_module *module);
 
 // Its bytes and facts, which last until the module is freed. NULL gives NULL.
 const struct kpm_module_facts *kpm_module_describe(const struct kpm_module *module);
-
-// The module's kernel with this name.
-kpm_status kpm_module_kernel(const struct kpm_module *module,
-                             const char *name,
-                             struct kpm_kernel **out);
 
 // Opens a project's folder, a bundle's folder or a `.kbundle` file. With NULL, it opens
 // `$KPM_PROJECT`, or the nearest project from the current folder upwards, or that folder's bundle.

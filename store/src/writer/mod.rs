@@ -252,10 +252,13 @@ fn entries(folder: &Path) -> io::Result<Vec<fs_err::DirEntry>> {
 /// Everything but folders, at any depth. Links are not followed.
 pub fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let file = |entry: walkdir::DirEntry| (!entry.file_type().is_dir()).then(|| entry.into_path());
+    let explain = |error: walkdir::Error| {
+        let path = error.path().unwrap_or(folder).display().to_string();
+        let cause = error.into_io_error().unwrap_or_else(|| io::Error::other("links form a loop"));
+        io::Error::new(cause.kind(), format!("failed to list `{path}`: {cause}"))
+    };
     let entries = walkdir::WalkDir::new(folder).min_depth(1).into_iter();
-    entries
-        .filter_map(|entry| unless_gone(entry.map(file).map_err(Into::into)).transpose())
-        .collect()
+    entries.filter_map(|entry| unless_gone(entry.map(file).map_err(explain)).transpose()).collect()
 }
 
 /// Treats a damaged file as absent.

@@ -41,6 +41,7 @@ const PREPARATIONS: &[(&str, &[&str])] = &[
     ("kpm new acme/blas", &["rm -r srv blas kpm-home"]),
     ("kpm registry init /srv", &[NO_REGISTRY]),
     ("kpm registry init s3", &["mkdir -p mnt/shared/tokens"]),
+    ("kpm registry gc", &["kpm mirror srv/kernels s3://kpm/manual/swept"]),
     ("kpm test --all-variants", &["cd blas"]),
     ("kpm path acme/blas", &["cd app; echo '#include <blas.h>\nint main() {}' > main.c"]),
     ("--dry-run    #", &[NEXT_VERSION]),
@@ -94,6 +95,8 @@ fn run(block: &str, scene: &Terminal, mut reader: Terminal) {
         let Some(s3) = s3 else { return };
         reader = s3.grant(&reader);
         let keys = "AWS_ACCESS_KEY_ID=... AWS_SECRET_ACCESS_KEY=... ";
+        script = script
+            .replace("gc --registry s3://acme-kernels/main", "gc --registry s3://kpm/manual/swept");
         script = script.replace(keys, "").replace(BUCKET, "s3://kpm/manual/");
     }
     assert!(!script.contains("example.com"), "this would leave loopback:\n{script}");

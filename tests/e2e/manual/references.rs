@@ -51,7 +51,8 @@ fn the_readme_lists_every_page() {
 #[test]
 fn every_variable_that_kpm_reads_is_documented() {
     let manual: String = pages().into_iter().map(|(_, text)| text).collect();
-    let folders = ["cli/src", "registry/src", "runtime/src"].map(|it| repository().join(it));
+    let crates = ["store", "runtime", "registry", "registry/server", "project", "author", "cli"];
+    let folders = crates.map(|it| repository().join(it).join("src"));
     let mut variables = BTreeSet::new();
     for file in folders.iter().flat_map(|folder| files_under(folder)) {
         let source = fs_err::read_to_string(file).unwrap();
