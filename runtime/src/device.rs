@@ -105,6 +105,7 @@ fn selected(selector: &Selector, text: &str) -> Result<Device> {
     Err(Error::of_kind(ErrorKind::NotFound, message).with_hint("`kpm device` lists its devices"))
 }
 
+/// The API that the device is used through.
 pub fn api_of(device: &Device) -> Api {
     device.spec.api()
 }
