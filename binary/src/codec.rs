@@ -10,6 +10,8 @@ use super::region::Region;
 
 /// One byte of an LZ4 block decompresses to at most this many.
 const LZ4_BEST_RATIO: u64 = 255;
+/// A frame that was compressed in one piece has a window as large as its contents.
+const MAX_WINDOW_LOG: u32 = 31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Codec {
@@ -50,6 +52,21 @@ impl Codec {
             return Err(failed(&"the data has another length"));
         }
         Ok(plain)
+    }
+
+    /// At most `length` bytes from the start of one zlib stream or zstd frame.
+    pub(super) fn decompress_start(self, stored: Region<'_>, length: u64) -> Result<Vec<u8>> {
+        let mut plain = Vec::new();
+        let read = match self {
+            Self::Zstd => zstd::Decoder::with_buffer(stored.bytes).and_then(|mut decoder| {
+                decoder.window_log_max(MAX_WINDOW_LOG)?;
+                decoder.single_frame().take(length).read_to_end(&mut plain)
+            }),
+            _ => {
+                flate2::bufread::ZlibDecoder::new(stored.bytes).take(length).read_to_end(&mut plain)
+            }
+        };
+        read.map(|_| plain).map_err(|error| stored.damaged(0, error))
     }
 }
 

@@ -1,14 +1,10 @@
-//! Files that hold several variants, and the search for them inside host files.
+//! Files that hold several variants.
 
-use kpm_format::limits::Limit;
-use memchr::memmem;
+use kpm_format::Code;
 
-use super::error::{BinaryError, Result};
+use super::error::Result;
 use super::region::Region;
 use super::{fatbin, offload};
-
-/// Bounds the work: each damaged container may be read to the end of the file, and they can nest.
-const DAMAGED: Limit = Limit::new("damaged containers in a file", 100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContainerFormat {
@@ -18,7 +14,7 @@ pub enum ContainerFormat {
     OffloadBundle,
 }
 
-const MAGICS: [(&[u8], ContainerFormat); 3] = [
+pub(crate) const MAGICS: [(&[u8], ContainerFormat); 3] = [
     (fatbin::MAGIC, ContainerFormat::Fatbin),
     (offload::MAGIC, ContainerFormat::OffloadBundle),
     (offload::COMPRESSED_MAGIC, ContainerFormat::OffloadBundle),
@@ -54,8 +50,16 @@ impl ContainerFormat {
         }
     }
 
+    /// The labels of a delimited container's entries, in the order of [`entries`](crate::entries).
+    pub(crate) fn claims(self, container: Region<'_>) -> Result<Vec<Claim>> {
+        match self {
+            Self::Fatbin => Ok(fatbin::members(container)?.iter().map(|it| it.claim()).collect()),
+            Self::OffloadBundle => offload::claims(container),
+        }
+    }
+
     /// Host code that handles containers holds their magic numbers too, but with no header after.
-    fn has_header(self, rest: Region<'_>) -> bool {
+    pub(crate) fn has_header(self, rest: Region<'_>) -> bool {
         match self {
             Self::Fatbin => fatbin::has_header(rest),
             Self::OffloadBundle => offload::has_header(rest),
@@ -63,39 +67,14 @@ impl ContainerFormat {
     }
 }
 
-/// A place in a file that starts like a container.
-#[derive(Debug)]
-pub struct Found<'a> {
-    pub offset: usize,
-    pub format: ContainerFormat,
-    /// The whole container as it is stored, or why its end cannot be found.
-    pub bytes: Result<&'a [u8]>,
-}
-
-/// The containers anywhere in a file, in order. Section tables are not consulted: real libraries
-/// keep containers in `.data`, `.rodata` and sections of their own. After too much damage the last
-/// one is a [`BinaryError::Limit`], and the search has ended there.
-pub fn find_containers(library: &[u8]) -> Vec<Found<'_>> {
-    let mut candidates: Vec<_> = MAGICS
-        .iter()
-        .flat_map(|(magic, format)| memmem::find_iter(library, magic).map(|at| (at, *format)))
-        .collect();
-    candidates.sort_unstable_by_key(|(offset, _)| *offset);
-
-    let mut found = Vec::new();
-    let (mut end, mut damaged) = (0, 0);
-    for (offset, format) in candidates {
-        let rest = format.region(library, offset);
-        if offset >= end && format.has_header(rest) {
-            let bytes = format.delimit(rest).map(|container| container.bytes);
-            damaged += u64::from(matches!(bytes, Err(BinaryError::Damaged { .. })));
-            if let Err(limit) = DAMAGED.check(damaged) {
-                found.push(Found { offset, format, bytes: Err(limit.into()) });
-                break;
-            }
-            end = offset + bytes.as_ref().map_or(0, |bytes| bytes.len());
-            found.push(Found { offset, format, bytes });
-        }
-    }
-    found
+/// What a container says of an entry. Only the entry's own bytes give a cubin's toolkit, or a code
+/// object's version, so those are zero.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub(crate) code: Code,
+    /// Tells apart the entries that different generations of a toolkit wrote.
+    pub(crate) abi: u16,
+    /// Decompressed.
+    pub(crate) bytes: u64,
+    pub(crate) has_new_compression: bool,
 }

@@ -6,9 +6,10 @@ use kpm_format::api::cuda::{Cubin, CudaTarget, Sm, Suffix};
 use kpm_format::kernel::{Fingerprint, Kernel, Parameter};
 use kpm_format::{Code, MajorMinor, text};
 use object::LittleEndian as LE;
-use object::elf::{SHT_SYMTAB, STT_FUNC, Sym64};
+use object::elf::{ET_EXEC, SHT_SYMTAB, STT_FUNC, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
+use super::driver_symbols;
 use super::elf::{Elf, Section};
 use super::error::{BinaryError, Result};
 use super::inspected::{Inspected, thread_count};
@@ -44,12 +45,7 @@ const ANNOTATION_SPILL: u32 = 1;
 
 pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     let elf = Elf::parse(FORMAT, bytes)?;
-    if elf.is_relocatable() {
-        return Err(BinaryError::unsupported(
-            "a relocatable cubin",
-            "link it with `nvcc -dlink -cubin`, or build it without `-rdc`",
-        ));
-    }
+    check_linked(&elf)?;
     let notes = elf.notes(NOTE_OWNER, NOTE_TOOL_INFO)?;
     let tools: Vec<Tool> = notes.iter().filter_map(|note| Tool::parse(note.desc())).collect();
     let target = target(&elf, &tools)?;
@@ -60,6 +56,21 @@ pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     };
     let code = Code::Cubin(Cubin { target, toolkit });
     Ok(Inspected::new(code, kernels(&elf, target.sm)?, Some(compiler)))
+}
+
+/// `nvcc -ewp` writes a type of its own, which needs a linker only for the calls that it leaves.
+fn check_linked(elf: &Elf<'_>) -> Result<()> {
+    if elf.header.e_type(LE) == ET_EXEC {
+        return Ok(());
+    }
+    let is_call = |symbol: &Sym64<LE>| symbol.st_type() == STT_FUNC && symbol.is_undefined(LE);
+    let calls = elf.symbols(SHT_SYMTAB, is_call)?.into_iter().map(|symbol| symbol.name);
+    let undefined: Vec<_> = calls.filter(|name| !driver_symbols::is_provided(name)).collect();
+    if elf.is_relocatable() || !undefined.is_empty() {
+        let hint = "link it with `nvcc -dlink -cubin`, or build it without `-rdc`";
+        return Err(BinaryError::unlinked("a relocatable cubin", &undefined, hint));
+    }
+    Ok(())
 }
 
 /// The layout follows the ABI version, never the toolkit: CUDA 12.9 writes both.

@@ -1,8 +1,10 @@
 //! DXIL, in the container that LLVM's `DXContainer.rst` describes.
 
 use kpm_format::api::d3d12::Dxil;
+use kpm_format::kernel::Kernel;
 use kpm_format::{Code, MajorMinor};
 
+use super::bitcode::legacy;
 use super::error::{BinaryError, Result};
 use super::inspected::Inspected;
 use super::region::Region;
@@ -10,6 +12,10 @@ use super::region::Region;
 pub(super) const MAGIC: &[u8] = b"DXBC";
 
 const HEADER_BYTES: u64 = 32;
+/// The bytes that fill the digest if no validator ran, or if the shader model is a preview.
+const UNSIGNED: u8 = 0;
+const PREVIEW: u8 = 2;
+const BITCODE_HEADER_AT: u64 = 8;
 const KIND_COMPUTE: u16 = 5;
 const KIND_LIBRARY: u16 = 6;
 
@@ -21,13 +27,14 @@ pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     }
     let file = file.part("the container", 0, header.u32(24)?.into())?;
     let offsets = file.part("the list of parts", HEADER_BYTES, u64::from(header.u32(28)?) * 4)?;
-    let (mut program, mut flags) = (None, 0);
+    let (mut program, mut flags, mut block) = (None, 0, None);
     for at in (0..offsets.len()).step_by(4) {
         let start = u64::from(offsets.u32(at)?);
         let part = file.part("a part", start + 8, file.u32(start + 4)?.into())?;
         match file.part("a part's name", start, 4)?.bytes {
             b"DXIL" => program = Some(part),
             b"SFI0" => flags = part.u64(0)?,
+            b"PSV0" => block = thread_group(part),
             _ => {}
         }
     }
@@ -44,5 +51,27 @@ pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     let model = program.u16(0)? & 0xff;
     let shader_model = MajorMinor::new(model >> 4, model & 0xf);
     let features = (0..64).filter(|bit| flags >> bit & 1 == 1).collect();
-    Ok(Inspected::new(Code::Dxil(Dxil { shader_model, features }), Vec::new(), None))
+    let digest = header.part("the digest", 4, 16)?.bytes;
+    let unsigned = [UNSIGNED, PREVIEW].iter().any(|mark| digest == [*mark; 16]);
+    let required_block = block.filter(|_| program.u16(2) == Ok(KIND_COMPUTE));
+    let kernel = |name| Kernel { name, required_block, ..Kernel::default() };
+    let kernels = entry_points(program).unwrap_or_default().into_iter().map(kernel).collect();
+    Ok(Inspected::new(Code::Dxil(Dxil { shader_model, features, unsigned }), kernels, None))
+}
+
+/// Every call is inlined, and in a library all but compute shaders have mangled names.
+fn entry_points(program: Region<'_>) -> Result<Vec<String>> {
+    let start = BITCODE_HEADER_AT + u64::from(program.u32(BITCODE_HEADER_AT + 8)?);
+    let bitcode =
+        program.part("the bitcode", start, program.u32(BITCODE_HEADER_AT + 12)?.into())?;
+    let mut functions = legacy::outline(bitcode)?.functions;
+    functions.retain(|name| !name.starts_with(['\u{1}', '?']));
+    Ok(functions)
+}
+
+/// `numthreads`, which validators since 1.6 record after the length of their runtime information.
+fn thread_group(validation: Region<'_>) -> Option<[u32; 3]> {
+    let info =
+        validation.part("the runtime information", 4, validation.u32(0).ok()?.into()).ok()?;
+    Some([info.u32(36).ok()?, info.u32(40).ok()?, info.u32(44).ok()?]).filter(|it| !it.contains(&0))
 }

@@ -82,12 +82,14 @@ impl Entry<'_> {
             Source::Fatbin(member) => read_from_fatbin(member, &bytes),
             Source::OffloadBundle(member) => read_from_bundle(member),
         };
-        let inspected = match inspected {
-            Err(BinaryError::Unsupported { .. }) if self.is_contained() => None,
-            other => other.map_err(|error| self.locate(error))?,
+        let refusal = match inspected {
+            Ok(Some(inspected)) => return Ok((bytes, inspected)),
+            Ok(None) => None,
+            Err(error) if self.is_contained() && error.unusable().is_some() => Some(error),
+            Err(error) => return Err(self.locate(error)),
         };
-        let opaque = || Code::Opaque(Opaque { label: self.label.clone() });
-        Ok((bytes, inspected.unwrap_or_else(|| Inspected::new(opaque(), Vec::new(), None))))
+        let opaque = Code::Opaque(Opaque { label: self.label.clone() });
+        Ok((bytes, Inspected { refusal, ..Inspected::new(opaque, Vec::new(), None) }))
     }
 
     /// Its plain bytes: what the vendor's tools would extract. A loose PTX file becomes UTF-8
@@ -127,10 +129,14 @@ fn read_from_fatbin(member: &fatbin::Member<'_>, bytes: &[u8]) -> Result<Option<
     let found = Format::of(bytes)?;
     let mut inspected = found.read(bytes)?;
     let agrees = match (member.target(), inspected.code.target()) {
+        // nvcc labels PTX with its `-arch`, which may be later than the text's own `.target`.
+        (Some(label), Some(Target::Ptx(actual))) if found == format && label.sm > actual.sm => true,
+        (_, Some(Target::TileIr)) => found == format,
         // Older tools leave the suffix out of the label.
         (Some(label), Some(Target::Cubin(actual) | Target::Ptx(actual))) if found == format => {
-            (label.suffix == Suffix::Plain && label.sm == actual.sm)
-                || inspected.declare(&Target::Cubin(label)).is_ok()
+            let is_plain = label.suffix == Suffix::Plain
+                || (format == Format::Ptx && actual.suffix == Suffix::Plain);
+            (is_plain && label.sm == actual.sm) || inspected.declare(&Target::Cubin(label)).is_ok()
         }
         _ => false,
     };

@@ -1,7 +1,7 @@
 //! Why a file could not be read.
 
 use kpm_format::limits::LimitError;
-use kpm_format::{Diagnostic, Target};
+use kpm_format::{Diagnostic, Target, symbol, text};
 
 pub(super) type Result<T> = std::result::Result<T, BinaryError>;
 
@@ -14,6 +14,10 @@ pub enum BinaryError {
     /// A file type that kpm recognises, but cannot ship to a device.
     #[error("kpm cannot use {what}")]
     Unsupported { what: String, hint: &'static str },
+
+    /// Code that a driver loads only after a linker has run.
+    #[error("kpm cannot use {what}")]
+    Unlinked { what: String, hint: &'static str },
 
     #[error("damaged {format} at byte {offset}: {problem}")]
     Damaged { format: &'static str, offset: usize, problem: String },
@@ -46,6 +50,26 @@ impl BinaryError {
         Self::Unsupported { what: what.into(), hint }
     }
 
+    /// `undefined` are the symbols that the code needs, of which the message names the first.
+    pub(super) fn unlinked(code: &str, undefined: &[&[u8]], hint: &'static str) -> Self {
+        let what = match undefined.first().map(|name| String::from_utf8_lossy(name)) {
+            Some(name) => {
+                let name = text::excerpt(&symbol::demangled(&name));
+                format!("{code} that needs `{name}` and does not define it")
+            }
+            None => code.into(),
+        };
+        Self::Unlinked { what, hint }
+    }
+
+    /// What it is, if it is sound code that no driver loads.
+    pub fn unusable(&self) -> Option<&str> {
+        match self {
+            Self::Unsupported { what, .. } | Self::Unlinked { what, .. } => Some(what),
+            _ => None,
+        }
+    }
+
     /// For a version or value that was not defined when this kpm was written.
     pub(super) fn too_new(what: impl Into<String>) -> Self {
         Self::unsupported(what, "if the file comes from a newer toolchain, upgrade kpm")
@@ -56,10 +80,10 @@ impl Diagnostic for BinaryError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::Unrecognised { .. } => {
-                "kpm reads cubins, PTX, LTO IR, fat binaries, AMD code objects, offload bundles, \
+                "kpm reads cubins, PTX, Tile IR, LTO IR, fat binaries, AMD code objects, offload bundles, \
                  SPIR-V, LLVM bitcode, zebins, DXIL, metallibs and CPU shared objects"
             }
-            Self::Unsupported { hint, .. } => hint,
+            Self::Unsupported { hint, .. } | Self::Unlinked { hint, .. } => hint,
             Self::Damaged { .. } => "the file may be cut short or altered; build or copy it again",
             Self::TargetInBitcode { llvm, .. } => {
                 return Some(format!(

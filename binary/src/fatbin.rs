@@ -2,14 +2,16 @@
 
 use std::borrow::Cow;
 
-use kpm_format::api::cuda::CudaTarget;
+use kpm_format::api::cuda::{Cubin, CudaTarget, Ptx, TileIr};
+use kpm_format::{Code, MajorMinor, Opaque};
 
 use super::codec::Codec;
+use super::container::Claim;
 use super::elf::Elf;
 use super::error::{BinaryError, Result};
 use super::region::Region;
 use super::sniff::Format;
-use super::{cubin, ltoir, ptx};
+use super::{cubin, ltoir, ptx, tile_ir};
 
 pub(super) const MAGIC: &[u8] = b"\x50\xed\x55\xba";
 
@@ -22,6 +24,7 @@ const ENTRY_HEADER_BYTES: u64 = 48;
 const KIND_PTX: u16 = 1;
 const KIND_CUBIN: u16 = 2;
 const KIND_LTO_IR: u16 = 8;
+const KIND_TILE_IR: u16 = 128;
 /// From `fatbinary --concat`: several entries compressed as one.
 const KIND_GROUP: u16 = 256;
 
@@ -75,13 +78,20 @@ pub(super) fn members(fatbin: Region<'_>) -> Result<Vec<Member<'_>>> {
 #[derive(Clone, Copy, Debug)]
 struct Label {
     kind: u16,
+    /// PTX's ISA version, or the version of a cubin's ELF ABI.
+    version: MajorMinor,
     sm: u32,
     flags: u64,
 }
 
 impl Label {
     fn read(header: Region<'_>) -> Result<Self> {
-        Ok(Self { kind: header.u16(0)?, sm: header.u32(28)?, flags: header.u64(40)? })
+        let kind = header.u16(0)?;
+        let version = match kind {
+            KIND_TILE_IR => MajorMinor::new(header.u16(26)? >> 8, header.u16(26)? & 0xff),
+            _ => MajorMinor::new(header.u16(26)?, header.u16(24)?),
+        };
+        Ok(Self { kind, version, sm: header.u32(28)?, flags: header.u64(40)? })
     }
 
     fn architecture(self) -> String {
@@ -113,6 +123,7 @@ impl<'a> Member<'a> {
         match self.label.kind {
             KIND_PTX => format!("compute_{architecture}"),
             KIND_CUBIN => format!("sm_{architecture}"),
+            KIND_TILE_IR => format!("tile_{architecture}"),
             KIND_LTO_IR => format!("lto_{architecture}"),
             kind => format!("kind{kind}.sm_{architecture}"),
         }
@@ -120,6 +131,24 @@ impl<'a> Member<'a> {
 
     pub(super) fn target(&self) -> Option<CudaTarget> {
         self.label.architecture().parse().ok()
+    }
+
+    pub(super) fn claim(&self) -> Claim {
+        let Label { kind, version, .. } = self.label;
+        let code = match (kind, self.target()) {
+            (KIND_PTX, Some(target)) => Code::Ptx(Ptx { target, isa: version }),
+            (KIND_CUBIN, Some(target)) => {
+                Code::Cubin(Cubin { target, toolkit: MajorMinor::new(0, 0) })
+            }
+            (KIND_TILE_IR, _) => Code::TileIr(TileIr { version, preview: false }),
+            _ => Code::Opaque(Opaque { label: self.name() }),
+        };
+        Claim {
+            code,
+            abi: version.minor,
+            bytes: self.inflated_size().max(self.payload.len()),
+            has_new_compression: self.header.u64(40).is_ok_and(|flags| flags & FLAG_ZSTD != 0),
+        }
     }
 
     pub(super) fn is_lto_ir(&self) -> bool {
@@ -132,6 +161,7 @@ impl<'a> Member<'a> {
             _ if self.label.flags & FLAG_SCRAMBLED != 0 => None,
             KIND_PTX => Some(Format::Ptx),
             KIND_CUBIN => Some(Format::Cubin),
+            KIND_TILE_IR => Some(Format::TileIr),
             _ => None,
         }
     }
@@ -147,6 +177,7 @@ impl<'a> Member<'a> {
         let plain = self.plain()?;
         let length = match format {
             Format::Ptx => ptx::length(&plain),
+            Format::TileIr => tile_ir::length(&plain).unwrap_or(plain.len()),
             _ => Elf::parse(cubin::FORMAT, &plain).map_or(plain.len(), |elf| elf.length()),
         };
         Ok(match plain {

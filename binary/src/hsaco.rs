@@ -1,14 +1,15 @@
 //! AMD code objects: an ELF file with the target in its header and the kernels in a MessagePack
 //! note. LLVM's `AMDGPUUsage` specifies both.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kpm_format::api::devices::DEVICES;
 use kpm_format::api::hip::{AmdTarget, Hsaco};
 use kpm_format::kernel::{Fingerprint, Kernel, Parameter};
 use kpm_format::{Code, text};
 use object::LittleEndian as LE;
-use object::elf::{SHT_DYNSYM, SHT_NOTE, STT_FUNC};
+use object::elf::{SHT_DYNSYM, SHT_NOTE, SHT_SYMTAB, STB_GLOBAL, STT_FUNC};
+use object::read::elf::Sym;
 use serde::Deserialize;
 
 use super::elf::{Budget, Elf};
@@ -18,6 +19,7 @@ use super::inspected::Inspected;
 const OS_ABI_HSA: u8 = 64;
 const NOTE_METADATA: u32 = 32;
 const DEEPEST_METADATA: usize = 16;
+const RELOCATION_BYTES: usize = 24;
 const REGISTER_BYTES: u32 = 4;
 
 #[derive(Deserialize)]
@@ -64,12 +66,7 @@ struct Argument {
 
 pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     let elf = Elf::parse("AMD code object", bytes)?;
-    if elf.is_relocatable() {
-        return Err(BinaryError::unsupported(
-            "a relocatable AMD code object",
-            "link it with `ld.lld -shared`, or build it without `-c` and `-fgpu-rdc`",
-        ));
-    }
+    check_linked(&elf)?;
     let version = version(&elf)?;
     let (mut named, mut kernels) = (None, Vec::new());
     for note in elf.notes("AMDGPU", NOTE_METADATA)? {
@@ -86,6 +83,29 @@ pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     let generic_version = if target.is_generic() { (elf.flags() >> 24) as u8 } else { 0 };
     let code = Code::Hsaco(Hsaco { target, version, generic_version });
     Ok(Inspected::new(code, kernels, elf.compiler()))
+}
+
+/// `ld.lld -shared` leaves symbols undefined without a word, and AMD's loader then refuses the file.
+fn check_linked(elf: &Elf<'_>) -> Result<()> {
+    let (table, what) = match elf.is_relocatable() {
+        true => (SHT_SYMTAB, "a relocatable AMD code object"),
+        false => (SHT_DYNSYM, "an AMD code object"),
+    };
+    let symbols = elf.symbols(table, |it| it.is_undefined(LE) && it.st_bind() == STB_GLOBAL)?;
+    // Only a relocation makes the loader look for one. rocRAND lists its shared arrays with none.
+    let relocations = elf.section(".rela.dyn").map_or(&[][..], |section| section.data.bytes);
+    let (relocations, _) = relocations.as_chunks::<RELOCATION_BYTES>();
+    let symbol_of =
+        |it: &[u8; RELOCATION_BYTES]| u32::from_le_bytes([it[12], it[13], it[14], it[15]]);
+    let used: HashSet<_> = relocations.iter().map(|it| symbol_of(it) as usize).collect();
+    let needed = symbols.iter().filter(|it| elf.is_relocatable() || used.contains(&it.index));
+    let undefined: Vec<_> = needed.map(|symbol| symbol.name).collect();
+    if elf.is_relocatable() || !undefined.is_empty() {
+        let hint = "link it with `ld.lld -shared` and all that it calls, or build it without `-c` \
+                    and `-fgpu-rdc`";
+        return Err(BinaryError::unlinked(what, &undefined, hint));
+    }
+    Ok(())
 }
 
 fn add_code_digests(elf: &Elf<'_>, kernels: &mut [Kernel]) -> Result<()> {

@@ -14,6 +14,8 @@ pub struct Inspected {
     pub kernels: Vec<Kernel>,
     /// Such as `ptxas 12.9.86`, where the file records it.
     pub compiler: Option<String>,
+    /// Why an entry of a container is opaque, if kpm can tell.
+    pub refusal: Option<BinaryError>,
     pub(super) level_is_unknown: bool,
 }
 
@@ -26,7 +28,7 @@ impl Inspected {
         kernels.sort_by(|a, b| a.name.cmp(&b.name));
         kernels.dedup_by(|a, b| a.name == b.name);
         kernels.shrink_to_fit();
-        Self { code, kernels, compiler, level_is_unknown: false }
+        Self { code, kernels, compiler, refusal: None, level_is_unknown: false }
     }
 
     /// Checks `target` against the bytes, and takes from it what they do not record: `f` on a
@@ -50,7 +52,7 @@ impl Inspected {
                 ir.target == *declared
             }
             (Code::Hsaco(hsaco), Target::Hsaco(declared)) => hsaco.target == *declared,
-            (Code::AmdgcnSpirv(_), Target::AmdgcnSpirv) => true,
+            (Code::TileIr(_), Target::TileIr) | (Code::AmdgcnSpirv(_), Target::AmdgcnSpirv) => true,
             (code, Target::OpenCl(_) | Target::Vulkan | Target::D3d12 | Target::Metal(_)) => {
                 code.target().as_ref() == Some(target)
             }

@@ -15,6 +15,7 @@ mod codec;
 mod container;
 mod cpu;
 mod cubin;
+mod driver_symbols;
 mod dxil;
 mod elf;
 mod entry;
@@ -22,6 +23,7 @@ mod error;
 mod fatbin;
 mod hsaco;
 mod inspected;
+pub mod library;
 mod ltoir;
 mod metallib;
 mod offload;
@@ -31,9 +33,10 @@ mod sniff;
 mod spirv;
 #[cfg(test)]
 mod tests;
+mod tile_ir;
 mod zebin;
 
-pub use container::{ContainerFormat, Found, find_containers};
+pub use container::ContainerFormat;
 pub use entry::{Entry, entries};
 pub use error::BinaryError;
 pub use inspected::Inspected;

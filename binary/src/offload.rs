@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use kpm_format::{Target, limits, text};
+use kpm_format::api::hip::{AmdgcnSpirv, Hsaco};
+use kpm_format::{Code, MajorMinor, Opaque, Target, limits, text};
 
 use super::codec::{self, Codec};
+use super::container::Claim;
 use super::error::{BinaryError, Result};
 use super::hsaco::target_in_id;
 use super::region::{Region, c_string};
@@ -17,6 +19,8 @@ pub(super) const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 const COUNT_AT: u64 = MAGIC.len() as u64;
 /// An offset, a size and the length of the ID that follows.
 const ROW_BYTES: u64 = 24;
+/// Room for a thousand targets.
+const MAX_TABLE_BYTES: u64 = 100_000;
 
 pub(super) fn has_header(rest: Region<'_>) -> bool {
     if rest.bytes.starts_with(COMPRESSED_MAGIC) {
@@ -32,7 +36,7 @@ pub(super) fn delimit(rest: Region<'_>) -> Result<Region<'_>> {
         let data = Compressed::read(rest)?.data;
         data.offset + data.bytes.len() - rest.offset
     } else {
-        Table::read(rest)?.length
+        Table::read(rest, rest.len())?.length
     };
     rest.part("the bundle", 0, length as u64)
 }
@@ -45,17 +49,46 @@ pub(super) fn members<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<Vec<
         *inflated = inflated.saturating_add(size);
         limits::VARIANT_BYTES.check(*inflated)?;
         let plain = codec.decompress(data, size)?;
-        let table = Table::read(Region::new("decompressed offload bundle", &plain, 0))?;
+        let table = Table::read(Region::new("decompressed offload bundle", &plain, 0), size)?;
         (Cow::Owned(plain), table)
     } else {
-        (Cow::Borrowed(bundle.bytes), Table::read(bundle)?)
+        (Cow::Borrowed(bundle.bytes), Table::read(bundle, bundle.len())?)
     };
     let plain = Arc::new(plain);
-    // Every offload bundle has an entry for the host, which is normally empty.
-    let rows = table.rows.into_iter();
-    let rows = rows.filter(|(id, range)| !(range.is_empty() && id.starts_with("host-")));
     let member = |(id, range)| Member { id, range, bundle: plain.clone(), offset: bundle.offset };
-    Ok(rows.map(member).collect())
+    Ok(table.rows.into_iter().map(member).collect())
+}
+
+/// What the table says of each of the [`members`]. Only the table is decompressed.
+pub(super) fn claims(bundle: Region<'_>) -> Result<Vec<Claim>> {
+    let is_compressed = bundle.bytes.starts_with(COMPRESSED_MAGIC);
+    let table = if is_compressed {
+        let Compressed { codec, data, size } = Compressed::read(bundle)?;
+        let start = codec.decompress_start(data, MAX_TABLE_BYTES)?;
+        Table::read(Region::new("decompressed offload bundle", &start, 0), size)?
+    } else {
+        Table::read(bundle, bundle.len())?
+    };
+    let claim = |(id, range): (String, Range<usize>)| {
+        let code = match target_of(&id) {
+            Some(Target::Hsaco(target)) => {
+                let generic_version = target.is_generic().into();
+                Code::Hsaco(Hsaco { target, version: 0, generic_version })
+            }
+            Some(_) => Code::AmdgcnSpirv(AmdgcnSpirv { version: MajorMinor::new(1, 0) }),
+            None => Code::Opaque(Opaque { label: text::excerpt(&id) }),
+        };
+        Claim { code, abi: 0, bytes: range.len() as u64, has_new_compression: is_compressed }
+    };
+    Ok(table.rows.into_iter().map(claim).collect())
+}
+
+fn target_of(id: &str) -> Option<Target> {
+    if id.ends_with("-amdgcnspirv") {
+        Some(Target::AmdgcnSpirv)
+    } else {
+        target_in_id(id).map(Target::Hsaco)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -82,11 +115,7 @@ impl Member<'_> {
     }
 
     pub(super) fn target(&self) -> Option<Target> {
-        if self.id.ends_with("-amdgcnspirv") {
-            Some(Target::AmdgcnSpirv)
-        } else {
-            target_in_id(&self.id).map(Target::Hsaco)
-        }
+        target_of(&self.id)
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -101,7 +130,8 @@ struct Table {
 }
 
 impl Table {
-    fn read(bundle: Region<'_>) -> Result<Self> {
+    /// `bundle` may be only the start of its `length` bytes.
+    fn read(bundle: Region<'_>, length: u64) -> Result<Self> {
         if !bundle.bytes.starts_with(MAGIC) {
             return Err(bundle.damaged(0, "it has no magic number"));
         }
@@ -112,16 +142,23 @@ impl Table {
             let id = bundle.part("an entry's ID", at + ROW_BYTES, row.u64(16)?)?;
             let size = row.u64(8)?;
             let start = if size == 0 { 0 } else { row.u64(0)? };
-            bundle.part("an entry", start, size)?;
+            if start.checked_add(size).is_none_or(|end| end > length) {
+                let remaining = length.saturating_sub(start);
+                let problem = format!("an entry needs {size} bytes, but {remaining} remain");
+                return Err(bundle.damaged(start, problem));
+            }
             end = end.max(start + size);
-            total += size;
+            total = size.saturating_add(total);
             if total > end {
                 return Err(row.damaged(0, "its entries overlap"));
             }
             if id.bytes.is_empty() {
                 return Err(row.damaged(16, "an entry has no ID"));
             }
-            rows.push((c_string(id.bytes), start as usize..(start + size) as usize));
+            // Every offload bundle has an entry for the host, which is normally empty.
+            if size > 0 || !id.bytes.starts_with(b"host-") {
+                rows.push((c_string(id.bytes), start as usize..(start + size) as usize));
+            }
             at += ROW_BYTES + id.len();
         }
         Ok(Self { rows, length: end.max(at) as usize })

@@ -1,18 +1,22 @@
 //! PTX, read as far as its directives and kernel signatures. Function bodies are skipped.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use kpm_format::api::cuda::{CudaTarget, Ptx};
 use kpm_format::kernel::{Kernel, Parameter};
 use kpm_format::{Code, text};
 use memchr::memmem;
 
+use super::driver_symbols;
 use super::error::{BinaryError, Result};
 use super::inspected::{Inspected, Layout, thread_count};
 use super::region::Region;
 
+const MAX_TOKENS_BEFORE_NAME: usize = 32;
+
 /// PTX starts with `.version`, after any comments.
-pub(super) fn is_ptx(file: &[u8]) -> bool {
+pub(crate) fn is_ptx(file: &[u8]) -> bool {
     Tokens::new(&decode(file)).next() == Some(b".version")
 }
 
@@ -57,8 +61,12 @@ pub(super) fn read(text: &[u8]) -> Result<Inspected> {
     let mut kernels = Vec::new();
     let mut shares_outside_kernels = false;
     let mut previous: &[u8] = b"";
+    let mut imports = Vec::new();
     while let Some(token) = tokens.next() {
         match token {
+            b".func" | b".global" | b".const" if previous == b".extern" => {
+                imports.extend(declared_name(tokens));
+            }
             b".entry" => kernels.extend(kernel(&mut tokens)?),
             b".shared" => shares_outside_kernels |= previous != b".extern",
             b"{" => shares_outside_kernels |= shared_bytes(tokens.block()?) != Some(0),
@@ -66,11 +74,42 @@ pub(super) fn read(text: &[u8]) -> Result<Inspected> {
         }
         previous = token;
     }
+    check_linked(text, imports)?;
     if shares_outside_kernels {
         // Only a compiler can tell which kernels reach those variables.
         kernels.iter_mut().for_each(|kernel| kernel.shared_bytes = None);
     }
     Ok(Inspected::new(Code::Ptx(Ptx { target, isa }), kernels, compiler))
+}
+
+/// The name in a declaration, which follows its types and any result in parentheses.
+fn declared_name(mut tokens: Tokens<'_>) -> Option<&[u8]> {
+    let mut depth = 0_u32;
+    std::iter::from_fn(|| tokens.next()).take(MAX_TOKENS_BEFORE_NAME).find(|token| {
+        match token {
+            [b'('] => depth += 1,
+            [b')'] => depth = depth.saturating_sub(1),
+            [first, ..] => return depth == 0 && *first != b'.' && !first.is_ascii_digit(),
+            [] => {}
+        }
+        false
+    })
+}
+
+/// A declaration that nothing uses is harmless, so a name counts from its second appearance. The
+/// driver refuses an undefined function, and silently gives an undefined variable zeros.
+fn check_linked(text: &[u8], imports: Vec<&[u8]>) -> Result<()> {
+    let needed = imports.into_iter().filter(|name| !driver_symbols::is_provided(name));
+    let mut appearances: HashMap<_, _> = needed.map(|name| (name, 0)).collect();
+    let mut tokens = Tokens::new(if appearances.is_empty() { b"" } else { text });
+    while let Some(token) = tokens.next() {
+        if appearances.get_mut(token).is_some_and(|seen| std::mem::replace(seen, 1) == 1) {
+            let hint = "link it with `nvcc -dlink -cubin`, or compile it with what it calls and \
+                        without `-rdc`";
+            return Err(BinaryError::unlinked("PTX", &[token], hint));
+        }
+    }
+    Ok(())
 }
 
 fn compiler(banner: &[u8]) -> Option<String> {

@@ -4,7 +4,7 @@ use super::container::ContainerFormat;
 use super::error::{BinaryError, Result};
 use super::inspected::Inspected;
 use super::region::Region;
-use super::{bitcode, cpu, cubin, dxil, hsaco, ltoir, metallib, ptx, spirv, zebin};
+use super::{bitcode, cpu, cubin, dxil, hsaco, ltoir, metallib, ptx, spirv, tile_ir, zebin};
 
 pub(crate) const ELF_MAGIC: &[u8] = b"\x7fELF";
 const EM_INTELGT: object::elf::Machine = object::elf::Machine(205);
@@ -14,6 +14,7 @@ const EM_INTELGT: object::elf::Machine = object::elf::Machine(205);
 pub(crate) enum Format {
     Cubin,
     Ptx,
+    TileIr,
     LtoIr,
     Hsaco,
     Spirv,
@@ -52,6 +53,8 @@ impl Format {
             Ok(Self::Metallib)
         } else if file.starts_with(bitcode::MAGIC) {
             Ok(Self::Bitcode)
+        } else if file.starts_with(tile_ir::MAGIC) {
+            Ok(Self::TileIr)
         } else if file.starts_with(ltoir::MAGIC) {
             Ok(Self::LtoIr)
         } else if let Some((_, what, hint)) = MISTAKES.iter().find(|m| file.starts_with(m.0)) {
@@ -85,10 +88,11 @@ impl Format {
         }
     }
 
-    pub(super) fn read(self, bytes: &[u8]) -> Result<Inspected> {
+    pub(crate) fn read(self, bytes: &[u8]) -> Result<Inspected> {
         match self {
             Self::Cubin => cubin::read(bytes),
             Self::Ptx => ptx::read(bytes),
+            Self::TileIr => tile_ir::read(bytes),
             Self::LtoIr => ltoir::read(bytes),
             Self::Hsaco => hsaco::read(bytes),
             Self::Spirv => spirv::read(bytes),

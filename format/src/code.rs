@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::Api;
 use crate::api::bitcode::Bitcode;
 use crate::api::cpu::SharedObject;
-use crate::api::cuda::{Cubin, LtoIr, Ptx};
+use crate::api::cuda::{Cubin, LtoIr, Ptx, TileIr};
 use crate::api::d3d12::Dxil;
 use crate::api::hip::{AmdgcnSpirv, Hsaco};
 use crate::api::metal::Metallib;
@@ -21,6 +21,7 @@ use crate::{Target, text};
 pub enum Code {
     Cubin(Cubin),
     Ptx(Ptx),
+    TileIr(TileIr),
     LtoIr(LtoIr),
     Hsaco(Hsaco),
     AmdgcnSpirv(AmdgcnSpirv),
@@ -72,6 +73,7 @@ impl Code {
         match self {
             Self::Cubin(_) => "cubin",
             Self::Ptx(_) => "ptx",
+            Self::TileIr(_) => "tileir",
             Self::LtoIr(_) => "ltoir",
             Self::Hsaco(_) => "hsaco",
             Self::AmdgcnSpirv(_) => "amdgcnspirv",
@@ -99,6 +101,7 @@ impl Code {
         match self {
             Self::Cubin(cubin) => Some(Target::Cubin(cubin.target)),
             Self::Ptx(ptx) => Some(Target::Ptx(ptx.target)),
+            Self::TileIr(_) => Some(Target::TileIr),
             Self::Hsaco(hsaco) => Some(Target::Hsaco(hsaco.target.clone())),
             Self::AmdgcnSpirv(_) => Some(Target::AmdgcnSpirv),
             Self::OpenClSpirv(spirv) => {
@@ -143,9 +146,9 @@ impl Code {
         self.is_ir() && !matches!(self, Self::VulkanSpirv(_) | Self::Dxil(_) | Self::Metallib(_))
     }
 
-    /// Whether kpm can read its list of kernels. If not, the manifest must list them.
+    /// Whether kpm can always read its list of kernels. Where it finds none, the manifest lists them.
     pub fn lists_kernels(&self) -> bool {
-        !matches!(self, Self::OpenClBinary(_) | Self::Dxil(_) | Self::Metallib(_))
+        !matches!(self, Self::OpenClBinary(_) | Self::TileIr(_) | Self::Dxil(_) | Self::Metallib(_))
     }
 
     pub fn is_file(&self) -> bool {
@@ -157,6 +160,7 @@ impl Code {
         match self {
             Self::Cubin(_) => "cubin",
             Self::Ptx(_) => "ptx",
+            Self::TileIr(_) => "tilebc",
             Self::LtoIr(_) => "ltoir",
             Self::Hsaco(_) => "hsaco",
             Self::AmdgcnSpirv(_) | Self::OpenClSpirv(_) | Self::VulkanSpirv(_) => "spv",
@@ -176,6 +180,8 @@ impl fmt::Display for Code {
         f.pad(&text::escape_controls(&match self {
             Self::Cubin(cubin) => format!("cubin {target} (CUDA {})", cubin.toolkit),
             Self::Ptx(ptx) => format!("PTX {target} (ISA {})", ptx.isa),
+            Self::TileIr(TileIr { version, preview: false }) => format!("Tile IR {version}"),
+            Self::TileIr(TileIr { version, .. }) => format!("Tile IR {version} (preview)"),
             Self::LtoIr(_) => format!("LTO IR {target}"),
             Self::Hsaco(hsaco) => format!("code object {target} (v{})", hsaco.version),
             Self::AmdgcnSpirv(_) => format!("SPIR-V {target}"),

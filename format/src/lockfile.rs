@@ -103,6 +103,11 @@ impl Lockfile {
         Ok(check_nothing_dropped("lockfile", &stored, &toml_file::parse(&lock.render())?)?)
     }
 
+    /// Adds to a probed device what the profiles say of a GPU that is newer than this kpm.
+    pub fn describe(&self, device: &Profile) -> Profile {
+        self.profiles.values().fold(device.clone(), Profile::described_by)
+    }
+
     /// Every release that it names: each package, then that package's supplements.
     pub fn releases(&self) -> impl Iterator<Item = (&PackageName, &LockedPackage)> {
         self.packages.iter().flat_map(|entry| std::iter::once(entry).chain(&entry.1.supplements))

@@ -20,6 +20,8 @@ pub enum Target {
     Cubin(CudaTarget),
     /// `compute_80`
     Ptx(CudaTarget),
+    /// `tileir`
+    TileIr,
     /// `gfx90a:xnack-`
     Hsaco(AmdTarget),
     /// `amdgcnspirv`
@@ -41,7 +43,7 @@ pub enum Target {
 impl Target {
     pub fn api(&self) -> Api {
         match self {
-            Self::Cubin(_) | Self::Ptx(_) => Api::Cuda,
+            Self::Cubin(_) | Self::Ptx(_) | Self::TileIr => Api::Cuda,
             Self::Hsaco(_) | Self::AmdgcnSpirv => Api::Hip,
             Self::OpenCl(_) => Api::OpenCl,
             Self::Vulkan => Api::Vulkan,
@@ -68,6 +70,8 @@ impl FromStr for Target {
             Ok(Self::D3d12)
         } else if let Some(platform) = Platform::named(&lower) {
             Ok(Self::Metal(platform))
+        } else if product == "tileir" {
+            Ok(Self::TileIr)
         } else if lower == "amdgcnspirv" {
             Ok(Self::AmdgcnSpirv)
         } else if OpenClTarget::is_meant_by(&lower) {
@@ -100,6 +104,7 @@ impl fmt::Display for Target {
             Self::Cubin(target) => target.fmt(f),
             Self::Ptx(target) => f.write_str(&target.virtual_name()),
             Self::Hsaco(target) => target.fmt(f),
+            Self::TileIr => f.write_str("tileir"),
             Self::AmdgcnSpirv => f.write_str("amdgcnspirv"),
             Self::OpenCl(target) => target.fmt(f),
             Self::Vulkan => f.write_str("vulkan"),

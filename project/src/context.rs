@@ -86,7 +86,8 @@ pub struct Context {
 impl Context {
     pub fn new(settings: Settings, reporter: Arc<dyn Reporter>) -> Self {
         let environment = settings.environment.clone();
-        let machine = Machine::new(environment.clone(), settings.worker.clone(), reporter.clone());
+        let (worker, home) = (settings.worker.clone(), settings.home.clone().ok());
+        let machine = Machine::new(environment.clone(), worker, home, reporter.clone());
         let (machine, settings) = (Arc::new(machine), Arc::new(settings));
         Self { environment, machine, reporter, offline: false, settings, executor: Arc::default() }
     }

@@ -1,12 +1,17 @@
 //! The devices that a command works for: this machine's, or those that `--profile` describes.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use kpm_format::api::Api;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
-use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Requirement, Result, text};
+use kpm_format::{
+    DriverVersion, Error, ErrorKind, Fleet, Profile, ProfileSpec, Requirement, Result, ResultExt,
+    TypedProfile, limits, text,
+};
 use kpm_runtime::internal::{DeviceClass, LocalDevice, Selector, read_profile};
+use kpm_store::files::read_at_most;
 
 use crate::{Context, Project};
 
@@ -34,32 +39,83 @@ impl From<&LocalDevice> for Device {
 #[derive(Clone)]
 pub struct Requested {
     pub spec: ProfileSpec,
+    /// The project's profile that was asked for by name.
     pub named: Option<String>,
+    /// What the user calls it.
+    pub label: String,
+    driver: Option<DriverVersion>,
 }
 
 impl Requested {
+    pub fn named(name: String, spec: ProfileSpec) -> Self {
+        Self { spec, named: Some(name.clone()), label: name, driver: None }
+    }
+
+    fn unnamed(label: &str, TypedProfile { spec, driver }: TypedProfile) -> Self {
+        Self { spec, named: None, label: text::excerpt(label.trim()), driver }
+    }
+
+    /// A fleet's file gives one for each kind of GPU and driver in it.
     pub fn parse_all(
         cx: &Context,
         typed: &[String],
         project: Option<&Project>,
     ) -> Result<Vec<Self>> {
         let profiles = project.map(Project::profiles).transpose()?.unwrap_or_default();
-        let parse = |typed: &String| match profiles.get_key_value(typed.trim()) {
-            Some((name, spec)) => Ok(Self { spec: spec.clone(), named: Some(name.clone()) }),
-            None => match cx.machine.select(typed) {
-                Some(device) => Ok(Self {
-                    spec: ProfileSpec::Complete(device?.profile.for_lockfile()),
-                    named: None,
-                }),
-                None => Ok(Self { spec: read_profile(typed, profiles.keys())?, named: None }),
-            },
-        };
-        typed.iter().map(parse).collect()
+        let mut all = Vec::new();
+        for typed in typed {
+            match profiles.get_key_value(typed.trim()) {
+                Some((name, spec)) => all.push(Self::named(name.clone(), spec.clone())),
+                None => all.extend(Self::parse(cx, typed, profiles.keys())?),
+            }
+        }
+        Ok(all)
+    }
+
+    fn parse<'a>(
+        cx: &Context,
+        typed: &str,
+        names: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Vec<Self>> {
+        let own = cx.machine.own_devices()?;
+        let one = |spec| Ok(vec![Self::unnamed(typed, TypedProfile { spec, driver: None })]);
+        if let Some(device) = cx.machine.select(typed) {
+            return one(ProfileSpec::Complete(device?.profile.for_lockfile()));
+        }
+        if let Ok(parsed) = TypedProfile::parse(typed, own) {
+            parsed.spec.check_possible(own).map_err(|why| impossible(typed, &why))?;
+            return Ok(vec![Self::unnamed(typed, parsed)]);
+        }
+        // A shell's `<(COMMAND)` is no regular file, and can be read only once.
+        let path = Path::new(typed.trim());
+        if !path.exists() || path.is_dir() {
+            return one(read_profile(typed, names)?);
+        }
+        let bytes = read_at_most(path, limits::DOCUMENT_BYTES.max + 1)?;
+        let unreadable = || format!("cannot read `{}`", path.display());
+        if !Fleet::is_meant_by(&bytes) {
+            return one(ProfileSpec::Complete(Profile::from_saved(&bytes).context(unreadable)?));
+        }
+        let Fleet(gpus) = Fleet::parse(&bytes, own).context(unreadable)?;
+        Ok(gpus.into_iter().map(|(label, parsed)| Self::unnamed(&label, parsed)).collect())
+    }
+
+    /// Adds the driver's number, if that was typed, for the variants that avoid some drivers.
+    pub fn with_driver(&self, mut profile: Profile) -> Profile {
+        if let (Profile::Cuda(cuda), Some(driver)) = (&mut profile, &self.driver) {
+            cuda.driver = Some(driver.clone());
+        }
+        profile
     }
 
     pub fn complete(&self, cx: &Context, groups: &[Vec<&Requirement>]) -> Device {
         Device::stand_in(&complete(cx, &self.spec, groups), self.named.as_ref())
     }
+}
+
+fn impossible(profile: &str, why: &str) -> Error {
+    Error::usage(format!("no machine can be `{}`\n{why}", text::excerpt(profile)))
+        .with_hint("after `@` comes the driver's number or CUDA version, or ROCm's version")
 }
 
 /// Fills in a missing runtime, and tells the user which one it chose.

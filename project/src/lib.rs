@@ -6,7 +6,7 @@
 //! | Module | Holds |
 //! |---|---|
 //! | [`machine`] | this machine's devices and compilers, and the worker process |
-//! | [`spec`], [`variants`], [`archive`] | what users name, and reading it |
+//! | [`spec`], [`variants`], [`archive`], [`inputs`], [`module_names`] | what users name, and reading it |
 //! | [`Project`], [`registry`], [`devices`] | the manifest and lockfile, and what they refer to |
 //! | [`sources`] | registries, archives and folders, read through the store |
 //! | [`lock`] | solving versions, pinning code, and enforcing budgets |
@@ -23,9 +23,11 @@ mod context;
 pub mod devices;
 pub mod edit;
 pub mod export;
+pub mod inputs;
 pub mod install;
 pub mod lock;
 pub mod machine;
+pub mod module_names;
 mod project;
 pub mod registry;
 mod reporter;

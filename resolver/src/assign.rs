@@ -112,6 +112,7 @@ pub fn assign(
     named: Option<&str>,
     policy: Policy,
 ) -> Result<Assignment, AssignError> {
+    let device = &lock.describe(device);
     let mut near = Vec::new();
     for name in candidates(lock, device, named)? {
         let Some(pin) = locked.pins.get(name) else { continue };

@@ -31,7 +31,7 @@ pub fn complete(spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
 pub fn newest(spec: &ProfileSpec) -> Profile {
     match spec {
         ProfileSpec::Complete(profile) => profile.clone(),
-        ProfileSpec::Cuda(arch) => Profile::cuda(*arch, cuda::NEWEST_KNOWN),
+        ProfileSpec::Cuda(arch) => Profile::cuda(*arch, cuda::newest_known()),
         ProfileSpec::Hip(arch) => Profile::hip(arch.clone(), hip::NEWEST_KNOWN),
         ProfileSpec::OpenCl(arch) => Profile::opencl(*arch, opencl::NEWEST_KNOWN),
         ProfileSpec::Vulkan => Profile::Vulkan(VulkanProfile::new(vulkan::NEWEST_KNOWN)),
@@ -40,5 +40,15 @@ pub fn newest(spec: &ProfileSpec) -> Profile {
             Profile::Metal(MetalProfile { arch, runtime: metal::NEWEST_KNOWN })
         }
         ProfileSpec::Cpu(arch) => Profile::cpu(arch.clone(), Libc::Glibc(cpu::NEWEST_GLIBC)),
+    }
+}
+
+/// Like [`newest`], but a GPU that its vendor has dropped gets its last driver.
+pub fn newest_supported(spec: &ProfileSpec) -> Profile {
+    match spec {
+        ProfileSpec::Cuda(arch) => {
+            Profile::cuda(*arch, cuda::last_runtime(*arch).unwrap_or_else(cuda::newest_known))
+        }
+        _ => newest(spec),
     }
 }

@@ -15,6 +15,7 @@ mod assign;
 pub mod common_gpus;
 mod complete;
 mod coverage;
+pub mod library;
 mod no_match;
 mod occupancy;
 mod plan;
@@ -26,7 +27,7 @@ pub mod solve;
 mod tests;
 
 pub use assign::{AssignError, Assignment, assign};
-pub use complete::{complete, newest};
+pub use complete::{complete, newest, newest_supported};
 pub use coverage::{best_table, frozen_from, serves};
 pub use no_match::NoMatch;
 pub use occupancy::Occupancy;

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+import checking
 import downloads
 import installing
 import loading
@@ -24,6 +25,7 @@ MEASURES: dict[str, Callable[[Bench], Iterable[Row]]] = {
     "load": loading.one_module,
     "pocl": pocl.first_run,
     "pack": packing.import_and_pack,
+    "check": checking.check_environment,
     "serve": serving.serve,
     "modules": scaling.modules,
     "profiles": scaling.profiles,

@@ -53,7 +53,7 @@ fn visibility_variables_filter_and_reorder() {
         ("ROCR_VISIBLE_DEVICES=1,7,0", "gfx1100"),
         ("ROCR_VISIBLE_DEVICES=1,1,0", "gfx1100"),
         ("ROCR_VISIBLE_DEVICES=2,0 HIP_VISIBLE_DEVICES=1", "gfx1030"),
-        ("HIP_VISIBLE_DEVICES= CUDA_VISIBLE_DEVICES=2", "gfx1201"),
+        ("CUDA_VISIBLE_DEVICES=2", "gfx1201"),
         ("HIP_VISIBLE_DEVICES=0 CUDA_VISIBLE_DEVICES=2", "gfx1030"),
     ] {
         let pairs = settings.split(' ').map(|setting| setting.split_once('=').unwrap());
@@ -61,8 +61,10 @@ fn visibility_variables_filter_and_reorder() {
             pairs.fold(user.clone(), |terminal, (name, value)| terminal.env(name, value));
         assert_eq!(profiles(&terminal).replace("@6.4", ""), expected, "{settings}");
     }
-    let hidden = user.env("ROCR_VISIBLE_DEVICES", "").why_no_device("hip");
-    assert_eq!(hidden, "absent: `ROCR_VISIBLE_DEVICES=` hides every AMD GPU");
+    for name in ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"] {
+        let hidden = user.env(name, "").why_no_device("hip");
+        assert_eq!(hidden, format!("absent: `{name}=` hides every AMD GPU"));
+    }
 }
 
 #[test]

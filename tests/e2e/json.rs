@@ -11,8 +11,15 @@ use crate::support::{
 };
 
 /// Stored documents and maps, whose keys are not the report's own, and the values in a `diff`.
-const OPAQUE: [&str; 6] =
-    [".requirement", ".details", ".entries", ".grants", "].changes[].old", "].changes[].new"];
+const OPAQUE: [&str; 7] = [
+    ".requirement",
+    ".details",
+    ".entries",
+    ".passed_over",
+    ".grants",
+    "].changes[].old",
+    "].changes[].new",
+];
 
 /// For each object, by its path, the types that each of its fields was seen to have.
 type Shape = BTreeMap<String, BTreeMap<String, BTreeSet<String>>>;
@@ -133,6 +140,11 @@ fn consume(reports: &mut Reports, user: &Terminal) {
     reports.run(user, "diff", "acme/gemm@1.0.0 acme/gemm@1.1.0");
     user.write("k.cubin", fs_err::read(fixture(&cubin("sm_90"))).unwrap());
     reports.run(user, "inspect", "k.cubin");
+    user.cuda_library("site/libk_sm80.so", &["sm_80"]);
+    user.cuda_library("site/libk_sm90.so", &["sm_90"]);
+    user.record("site", "k-1.0", &["libk_sm80.so", "libk_sm90.so"]);
+    user.write("site/cut.whl", "PK\x03\x04");
+    reports.exiting(3, user, "check", "site k.cubin -p a100@12.9");
     reports.run(user, "diff", "k.cubin k.cubin");
 
     user.edit("kpm.toml", "=1.0.0", "1");

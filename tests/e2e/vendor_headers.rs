@@ -94,7 +94,15 @@ fn the_spirv_tables_agree_with_khronos_registries() {
         return;
     };
     let user = World::empty();
-    let mut check = user.command(python);
-    check.arg(repository().join("tests/spec/spirv_tables.py")).args([vulkan, spirv]);
+    let mut check = user.command(&python);
+    check.arg(repository().join("tests/spec/spirv_tables.py")).arg(&spirv);
     Run::of(&mut check).succeeds().prints("agree");
+
+    let mut generate = user.command(&python);
+    generate.arg(repository().join("format/generate-vulkan-tables"));
+    Run::of(generate.args([vulkan, spirv, user.path("")])).succeeds();
+    for file in ["format/src/api/vulkan/tables.rs", "runtime/src/driver/vulkan/tables.rs"] {
+        let committed = fs_err::read_to_string(repository().join(file)).unwrap();
+        assert!(user.read(file) == committed, "{file} is stale, and says how to remake it");
+    }
 }

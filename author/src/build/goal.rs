@@ -95,6 +95,7 @@ impl Goal {
         match self.target {
             Target::Cubin(_) => "cubin",
             Target::Ptx(_) => "ptx",
+            Target::TileIr => "tilebc",
             Target::Hsaco(_) => "hsaco",
             Target::OpenCl(OpenClTarget::Device) => "bin",
             Target::OpenCl(OpenClTarget::Intel(_)) => "zebin",

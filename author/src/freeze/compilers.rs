@@ -14,16 +14,19 @@ use kpm_project::machine::worker::{Job, Worker};
 use kpm_runtime::internal::{LocalDevice, driver};
 
 use super::ptxas::Ptxas;
+use super::tileiras::Tileiras;
 
 /// The compilers on this machine. `--compiler` replaces all others of its kind.
 #[derive(Default)]
 pub(super) struct Compilers {
     ptxas: OnceCell<Vec<Tool>>,
+    tileiras: OnceCell<Vec<Tool>>,
     clang: Option<Clang>,
 }
 
 pub(super) enum Compiler {
     Ptxas(Ptxas),
+    Tileiras(Tileiras),
     Clang(Clang),
     Driver(Box<LocalDevice>),
 }
@@ -34,11 +37,14 @@ impl Compilers {
         if let Ok(clang) = Clang::at(&cx.environment, path) {
             return Ok(Self { clang: Some(clang), ..Self::default() });
         }
+        if let Ok(tileiras) = Tool::at(&cx.environment, "tileiras", path) {
+            return Ok(Self { tileiras: vec![tileiras].into(), ..Self::default() });
+        }
         let ptxas = Tool::at(&cx.environment, "ptxas", path).map_err(|problem| {
             Error::usage(format!("`{}` {problem}", path.display()))
-                .with_hint("give `--compiler` the path of a ptxas or a clang")
+                .with_hint("give `--compiler` the path of a ptxas, a tileiras or a clang")
         })?;
-        Ok(Self { ptxas: vec![ptxas].into(), clang: None })
+        Ok(Self { ptxas: vec![ptxas].into(), ..Self::default() })
     }
 
     pub(super) fn choose(&self, cx: &Context, ir: &Code, profile: &Profile) -> Result<Compiler> {
@@ -47,6 +53,11 @@ impl Compilers {
                 let tools =
                     self.ptxas.get_or_init(|| toolkits::installed(&cx.environment, "ptxas"));
                 Ptxas::choose(tools, ptx, device).map(Compiler::Ptxas)
+            }
+            (Code::TileIr(ir), Profile::Cuda(device)) => {
+                let find = || toolkits::installed(&cx.environment, "tileiras");
+                Tileiras::choose(self.tileiras.get_or_init(find), ir, device)
+                    .map(Compiler::Tileiras)
             }
             (Code::Bitcode(bitcode), _) => {
                 let named = self.clang.clone();
@@ -84,6 +95,7 @@ impl Compiler {
     pub(super) fn identity(&self) -> String {
         match self {
             Self::Ptxas(ptxas) => ptxas.tool.to_string(),
+            Self::Tileiras(tileiras) => tileiras.tool.to_string(),
             Self::Clang(clang) => clang.identity().into(),
             Self::Driver(device) => format!("the driver of {}", device.profile.with_driver_build()),
         }
@@ -99,6 +111,7 @@ impl Compiler {
     ) -> Result<(Code, Vec<u8>)> {
         let (code, binary) = match self {
             Self::Ptxas(ptxas) => ptxas.assemble(bytes)?,
+            Self::Tileiras(tileiras) => tileiras.assemble(bytes)?,
             Self::Clang(clang) => clang.compile(ir, bytes, profile)?,
             Self::Driver(device) => {
                 let job = Job::Compile { device: (**device).clone(), code: ir.clone() };

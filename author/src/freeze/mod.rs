@@ -18,10 +18,12 @@ use tables::Fallback;
 use self::supplement::FrozenTable;
 use crate::signer::Signer;
 
+mod assembler;
 mod compilers;
 mod ptxas;
 mod supplement;
 mod tables;
+mod tileiras;
 
 const FOLDER: &str = "supplements";
 const DEFAULT_NAMESPACE: &str = "frozen";

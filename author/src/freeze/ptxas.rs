@@ -3,11 +3,11 @@
 use kpm_format::api::cuda::{CudaProfile, CudaTarget, Ptx, Sm};
 use kpm_format::{Code, Error, ErrorKind, MajorMinor, Profile, Result, Target};
 use kpm_project::machine::clang::{loads, read_back};
-use kpm_project::machine::time_limit::TimeLimit;
+use kpm_project::machine::toolkits;
 use kpm_project::machine::toolkits::Tool;
-use kpm_project::machine::{child, toolkits};
 
-const LOG_LINES: usize = 12;
+use super::assembler;
+
 /// CUDA 13 dropped the architectures before this one.
 const OLDEST_IN_CUDA_13: Sm = Sm(75);
 
@@ -63,21 +63,9 @@ impl Ptxas {
         }
     }
 
-    /// The files have fixed, relative names, because a cubin may record them.
     pub(super) fn assemble(&self, ptx: &[u8]) -> Result<(Code, Vec<u8>)> {
-        let folder = tempfile::Builder::new().prefix("kpm-ptxas-").tempdir()?;
-        fs_err::write(folder.path().join("module.ptx"), ptx)?;
-        let mut ptxas = child::command(&self.tool.environment, &self.tool.path);
-        ptxas.arg(format!("-arch={}", self.target)).args(["module.ptx", "-o", "module.cubin"]);
-        let output =
-            TimeLimit::for_compiling(&self.tool.environment).output(ptxas.current_dir(&folder))?;
-        if !output.status.success() {
-            let log = String::from_utf8_lossy(&output.stderr);
-            let shown = log.lines().take(LOG_LINES).collect::<Vec<_>>().join("\n");
-            return Err(Error::new(format!("{} failed ({})\n{shown}", self.tool, output.status))
-                .with_hint("name another with `--compiler`, or ask the publisher for a binary"));
-        }
-        let cubin = fs_err::read(folder.path().join("module.cubin"))?;
+        let cubin =
+            assembler::run(&self.tool, &format!("-arch={}", self.target), "module.ptx", ptx)?;
         Ok((read_back(&cubin, &Target::Cubin(self.target))?, cubin))
     }
 }

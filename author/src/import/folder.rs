@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::manifest::FILE_NAME;
 use kpm_format::{Error, ModuleName, PackageName, Result, Target, limits};
+use kpm_project::module_names;
 use kpm_store::atomic::{self, Temporary};
 use semver::Version;
 
+use super::plan;
 use super::scan::Unit;
-use super::{names, plan};
 use crate::pack::allow_line;
 
 pub(super) const MODULES: &str = "modules";
@@ -95,7 +96,7 @@ impl Folder {
                 1 => format!("{MODULES}/{module}.{}", file.extension),
                 _ => format!(
                     "{MODULES}/{module}.{}.{}",
-                    names::target(&variant.code),
+                    module_names::target(&variant.code),
                     file.extension
                 ),
             };

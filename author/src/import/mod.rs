@@ -1,11 +1,9 @@
 //! Turns the GPU code inside libraries and wheels into a package folder.
 //!
-//! [`inputs`] opens the files, [`scan`] finds and stages the containers in each, [`plan`] sorts
+//! [`scan`] finds and stages the containers in each file, [`plan`] sorts
 //! them into named modules, and [`folder`] puts the result in place.
 
 mod folder;
-mod inputs;
-mod names;
 mod plan;
 mod scan;
 #[cfg(test)]
@@ -15,14 +13,16 @@ pub mod triton;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use kpm_binary::library::PassedOver;
 use kpm_format::text::first_lines;
 use kpm_format::{Error, PackageName, Result, ResultExt, Target, limits, text};
 use kpm_project::Context;
+use kpm_project::inputs::Reader;
 use rayon::prelude::*;
 use semver::Version;
 
 use self::folder::Folder;
-use self::scan::{Findings, Scanner};
+use self::scan::{Findings, Occurrence, Scanner};
 
 /// The most items that one message lists.
 const LISTED: usize = 10;
@@ -40,6 +40,7 @@ pub struct ImportReport {
     pub carried_unread: usize,
     /// What is not in the package.
     pub damaged: Vec<Damage>,
+    pub passed_over: PassedOver,
     pub modules: usize,
     pub variants: usize,
     pub supports: Vec<Target>,
@@ -74,7 +75,7 @@ pub fn import(
     let mut imported = ImportReport::of(&findings);
     let modules = plan::modules(findings)?;
     if modules.is_empty() {
-        return Err(nothing_found(files, &imported.damaged));
+        return Err(nothing_found(files, &imported));
     }
     limits::MODULES.check(modules.len() as u64)?;
 
@@ -93,9 +94,9 @@ pub fn import(
 fn scan_all(files: &[PathBuf], scratch: &Path, cx: &Context) -> Result<Findings> {
     let progress = cx.progress("Importing", 0);
     let scanner = Scanner::new(scratch, &progress);
+    let reader = Reader { scratch: Some(scratch), every_file: true, progress: &progress };
     let scan = |path: &PathBuf| {
-        inputs::visit(path, scratch, &progress, |input| scanner.scan(input))
-            .context(|| format!("cannot import `{}`", path.display()))
+        scan_one(&reader, &scanner, path).context(|| format!("cannot import `{}`", path.display()))
     };
     let scanned: Vec<_> = files.par_iter().map(scan).collect();
     let scanned = scanned.into_iter().collect::<Result<Vec<_>>>()?;
@@ -108,9 +109,28 @@ fn scan_all(files: &[PathBuf], scratch: &Path, cx: &Context) -> Result<Findings>
     Ok(scanner.finish(scanned.into_iter().flatten().flatten().collect()))
 }
 
+/// What each file in it holds.
+fn scan_one(
+    reader: &Reader<'_>,
+    scanner: &Scanner<'_>,
+    path: &PathBuf,
+) -> Result<Vec<Vec<Occurrence>>> {
+    if path.exists() && !path.is_file() {
+        return Err(Error::new("it is not a file").with_hint(
+            "name each library, as in `lib/*.so`\nfolders are read only for Triton's kernels, \
+             each with its NAME.json, and not with files",
+        ));
+    }
+    let visited = reader.visit(std::slice::from_ref(path), &|input| scanner.scan(input))?;
+    match visited.unreadable.into_iter().next() {
+        Some((_, error)) => Err(error),
+        None => visited.results.into_iter().collect(),
+    }
+}
+
 impl ImportReport {
     fn of(findings: &Findings) -> Self {
-        let mut imported = Self::default();
+        let mut imported = Self { passed_over: findings.passed_over.clone(), ..Self::default() };
         let mut seen = HashSet::new();
         for occurrence in &findings.occurrences {
             let problems = match occurrence.digest.as_ref().map(|d| (d, &findings.contents[d])) {
@@ -137,7 +157,10 @@ impl ImportReport {
     }
 }
 
-fn nothing_found(files: &[PathBuf], damaged: &[Damage]) -> Error {
+fn nothing_found(
+    files: &[PathBuf],
+    ImportReport { damaged, passed_over, .. }: &ImportReport,
+) -> Error {
     let place = match files {
         [file] => format!("`{}`", file.display()),
         _ => format!("any of the {}", text::count(files.len(), "file")),
@@ -146,8 +169,8 @@ fn nothing_found(files: &[PathBuf], damaged: &[Damage]) -> Error {
         return Error::new(format!("all the GPU code in {place} is damaged\n{}", list(damaged)))
             .with_hint("download or build it again");
     }
-    Error::new(format!("found no GPU code in {place}")).with_hint(
-        "kpm looks in libraries, programs, wheels and zip files; unpack a .deb or .tar.gz first\n\
+    Error::new(format!("found no GPU code in {place}\n{passed_over}").trim_end()).with_hint(
+        "kpm cannot see code that a library compresses in its own way, or compiles when it runs\n\
          CPU kernels are not imported: list the shared object under `files` in kpm.toml",
     )
 }

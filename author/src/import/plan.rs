@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use kpm_binary::audit;
 use kpm_format::manifest::Concern;
 use kpm_format::{ModuleName, Result, Target};
+use kpm_project::module_names::{self, Namer};
 
-use super::names::{self, Namer};
 use super::scan::{Findings, Unit, Variant};
 
 /// A target is a stub when another target of its API has over this many times as many kernels. The
@@ -44,7 +44,10 @@ fn join_siblings(units: &mut [(&str, Unit)]) {
         if let [Variant { code, kernels, .. }] = &unit.variants[..]
             && kernels.count > 0
         {
-            families.entry((*library, kernels.all)).or_default().push((index, names::target(code)));
+            families
+                .entry((*library, kernels.all))
+                .or_default()
+                .push((index, module_names::target(code)));
         }
     }
     for family in families.into_values() {
@@ -90,7 +93,9 @@ pub(super) fn supports<'a>(
     let mut kernels = BTreeMap::<Target, usize>::new();
     for variant in variants {
         if let Some(target) = variant.code.target() {
-            *kernels.entry(target).or_default() += variant.kernels.count;
+            // Code whose kernels kpm could not list has at least one.
+            let least = usize::from(!variant.code.lists_kernels());
+            *kernels.entry(target).or_default() += variant.kernels.count.max(least);
         }
     }
     let has_kernels = kernels.values().any(|count| *count > 0);

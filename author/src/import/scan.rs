@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::ProgressBar;
+use kpm_binary::library::{Found, PassedOver, Search};
 use kpm_binary::{BinaryError, ContainerFormat, Entry, audit};
 use kpm_format::manifest::Concern;
 use kpm_format::{Code, Digest, Error, Result, Target};
+use kpm_project::inputs::{Input, Origin};
+use kpm_project::module_names::{self, KernelNames};
 use rayon::prelude::*;
-
-use super::inputs::Input;
-use super::names::{self, KernelNames};
 
 pub(super) struct Findings {
     /// In the order of the files, and of the containers in each.
     pub(super) occurrences: Vec<Occurrence>,
     pub(super) contents: HashMap<Digest, Contents>,
+    pub(super) passed_over: PassedOver,
 }
 
 /// One place where a container, or a loose kernel file, was found.
@@ -69,52 +70,63 @@ pub(super) struct Scanner<'a> {
     progress: &'a ProgressBar,
     /// The thread that will read a container claims it by inserting empty contents.
     contents: Mutex<HashMap<Digest, Contents>>,
+    passed_over: Mutex<PassedOver>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'a> Scanner<'a> {
     pub(super) fn new(scratch: &'a Path, progress: &'a ProgressBar) -> Self {
-        Self { scratch, progress, contents: Mutex::default() }
+        Self { scratch, progress, contents: Mutex::default(), passed_over: Mutex::default() }
     }
 
     pub(super) fn scan(&self, input: &Input<'_>) -> Result<Vec<Occurrence>> {
-        let found = if kpm_binary::is_device_code(input.bytes) {
-            // An oversized file is refused before it is hashed.
-            vec![(0, None, kpm_binary::entries(input.bytes).map(|_| input.bytes))]
-        } else {
-            let found = kpm_binary::find_containers(input.bytes).into_iter();
-            found.map(|found| (found.offset, Some(found.format), found.bytes)).collect()
+        let (file, library) = (&**input.contents, module_names::library(input.file_name()));
+        let occur = |offset, digest| Occurrence {
+            file: input.shown.into(),
+            library: library.clone(),
+            offset,
+            digest,
         };
-        let held: usize = found.iter().flat_map(|(_, _, bytes)| bytes).map(|b| b.len()).sum();
-        self.progress.inc((input.bytes.len() - held) as u64);
+        // In a library, damage only loses one container. In a kernel file that the user named, it
+        // is an error.
+        let is_named = |offset| offset == 0 && matches!(input.origin, Origin::Named(_));
+        if kpm_binary::is_device_code(file) {
+            // An oversized file is refused before it is hashed.
+            kpm_binary::entries(file)?;
+            self.progress.inc(file.len() as u64);
+            return Ok(vec![occur(0, Ok(self.take(file, None, is_named(0))?))]);
+        }
+        let mut search = Search::new(file, &|_| ());
+        let found: Vec<_> = search.by_ref().collect();
+        lock(&self.passed_over).merge(&search.passed_over);
+        let size = |found: &Found<'_>| found.stored.as_ref().map_or(0, |it| it.len() as u64);
+        self.progress.inc(file.len() as u64 - found.iter().map(size).sum::<u64>());
 
-        let library = names::library(input.file_name);
-        let locate = |(offset, format, bytes): (_, _, Result<_, BinaryError>)| {
-            // In a library, damage only loses one container. In a kernel file that the user named,
-            // it is an error.
-            let is_named = offset == 0 && !input.is_member;
-            let digest = match bytes {
-                Ok(bytes) => Ok(self.take(bytes, format, is_named)?),
+        let locate = |found: Found<'_>| {
+            let digest = match found.bytes() {
+                Ok(bytes) => Ok(self.take(&bytes, found.container(), is_named(found.offset))?),
                 Err(problem @ BinaryError::Limit(_)) => return Err(problem.into()),
-                Err(problem) if is_named => return Err(problem.into()),
+                Err(problem) if is_named(found.offset) => return Err(problem.into()),
                 Err(problem) => Err(problem.into()),
             };
-            Ok(Occurrence { file: input.shown.clone(), library: library.clone(), offset, digest })
+            self.progress.inc(size(&found));
+            Ok(occur(found.offset, digest))
         };
         found.into_par_iter().map(locate).collect()
     }
 
     pub(super) fn finish(self, occurrences: Vec<Occurrence>) -> Findings {
-        Findings { occurrences, contents: std::mem::take(&mut self.contents()) }
-    }
-
-    fn contents(&self) -> MutexGuard<'_, HashMap<Digest, Contents>> {
-        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
+        let passed_over = std::mem::take(&mut *lock(&self.passed_over));
+        Findings { occurrences, contents: std::mem::take(&mut lock(&self.contents)), passed_over }
     }
 
     fn take(&self, bytes: &[u8], format: Option<ContainerFormat>, strict: bool) -> Result<Digest> {
         let digest = Digest::of(bytes);
         let is_new = {
-            let mut contents = self.contents();
+            let mut contents = lock(&self.contents);
             !contents.contains_key(&digest)
                 && contents.insert(digest, Contents::default()).is_none()
         };
@@ -125,10 +137,9 @@ impl<'a> Scanner<'a> {
             }
             if is_new {
                 let contents = self.stage(digest, bytes, format, &entries, variants)?;
-                self.contents().insert(digest, contents);
+                lock(&self.contents).insert(digest, contents);
             }
         }
-        self.progress.inc(bytes.len() as u64);
         Ok(digest)
     }
 
@@ -146,7 +157,10 @@ impl<'a> Scanner<'a> {
         for (index, variant) in variants.into_iter().enumerate() {
             match variant {
                 Ok(variant) => sound.push((index, variant)),
-                Err(problem) => contents.problems.push(problem.into()),
+                Err(problem) => match problem.unusable() {
+                    Some(what) => lock(&self.passed_over).add(what),
+                    None => contents.problems.push(problem.into()),
+                },
             }
         }
         contents.kinds = sound.iter().map(|(_, variant)| variant.code.kind().to_owned()).collect();
@@ -221,7 +235,7 @@ struct Layers {
 
 impl Layers {
     fn add(&mut self, file: Staged, variant: Variant) {
-        let count = self.counts.entry(names::target(&variant.code)).or_default();
+        let count = self.counts.entry(module_names::target(&variant.code)).or_default();
         let layer = std::mem::replace(count, *count + 1);
         if layer == self.units.len() {
             self.units.push(Unit::default());

@@ -9,7 +9,7 @@ use kpm_format::api::Api;
 use kpm_format::api::cuda::Suffix;
 use kpm_format::known_answer::KnownAnswer;
 use kpm_format::manifest::Concern;
-use kpm_format::{Code, Error, Profile, Result, text};
+use kpm_format::{Code, Error, Profile, Requirement, Result, text};
 use kpm_project::{Context, Project};
 use kpm_resolver::{CudaRejection, Rejection};
 
@@ -86,7 +86,7 @@ pub(crate) fn advise(cx: &Context, modules: &[Module]) {
     }
     let mut warnings = BTreeMap::<_, Vec<_>>::new();
     for module in modules {
-        if let Some(warning) = weak_fallback(module) {
+        for warning in never_chosen(module).into_iter().chain(weak_fallback(module)) {
             warnings.entry(warning).or_default().push(&module.name);
         }
     }
@@ -188,6 +188,18 @@ pub(crate) fn refuse(
 /// The `allow` line as it would appear in the manifest.
 pub(crate) fn allow_line(concerns: &BTreeSet<Concern>) -> String {
     format!("allow = [{}]", text::join(concerns.iter().map(|concern| format!("\"{concern}\""))))
+}
+
+fn never_chosen(module: &Module) -> BTreeSet<String> {
+    let reason = |(requirement, variant): &(Requirement, Variant)| {
+        match &requirement.code {
+        Code::Dxil(dxil) if dxil.unsigned => Some(
+            "unsigned DXIL is never chosen, since Direct3D refuses it\nsign it with dxc's validator".into(),
+        ),
+        _ => variant.unusable.as_ref().map(|what| format!("{what} is never chosen")),
+    }
+    };
+    module.variants.iter().filter_map(reason).collect()
 }
 
 /// Why a module's PTX is a poor fallback for devices that its cubins do not cover.

@@ -49,6 +49,8 @@ pub(crate) struct Variant {
     pub(crate) details: VariantDetails,
     /// The audit findings that the manifest does not allow.
     pub(crate) findings: Vec<Finding>,
+    /// What it is, if it is an entry of a container that no driver loads.
+    pub(crate) unusable: Option<String>,
     /// What the manifest allows in it.
     pub(crate) allow: Vec<Concern>,
 }
@@ -62,6 +64,7 @@ impl Variant {
             size: file.len() as u64,
             details: VariantDetails::default(),
             findings: Vec::new(),
+            unusable: None,
             allow: Vec::new(),
         }
     }
@@ -340,6 +343,7 @@ fn read_variant(
             size: bytes.len() as u64,
             details,
             findings,
+            unusable: inspected.refusal.and_then(|refusal| Some(refusal.unusable()?.to_owned())),
             allow: Vec::new(),
         },
     ))

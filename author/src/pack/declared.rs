@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kpm_format::kernel::Kernel;
 use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
 use kpm_format::manifest::{KernelEntry, Manifest};
-use kpm_format::{Code, Error, Result, text};
+use kpm_format::{Code, Error, Result, symbol, text};
 
 use super::collect::Collected;
 use crate::build::Built;
@@ -19,30 +19,38 @@ pub(super) fn apply(
     if code.api().is_none() {
         return Ok(());
     }
+    let is_unlisted = kernels.is_empty() && !code.lists_kernels();
     for (name, entry) in declared {
-        let is_lone_main =
-            declared.len() == 1 && matches!(&kernels[..], [only] if only.name == "main");
-        let symbol = entry.symbol.as_deref().unwrap_or(if is_lone_main { "main" } else { name });
-        if !code.lists_kernels() {
-            kernels.push(Kernel { name: symbol.to_owned(), ..Kernel::default() });
+        let symbol = match (entry.symbol.as_ref(), &kernels[..]) {
+            (Some(symbol), _) => symbol.clone(),
+            // GLSL calls every entry point `main`, and Direct3D asks for no name.
+            (None, [only])
+                if declared.len() == 1
+                    && (only.name == "main" || matches!(code, Code::Dxil(_))) =>
+            {
+                only.name.clone()
+            }
+            _ => name.clone(),
+        };
+        if is_unlisted {
+            kernels.push(Kernel { name: symbol.clone(), ..Kernel::default() });
         }
-        let Some(position) = kernels.iter().position(|kernel| kernel.name == symbol) else {
+        let Some(position) = symbol::find(kernels.iter().map(|it| it.name.as_str()), &symbol)?
+        else {
             let has = if kernels.is_empty() {
                 "no kernels".into()
             } else {
-                text::excerpt(&text::join(kernels.iter().map(|kernel| &kernel.name)))
+                text::excerpt(&text::join(kernels.iter().map(|it| symbol::demangled(&it.name))))
             };
             return Err(Error::new(format!(
                 "its {code} lacks the declared kernel `{symbol}`\nit has {has}"
             ))
-            .with_hint(
-                "a C++ kernel keeps its name only with extern \"C\"; or declare its mangled name \
-                 as `symbol`",
-            ));
+            .with_hint("name it as `kpm inspect` shows it, or give that name as its `symbol`"));
         };
         let kernel = &mut kernels[position];
+        let symbol = kernel.symbol().to_owned();
         (kernel.symbol, kernel.name, kernel.launch) =
-            ((symbol != name).then(|| symbol.to_owned()), name.clone(), entry.facts());
+            ((symbol != *name).then_some(symbol), name.clone(), entry.facts());
         check(kernel).map_err(|error| {
             error.context(format!("the declaration of kernel `{name}` contradicts its {code}"))
         })?;
@@ -105,7 +113,8 @@ fn check_test(test: &KnownAnswer, collected: &Collected) -> Result<(), String> {
     for (requirement, variant) in
         module.variants.iter().filter(|(requirement, _)| requirement.code.api().is_some())
     {
-        let kernel = variant.details.kernels.iter().find(|kernel| kernel.name == test.kernel);
+        let kernel =
+            variant.details.kernels.iter().find(|it| symbol::is_named(&it.name, &test.kernel));
         test.check(kernel.ok_or_else(|| {
             format!("the {requirement} of module `{}` has no kernel `{}`", test.module, test.kernel)
         })?)?;

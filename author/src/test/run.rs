@@ -85,7 +85,7 @@ fn attempt(
     let with_kernel = |test: &KnownAnswer| {
         let kernel = kernels
             .iter()
-            .find(|kernel| kernel.name == test.kernel)
+            .find(|kernel| kpm_format::symbol::is_named(&kernel.name, &test.kernel))
             .ok_or_else(|| format!("there is no kernel `{}`", test.kernel));
         kernel.map(|kernel| Box::new((kernel.clone(), test.clone())))
     };

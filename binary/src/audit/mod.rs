@@ -23,7 +23,7 @@ use memchr::memmem;
 
 pub use self::kernels::mismatch;
 use crate::sniff::Format;
-use crate::{BinaryError, bitcode, sniff, spirv};
+use crate::{BinaryError, bitcode, sniff, spirv, tile_ir};
 
 /// How to build `code` without this concern.
 pub fn remedy(concern: Concern, code: &Code) -> &'static str {
@@ -41,6 +41,7 @@ pub fn remedy(concern: Concern, code: &Code) -> &'static str {
             "drop -lineinfo and -G, and add -DNDEBUG, since assert() keeps its file's path"
         }
         (_, Code::Cubin(_) | Code::Ptx(_)) => "drop -lineinfo and -G",
+        (_, Code::TileIr(_)) => "export it with debug_info=\"none\"",
         (_, Code::VulkanSpirv(_)) => "drop glslang's -g, -gV and -gVS, or add -g0",
         (_, Code::Dxil(_)) => "drop dxc's -Zi, -Zs and -Qembed_debug",
         (_, Code::Metallib(_)) => "drop -frecord-sources and -gline-tables-only",
@@ -188,6 +189,7 @@ impl<'a> Scan<'a> {
             Ok(Format::Bitcode) => (Some("LLVM bitcode"), portable::bitcode(self, bytes)),
             Ok(Format::Dxil) => (Some("DXIL"), portable::dxil(self, bytes)),
             Ok(Format::Metallib) => (Some("a Metal library"), portable::metallib(self, bytes)),
+            Ok(Format::TileIr) => (Some("Tile IR"), portable::tile_ir(self, bytes)),
             // It is scrambled.
             Ok(Format::LtoIr) => (Some("LTO IR"), Ok(())),
             Ok(Format::Cubin | Format::Hsaco | Format::Zebin) => (None, elf::scan(self, bytes)),
@@ -219,6 +221,13 @@ impl<'a> Scan<'a> {
             self.note(Concern::EmbeddedIr, format_args!("{name} at byte {at}"));
             self.variant(&bytes[*at..end]);
         }
+        for at in inner(tile_ir::MAGIC) {
+            if self.afford(BASE_ALLOWANCE >> 16)
+                && let Some(length) = tile_ir::length(&bytes[at..])
+            {
+                self.variant(&bytes[at..at + length]);
+            }
+        }
         let mut end = 0;
         for at in inner(sniff::ELF_MAGIC) {
             if at < end {
@@ -241,8 +250,8 @@ impl<'a> Scan<'a> {
 
     /// Fat binaries and offload bundles, whose entries may be compressed.
     fn containers(&mut self, bytes: &[u8]) {
-        for found in crate::find_containers(bytes) {
-            let entries = match found.bytes.and_then(crate::entries) {
+        for found in crate::library::find_containers(bytes) {
+            let entries = match found.stored.and_then(crate::entries) {
                 Ok(entries) => entries,
                 Err(BinaryError::EmptyContainer) => continue,
                 Err(error) => {

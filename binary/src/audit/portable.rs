@@ -1,4 +1,4 @@
-//! SPIR-V of every dialect, LLVM bitcode, DXIL and Metal libraries.
+//! SPIR-V of every dialect, LLVM bitcode, Tile IR, DXIL and Metal libraries.
 
 use memchr::memmem;
 
@@ -7,7 +7,7 @@ use super::{Concern, Scan};
 use crate::bitcode::texts;
 use crate::bitcode::texts::Text;
 use crate::region::{Region, c_string};
-use crate::{BinaryError, spirv};
+use crate::{BinaryError, spirv, tile_ir};
 
 type Result = std::result::Result<(), BinaryError>;
 
@@ -72,6 +72,15 @@ pub(super) fn bitcode(scan: &mut Scan, bytes: &[u8]) -> Result {
         Text::Metadata(string) => scan.paths(string, Place::Names),
         Text::CompileUnit => scan.note(Concern::DebugInfo, "`DICompileUnit`"),
     })
+}
+
+pub(super) fn tile_ir(scan: &mut Scan, bytes: &[u8]) -> Result {
+    let module = tile_ir::Module::parse(bytes)?;
+    if module.has_locations() {
+        scan.note(Concern::DebugInfo, "source locations");
+    }
+    module.strings()?.iter().for_each(|string| scan.paths(string, Place::Names));
+    Ok(())
 }
 
 pub(super) fn dxil(scan: &mut Scan, bytes: &[u8]) -> Result {

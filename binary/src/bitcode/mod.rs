@@ -1,6 +1,7 @@
 //! LLVM bitcode. Only a module's outline is read, never its functions' bodies. The numbers are
 //! those of LLVM's `LLVMBitCodes.h`.
 
+pub(crate) mod legacy;
 mod stream;
 pub(crate) mod texts;
 

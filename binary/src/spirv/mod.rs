@@ -1,6 +1,6 @@
 //! SPIR-V. Three dialects share its magic number, and they are not interchangeable.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kpm_format::api::hip::AmdgcnSpirv;
 use kpm_format::kernel::{Kernel, Parameter};
@@ -23,6 +23,9 @@ const HEADER_BYTES: u64 = 20;
 /// The generator version by which LLVM marks a module for `spirv64-amd-amdhsa`.
 const AMDGCN_GENERATOR: u16 = 0xffff;
 const CAPABILITY_KERNEL: u32 = 6;
+const DECORATION_LINKAGE: u32 = 41;
+const LINKAGE_IMPORT: u32 = 1;
+const BUILT_IN_PREFIXES: [&str; 5] = ["_", "intel_", "llvm.", "printf", "spirv."];
 const MODE_LOCAL_SIZE: u32 = 17;
 const MODE_SUBGROUP_SIZE: u32 = 35;
 const MODE_MAX_WORKGROUP_SIZE: u32 = 5893;
@@ -42,10 +45,15 @@ mod op {
     pub(super) const FUNCTION: u16 = 54;
     pub(super) const FUNCTION_PARAMETER: u16 = 55;
     pub(super) const FUNCTION_END: u16 = 56;
+    pub(super) const FUNCTION_CALL: u16 = 57;
+    pub(super) const DECORATE: u16 = 71;
+    /// Line numbers, and instructions of an extended set.
+    pub(super) const BETWEEN_FUNCTIONS: [u16; 3] = [8, 12, 317];
 }
 
 pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
     let module = Module::parse(bytes)?;
+    module.check_linked()?;
     match module.dialect() {
         Dialect::Amdgcn => {
             let code = Code::AmdgcnSpirv(AmdgcnSpirv { version: module.version });
@@ -54,6 +62,28 @@ pub(super) fn read(bytes: &[u8]) -> Result<Inspected> {
         Dialect::OpenCl => opencl::read(&module),
         Dialect::Vulkan => vulkan::read(&module),
     }
+}
+
+/// Whether a capability follows the header, as in every module.
+pub(crate) fn has_header(rest: Region<'_>) -> bool {
+    rest.u16(HEADER_BYTES) == Ok(op::CAPABILITY) && rest.u16(HEADER_BYTES + 2) == Ok(2)
+}
+
+/// The length of the module that `rest` starts with: up to the end of its last function. The error
+/// is how many bytes were examined.
+pub(crate) fn length(rest: Region<'_>) -> std::result::Result<usize, usize> {
+    let (mut at, mut last, mut end, mut is_inside) = (HEADER_BYTES, HEADER_BYTES, None, true);
+    while let (Ok(opcode), Ok(words @ 1..)) = (rest.u16(at), rest.u16(at + 2)) {
+        match opcode {
+            _ if rest.bytes[at as usize..].starts_with(MAGIC) => break,
+            op::FUNCTION if words == 5 => is_inside = true,
+            op::FUNCTION_END => (is_inside, end) = (false, Some(at + 4)),
+            _ if is_inside || op::BETWEEN_FUNCTIONS.contains(&opcode) => {}
+            _ => break,
+        }
+        (last, at) = (at, at + u64::from(words) * 4);
+    }
+    end.map(|end| end as usize).ok_or(last as usize)
 }
 
 enum Dialect {
@@ -114,6 +144,25 @@ impl<'a> Module<'a> {
 
     fn all(&self, opcode: u16) -> impl Iterator<Item = &Instruction<'a>> {
         self.instructions.iter().filter(move |instruction| instruction.opcode == opcode)
+    }
+
+    /// A driver provides built-in functions, whose names are mangled or have a known prefix.
+    fn check_linked(&self) -> Result<()> {
+        let called: HashSet<_> = self.all(op::FUNCTION_CALL).flat_map(|it| it.word(2)).collect();
+        for decoration in self.all(op::DECORATE) {
+            let last = (decoration.operands.len() / 4).saturating_sub(1);
+            if decoration.word(1) == Ok(DECORATION_LINKAGE)
+                && decoration.word(last) == Ok(LINKAGE_IMPORT)
+                && called.contains(&decoration.word(0)?)
+            {
+                let name = decoration.string(2)?;
+                if !BUILT_IN_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
+                    let hint = "link it with `spirv-link`, or compile it with what it calls";
+                    return Err(BinaryError::unlinked("SPIR-V", &[name.as_bytes()], hint));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn dialect(&self) -> Dialect {

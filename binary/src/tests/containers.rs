@@ -71,7 +71,7 @@ fn every_compressed_bundle_version_gives_the_plain_bundles_entries() {
         let bundle = compressed(&plain, version, method, plain.len() as u64);
         assert!(plain_bytes(&bundle) == plain_bytes(&plain));
         let library = [&bundle[..], b"more data"].concat();
-        assert!(find_containers(&library)[0].bytes == Ok(&bundle[..]));
+        assert!(find_containers(&library)[0].stored == Ok(&bundle[..]));
     }
 }
 
@@ -132,9 +132,14 @@ fn containers_are_found_among_other_bytes() {
     let host_code = b"\x3d\x50\xed\x55\xba\x74\x10 CCOB\0 __CLANG_OFFLOAD_BUNDLE__\0hip-%s\0\0";
     let library = [&host_code[..], &fatbin[..100], &bundle, host_code, &fatbin].concat();
     let [cut, first, second] = &find_containers(&library)[..] else { panic!() };
-    assert!(cut.offset == host_code.len() && cut.bytes.is_err());
-    assert!(first.format == ContainerFormat::OffloadBundle && first.bytes == Ok(&bundle[..]));
-    assert!(second.format == ContainerFormat::Fatbin && second.bytes == Ok(&fatbin[..]));
+    assert!(cut.offset == host_code.len() && cut.stored.is_err());
+    assert!(
+        first.container() == Some(ContainerFormat::OffloadBundle)
+            && first.stored == Ok(&bundle[..])
+    );
+    assert!(
+        second.container() == Some(ContainerFormat::Fatbin) && second.stored == Ok(&fatbin[..])
+    );
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::Diagnostic;
 
+use super::library::find_containers;
 use super::*;
 
 fn fixtures() -> PathBuf {

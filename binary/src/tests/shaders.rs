@@ -59,3 +59,10 @@ fn damaged_headers_never_panic() {
         }
     }
 }
+
+#[test]
+fn dxil_with_no_validators_digest_is_marked_unsigned() {
+    let with_digest = |byte| patched(dxil_stand_in(b"DXIL", 0x60, 5, 0), 4, &[byte; 16]);
+    assert_eq!(describe(&with_digest(0)), "DXIL (shader model 6.0, unsigned)");
+    assert_eq!(describe(&with_digest(1)), "DXIL (shader model 6.0)");
+}

@@ -285,3 +285,36 @@ fn ptx_is_parsed_and_not_searched() {
     assert_eq!(kernel(&[&ptx[..], b".shared .b8 g[4];"].concat(), "k").shared_bytes, None);
     assert!(describe(&ptx[..ptx.len() - 1]).ends_with("a `}` to close this block on line 10"));
 }
+
+#[test]
+fn tile_ir_gives_its_version_and_kernels_and_survives_damage() {
+    for version in ["13.2", "13.5"] {
+        let file = fixture(&format!("tile/add.{version}.tilebc"));
+        let names = kpm_format::text::join(inspect(&file).kernels.iter().map(|it| &it.name));
+        assert_eq!((describe(&file), &*names), (format!("Tile IR {version}"), "add_f32, add_i32"));
+        assert!(describe(&patched(file.clone(), 10, &[1])).ends_with("(preview)"));
+        for at in 0..file.len() {
+            assert!(read_all(&file[..at]).is_err());
+            let _ = read_all(&patched(file.clone(), at, &[0xff]));
+        }
+    }
+}
+
+#[test]
+fn ptx_is_unlinked_only_if_it_uses_what_neither_it_nor_the_driver_defines() {
+    let ptx = |declaration: &str, body: &str| {
+        describe(
+            format!(".version 8.0 .target sm_80 {declaration}; .entry k {{ {body} }}").as_bytes(),
+        )
+    };
+    let helper = ".extern .func (.param .b32 result) _Z6helperf(.param .b32 x)";
+    assert!(ptx(helper, "call (r), _Z6helperf, (x);").contains("needs `helper(float)`"));
+    assert!(ptx(".extern .global .align 4 .u32 far", "ld.global.u32 r, [far];").contains("`far`"));
+    for (declaration, body) in [
+        (helper, "ret; // _Z6helperf\n"),
+        (".extern .func (.param .b32 result) vprintf()", "call vprintf;"),
+        (".extern .shared .align 4 .b8 tile[]", "mov.u32 r, tile;"),
+    ] {
+        assert_eq!(ptx(declaration, body), "PTX compute_80 (ISA 8.0)", "{declaration}");
+    }
+}

@@ -11,11 +11,12 @@ use super::flags::OfflineFlag;
 use super::json::ReleaseJson;
 use crate::shell::Shell;
 
-/// Compare two releases or kernel files, for each target and kernel
+/// Compare two releases, libraries or kernel files, for each target and kernel
 #[derive(clap::Args)]
 #[command(after_help = "Example: kpm diff acme/blas@1.2.0 blas.kpkg --fail-on registers,targets")]
 pub(crate) struct Args {
-    /// The old side: an archive, PKG@VERSION or a kernel file. PKG alone is the locked version
+    /// The old side: an archive, PKG@VERSION, a kernel file, a library, a wheel or a folder. PKG
+    /// alone is the locked version
     old: PathBuf,
     /// The new side, in the same forms
     new: PathBuf,
@@ -43,10 +44,10 @@ impl Args {
         let (mut old, new) = (read(&self.old)?, read(&self.new)?);
         match (&old.release, &new.release) {
             (Some(_), Some(_)) => {}
-            // Two files are two builds of one module, whatever they are called.
+            // Two files are two builds of one module or library, whatever they are called.
+            (None, None) if old.survey.is_some() == new.survey.is_some() => old.name_like(&new),
             (None, None) => {
-                let modules = old.modules.iter_mut().zip(&new.modules);
-                modules.for_each(|(old, new)| old.name.clone_from(&new.name));
+                return Err(Error::usage("a library can be compared only with another"));
             }
             _ => {
                 return Err(Error::usage("a kernel file can be compared only with another")

@@ -21,7 +21,8 @@ const MAX_NAMES: usize = 3;
     after_help = "Example: kpm explain gemm.*.cubin gemm.ptx --profile h100@12.4 --profile rtx5090"
 )]
 pub(crate) struct Args {
-    /// Files that are the variants of one module, or one archive, or one package
+    /// Files that are the variants of one module; or libraries, wheels and folders; or one archive;
+    /// or one package
     #[arg(required = true, value_name = "FILE...|ARCHIVE|PKG")]
     subject: Vec<PathBuf>,
     /// The device: a name from kpm.toml, a profile such as sm_90@12.4, or a saved file [default:

@@ -12,15 +12,15 @@ use crate::shell::Shell;
 
 /// Make a package folder from the GPU code in libraries, programs or wheels
 ///
-/// Finds every fat binary and offload bundle, and writes each as an optional module beside a
-/// kpm.toml. Run `kpm pack` in that folder next.
+/// Finds every fat binary, offload bundle and embedded kernel, and writes each as an optional module
+/// beside a kpm.toml. Run `kpm pack` in that folder next.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example: kpm import libcurand.so.10 --name acme/rand --version 1.0.0 -o rand"
 )]
 pub(crate) struct Args {
-    /// Shared or static libraries, programs, wheels, zip files, or loose kernel files; or folders
-    /// of Triton's output, such as ~/.triton/cache
+    /// Shared or static libraries, programs, wheels, .conda, .deb, zip or tar files, or loose kernel
+    /// files; or folders of Triton's output, such as ~/.triton/cache
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The package's name
@@ -62,6 +62,7 @@ impl Args {
             "variant_count": imported.variants,
             "unread_variant_count": imported.carried_unread,
             "damaged": damaged.collect::<Vec<_>>(),
+            "passed_over": imported.passed_over,
             "supports": imported.supports,
             "stubs": imported.stubs,
         });
@@ -93,5 +94,5 @@ fn describe(imported: &ImportReport) -> String {
     row(!imported.supports.is_empty(), "supports", text::join(&imported.supports));
     let stubs = format!("{} (too few kernels to count)", text::join(&imported.stubs));
     row(!imported.stubs.is_empty(), "stubs", stubs);
-    columns(&rows)
+    columns(&rows) + &imported.passed_over.to_string()
 }

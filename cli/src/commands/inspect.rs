@@ -1,10 +1,12 @@
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
 use kpm_format::kernel::{Kernel, Parameter};
 use kpm_format::launch::Argument;
 use kpm_format::text::columns;
-use kpm_format::{Code, Result, text};
+use kpm_format::{Code, Result, symbol, text};
 use kpm_project::Context;
 use kpm_project::analyze::listing::{Depth, ListedModule, Listing};
 use kpm_project::sources::ListedVariant;
@@ -12,16 +14,16 @@ use kpm_resolver::Occupancy;
 use serde::Serialize;
 
 use super::flags::OfflineFlag;
-use super::json::{ReleaseJson, VariantJson, count_code};
+use super::json::{ReleaseJson, VariantJson};
 use crate::shell::Shell;
 
-/// A package with more kernels is summarised, unless a module is named.
+/// A package or library with more kernels is summarised, unless a module is named.
 const MAX_KERNEL_ROWS: usize = 200;
 
 /// Show the variants and kernels in files, an archive or a package
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Cubins, PTX, fat binaries, code objects and so on, or one archive, or one package
+    /// Kernel files, libraries, wheels and folders, or one archive, or one package
     #[arg(required = true, value_name = "FILE...|ARCHIVE|PKG")]
     subject: Vec<PathBuf>,
     /// Show only this module
@@ -51,6 +53,7 @@ struct Inspected<'a> {
 #[derive(Serialize)]
 struct KernelJson<'a> {
     name: &'a str,
+    demangled: Cow<'a, str>,
     parameters: Option<&'a [Parameter]>,
     registers: Option<u32>,
     scalar_registers: Option<u32>,
@@ -76,6 +79,7 @@ impl<'a> KernelJson<'a> {
     fn new(kernel: &'a Kernel, code: &Code) -> Self {
         Self {
             name: &kernel.name,
+            demangled: symbol::demangled(&kernel.name),
             parameters: kernel.parameters.as_deref(),
             registers: kernel.registers,
             scalar_registers: kernel.scalar_registers,
@@ -122,8 +126,8 @@ impl Args {
         };
         let kernel_rows: usize =
             report.variants.iter().map(|variant| variant.kernels.len() + 1).sum();
-        let in_full =
-            self.module.is_some() || listing.release.is_none() || kernel_rows <= MAX_KERNEL_ROWS;
+        let is_loose = listing.release.is_none() && listing.survey.is_none();
+        let in_full = self.module.is_some() || is_loose || kernel_rows <= MAX_KERNEL_ROWS;
         shell.print(&report, || {
             heading(&listing) + &if in_full { every_kernel(&listing) } else { summary(&listing) }
         })
@@ -131,6 +135,9 @@ impl Args {
 }
 
 fn heading(listing: &Listing) -> String {
+    if let Some(survey) = listing.survey.as_ref().filter(|it| !it.passed_over.is_empty()) {
+        return format!("{}\n\n", survey.passed_over);
+    }
     let Some(release) = &listing.release else { return String::new() };
     let listed = |items: String| (!items.is_empty()).then_some(items);
     let facts = [
@@ -162,16 +169,15 @@ fn shortened(text: &str) -> String {
 }
 
 fn every_kernel(listing: &Listing) -> String {
-    let variants = listing
-        .modules
-        .iter()
-        .flat_map(|module| module.variants.iter().map(move |variant| describe(module, variant)));
+    let variants = listing.modules.iter().flat_map(|module| {
+        module.variants.iter().map(move |variant| describe(listing, module, variant))
+    });
     variants.collect::<Vec<_>>().join("\n")
 }
 
-fn describe(module: &ListedModule, variant: &ListedVariant) -> String {
-    let source =
-        variant.file.as_ref().map_or(module.name.clone(), |file| file.display().to_string());
+fn describe(listing: &Listing, module: &ListedModule, variant: &ListedVariant) -> String {
+    let file = variant.file.as_ref().filter(|_| listing.survey.is_none());
+    let source = file.map_or(module.name.clone(), |file| file.display().to_string());
     let compiler = variant
         .details
         .compiler
@@ -190,7 +196,7 @@ fn kernel_table(kernels: &[Kernel], code: &Code) -> String {
     type Cell = fn(&KernelJson) -> Option<String>;
     let kernels: Vec<_> = kernels.iter().map(|kernel| KernelJson::new(kernel, code)).collect();
     let all: [(&str, Cell); 8] = [
-        ("  kernel", |kernel| Some(format!("  {}", kernel.name))),
+        ("  kernel", |kernel| Some(format!("  {}", kernel.demangled))),
         ("registers", |kernel| kernel.registers.map(|count| count.to_string())),
         ("scalar", |kernel| kernel.scalar_registers.map(|count| count.to_string())),
         ("spills", |kernel| kernel.spill_bytes.map(|bytes| format!("{bytes} B"))),
@@ -219,8 +225,13 @@ fn kernel_table(kernels: &[Kernel], code: &Code) -> String {
 }
 
 fn summary(listing: &Listing) -> String {
-    let Some(release) = &listing.release else { return String::new() };
-    let code = count_code(release, release.tables().map(|(id, _)| id));
+    let mut code = BTreeMap::new();
+    for variant in listing.modules.iter().flat_map(|module| &module.variants) {
+        let kind = &variant.requirement.code;
+        code.entry(kind.to_string()).or_insert((kind, 0)).1 += 1;
+    }
+    let mut code: Vec<_> = code.into_values().collect();
+    code.sort();
     let modules = listing.modules.iter().map(|module| {
         let kernels =
             module.variants.iter().map(|variant| variant.details.kernels.len()).max().unwrap_or(0);
@@ -232,7 +243,7 @@ fn summary(listing: &Listing) -> String {
     });
     let code: Vec<_> = code
         .iter()
-        .map(|count| [format!("  {}", count.label), text::count(count.module_count, "module")])
+        .map(|(kind, modules)| [format!("  {kind}"), text::count(*modules, "module")])
         .collect();
     format!(
         "modules (`--module NAME` shows one's kernels):\n{}\ncode:\n{}",

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::document::is_default;
 use crate::{DriverVersion, MajorMinor, ParseError};
 
 /// A compute capability. The last digit is the minor: 121 is 12.1.
@@ -116,6 +117,17 @@ pub struct Ptx {
     pub isa: MajorMinor,
 }
 
+/// CUDA's tile-level IR. The driver compiles it, and it is not tied to one architecture.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TileIr {
+    /// The bytecode's version, which is that of the first CUDA to read it.
+    pub version: MajorMinor,
+    /// It uses features that only a compiler with a preview flag accepts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub preview: bool,
+}
+
 /// Link-time IR. kpm packages it, but it must be linked before a driver can load it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -133,6 +145,9 @@ pub struct CudaProfile {
     /// The most shared memory a block can opt in to. When absent, the architecture decides.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_bytes: Option<u32>,
+    /// Set for a Jetson chip that kpm's own table lacks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tegra: bool,
 }
 
 #[cfg(test)]

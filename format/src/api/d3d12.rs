@@ -38,6 +38,9 @@ pub struct Dxil {
     /// The numbers of the bits that are set in `SFI0`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub features: BTreeSet<u8>,
+    /// The validator did not write its digest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unsigned: bool,
 }
 
 impl Dxil {
@@ -54,7 +57,9 @@ impl Dxil {
 impl fmt::Display for Dxil {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let model = format!("shader model {}", self.shader_model);
-        write!(f, "DXIL ({})", text::join([model].into_iter().chain(self.feature_names())))
+        let unsigned = self.unsigned.then(|| "unsigned".into());
+        let facts = [model].into_iter().chain(self.feature_names()).chain(unsigned);
+        write!(f, "DXIL ({})", text::join(facts))
     }
 }
 

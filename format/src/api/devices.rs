@@ -6,20 +6,63 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::cuda::Sm;
-use crate::{MajorMinor, toml_file};
+use super::hip::AmdTarget;
+use crate::toml_file::{self, TomlError};
+use crate::{DriverVersion, MajorMinor};
 
 #[expect(clippy::expect_used, reason = "the file is compiled in, and a test reads it")]
 pub static DEVICES: LazyLock<Devices> = LazyLock::new(|| {
-    toml_file::parse(include_str!("../../devices.toml")).expect("devices.toml is valid")
+    serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/devices.json")))
+        .expect("devices.toml is valid")
 });
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+/// Words that come with a product's name in what `nvidia-smi` and `rocm-smi` print.
+const BRANDS: &[&str] =
+    &["nvidia", "tesla", "geforce", "quadro", "grid", "jetson", "amd", "radeon", "instinct"];
+const EDITIONS: &[&str] = &[
+    "sxm",
+    "pcie",
+    "hbm",
+    "nvl",
+    "mig",
+    "oam",
+    "nvgpu",
+    "ti",
+    "super",
+    "xt",
+    "d",
+    "laptop",
+    "gpu",
+    "generation",
+    "blackwell",
+];
+/// No product's name is longer, with all that comes with it.
+const MAX_WORDS: usize = 24;
+
+/// kpm's own table, or the rows that a user adds to it.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Devices {
+    /// From the oldest.
+    pub cuda: Vec<CudaDriver>,
     pub nvidia: Vec<Nvidia>,
     pub amd: Vec<Amd>,
     pub intel: Vec<Intel>,
     pub sources: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CudaDriver {
+    pub version: MajorMinor,
+    /// The newest PTX that it reads. No arithmetic gives it: 12.6 to 12.9 break the pattern.
+    pub ptx: MajorMinor,
+    /// The first part of its number.
+    pub branch: u16,
+    /// Its first Linux build, where that is confirmed.
+    pub first_build: Option<DriverVersion>,
+    #[serde(default)]
+    pub source: String,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +85,7 @@ pub struct Nvidia {
     /// In lower case, without spaces or dashes.
     #[serde(default)]
     pub products: Vec<String>,
+    #[serde(default)]
     pub source: String,
 }
 
@@ -64,6 +108,7 @@ pub struct SmLimits {
 pub struct Amd {
     pub name: String,
     /// The low byte of a code object's `e_flags`.
+    #[serde(default)]
     pub machine: u8,
     #[serde(default)]
     pub sramecc: bool,
@@ -79,6 +124,7 @@ pub struct Amd {
     pub common: Option<String>,
     #[serde(default)]
     pub products: Vec<String>,
+    #[serde(default)]
     pub source: String,
 }
 
@@ -103,28 +149,93 @@ pub struct Intel {
     pub ip: (u16, u8, u8),
     /// For GPUs that compilers once identified by their product family alone.
     pub family: Option<u32>,
+    /// The GPU whose binaries the driver also accepts, by `AOT::compatibilityMapping`.
+    pub also_runs: Option<String>,
     pub common: Option<String>,
     pub source: String,
 }
 
+impl CudaDriver {
+    pub(crate) fn of(version: MajorMinor) -> Option<&'static Self> {
+        DEVICES.cuda.iter().find(|row| row.version == version)
+    }
+}
+
 impl Nvidia {
     pub fn of(arch: Sm) -> Option<&'static Self> {
-        DEVICES.nvidia.iter().find(|row| row.arch == arch)
+        DEVICES.nvidia_row(arch)
     }
 }
 
 impl Amd {
     pub fn named(name: &str) -> Option<&'static Self> {
-        DEVICES.amd.iter().find(|row| row.name == name)
+        DEVICES.amd_row(name)
     }
 
     /// Its target ID with the factory-default features.
-    fn usual_target(&self) -> String {
+    pub fn usual_target(&self) -> String {
         format!("{}{}", self.name, if self.sramecc { ":sramecc+:xnack-" } else { "" })
     }
 }
 
+/// Splits a name into words of lower-case letters and digits.
+fn words(name: &str) -> Vec<String> {
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_ascii_lowercase).collect()
+}
+
 impl Devices {
+    /// Reads a user's own rows.
+    pub fn parse(bytes: &[u8]) -> Result<Self, TomlError> {
+        let mut devices: Self = toml_file::parse(&toml_file::decode(bytes)?)?;
+        if !devices.intel.is_empty() {
+            let hint = "an Intel GPU needs no row: write its IP version, like `intel-30.4.0`";
+            return Err(TomlError::new("kpm reads no `intel` rows", Some(hint.into())));
+        }
+        let nvidia = devices.nvidia.iter_mut().map(|row| &mut row.products);
+        for product in nvidia.chain(devices.amd.iter_mut().map(|row| &mut row.products)).flatten() {
+            *product = words(product).concat();
+        }
+        for name in
+            devices.amd.iter_mut().flat_map(|row| row.generic.iter_mut().chain([&mut row.name]))
+        {
+            let target = name.parse::<AmdTarget>().map_err(|error| TomlError::new(error, None))?;
+            *name = target.processor;
+        }
+        Ok(devices)
+    }
+
+    pub(crate) fn nvidia_row(&self, arch: Sm) -> Option<&Nvidia> {
+        self.nvidia.iter().find(|row| row.arch == arch)
+    }
+
+    pub(crate) fn amd_row(&self, name: &str) -> Option<&Amd> {
+        self.amd.iter().find(|row| row.name == name)
+    }
+
+    /// The target of the one product in a name such as `NVIDIA H100 80GB HBM3`.
+    pub(crate) fn product_in(&self, name: &str) -> Option<String> {
+        let words = words(name);
+        // A path, or a runtime without its `@`, must not pass for a product.
+        let is_other_text = name.contains(['.', '/', '\\']) && !name.trim().contains(' ');
+        if is_other_text || name.contains([',', ':', '+']) || words.len() > MAX_WORDS {
+            return None;
+        }
+        let runs = (0..words.len()).flat_map(|end| (0..=end).map(move |start| start..end + 1));
+        let found: Vec<_> = runs
+            .filter_map(|run| Some((self.product(&words[run.clone()].concat())?, run)))
+            .collect();
+        let (target, run) = found.iter().max_by_key(|(_, run)| run.len())?;
+        let is_branded = words.iter().any(|word| BRANDS.contains(&word.as_str()));
+        let is_edition = |word: &String| {
+            let letters = word.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
+            letters.is_empty() || EDITIONS.contains(&letters)
+        };
+        let mut others = words[..run.start].iter().chain(&words[run.end..]);
+        let agree = found.iter().all(|(other, at)| other == target || run.contains(&at.start));
+        (agree && (is_branded || others.all(is_edition))).then(|| target.clone())
+    }
+
     /// The target of the product with this name.
     pub(crate) fn product(&self, name: &String) -> Option<String> {
         let nvidia = self.nvidia.iter().find(|row| row.products.contains(name));
@@ -148,17 +259,26 @@ impl Devices {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
     use crate::ProfileSpec;
 
     #[test]
     fn every_row_has_a_source_and_refers_to_rows_that_exist() {
-        let Devices { nvidia, amd, intel, sources } = &*DEVICES;
+        let Devices { cuda, nvidia, amd, intel, sources } = &*DEVICES;
         let cited = nvidia.iter().map(|it| &it.source).chain(amd.iter().map(|it| &it.source));
-        for source in cited.chain(intel.iter().map(|it| &it.source)) {
+        for source in
+            cited.chain(intel.iter().map(|it| &it.source)).chain(cuda.iter().map(|it| &it.source))
+        {
             assert!(sources.contains_key(source), "{source}");
         }
         assert!(amd.iter().flat_map(|it| &it.generic).all(|name| Amd::named(name).is_some()));
+        assert!(
+            cuda.is_sorted_by_key(|it| (it.version, it.ptx))
+                && cuda.is_sorted_by_key(|it| it.branch)
+        );
+        assert_eq!(DEVICES.products().collect::<BTreeSet<_>>().len(), DEVICES.products().count());
         assert!(DEVICES.common().all(|(_, target)| target.parse::<ProfileSpec>().is_ok()));
     }
 }

@@ -23,6 +23,13 @@ impl AmdTarget {
     pub fn is_generic(&self) -> bool {
         self.processor.ends_with("-generic")
     }
+
+    /// 9 for gfx90a, and 11 for gfx1100 or gfx11-generic.
+    pub fn generation(&self) -> Option<u16> {
+        let number = self.processor.strip_prefix("gfx")?;
+        let end = number.find('-').or(number.len().checked_sub(2))?;
+        number.get(..end)?.parse().ok()
+    }
 }
 
 /// Whether `name` could be a processor newer than the table: `gfx`, a major, a minor, a stepping.
@@ -119,6 +126,9 @@ pub struct HipProfile {
     /// The LDS a workgroup may use. When absent, the processor decides.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_bytes: Option<u32>,
+    /// The generic target that includes a processor which kpm's own table lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generic: Option<String>,
 }
 
 #[cfg(test)]
@@ -141,6 +151,6 @@ mod tests {
             "gxf1032".parse::<AmdTarget>().unwrap_err().problem(),
             "did you mean `gfx1032`?"
         );
-        assert!("gfx1170".parse::<AmdTarget>().is_ok());
+        assert!("gfx1180".parse::<AmdTarget>().is_ok());
     }
 }

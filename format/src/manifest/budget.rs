@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::symbol;
+
 /// One package's limits. Each applies to every kernel that does not override it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,7 +44,10 @@ impl TryFrom<u32> for Percent {
 
 impl Budget {
     pub fn for_kernel(&self, name: &str) -> KernelBudget {
-        let own = self.kernels.get(name).copied().unwrap_or_default();
+        // The longest name is the most specific: it has the parameters.
+        let named = self.kernels.iter().filter(|(typed, _)| symbol::is_named(name, typed));
+        let own = named.max_by_key(|(typed, _)| (*typed == name, typed.len()));
+        let own = own.map(|(_, own)| *own).unwrap_or_default();
         KernelBudget {
             registers: own.registers.or(self.registers),
             spill_bytes: own.spill_bytes.or(self.spill_bytes),

@@ -8,16 +8,21 @@ use crate::api::Api;
 use crate::api::cpu::{CpuProfile, CpuTarget, Libc, Os};
 use crate::api::cuda::{CudaProfile, Sm};
 use crate::api::d3d12::D3d12Profile;
+use crate::api::devices::{Amd, Nvidia};
 use crate::api::hip::{AmdTarget, HipProfile};
 use crate::api::metal::MetalProfile;
 use crate::api::opencl::{IntelGpu, OpenClProfile};
 use crate::api::vulkan::VulkanProfile;
 use crate::{DriverVersion, MajorMinor};
 
+mod fleet;
 mod saved;
 mod spec;
+mod typed;
 
+pub use fleet::Fleet;
 pub use spec::ProfileSpec;
+pub use typed::TypedProfile;
 
 /// A device with its runtime. It is probed, read from a file, or parsed from `TARGET@RUNTIME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,11 +39,11 @@ pub enum Profile {
 
 impl Profile {
     pub fn cuda(arch: Sm, runtime: MajorMinor) -> Self {
-        Self::Cuda(CudaProfile { arch, runtime, driver: None, shared_bytes: None })
+        Self::Cuda(CudaProfile { arch, runtime, driver: None, shared_bytes: None, tegra: false })
     }
 
     pub fn hip(arch: AmdTarget, runtime: MajorMinor) -> Self {
-        Self::Hip(HipProfile { arch, runtime, driver: None, shared_bytes: None })
+        Self::Hip(HipProfile { arch, runtime, driver: None, shared_bytes: None, generic: None })
     }
 
     pub fn opencl(arch: Option<IntelGpu>, runtime: MajorMinor) -> Self {
@@ -89,13 +94,34 @@ impl Profile {
     /// A probed profile as a project records it: without what may differ between its machines.
     pub fn for_lockfile(&self) -> Self {
         match self {
-            Self::Cuda(cuda) => Self::cuda(cuda.arch, cuda.runtime),
-            Self::Hip(hip) => Self::hip(hip.arch.clone(), hip.runtime),
+            Self::Cuda(cuda) => Self::cuda(cuda.arch, cuda.runtime).described_by(self),
+            Self::Hip(hip) => Self::hip(hip.arch.clone(), hip.runtime).described_by(self),
             // A program binary is pinned for one build, so the build is recorded.
             Self::OpenCl(_) => self.clone(),
             Self::Vulkan(vulkan) => Self::Vulkan(VulkanProfile { driver: None, ..vulkan.clone() }),
             Self::D3d12(_) | Self::Metal(_) | Self::Cpu(_) => self.clone(),
         }
+    }
+
+    /// Takes from `other` what kpm's own table cannot say of a GPU that is newer than it.
+    pub fn described_by(mut self, other: &Self) -> Self {
+        match (&mut self, other) {
+            (Self::Cuda(own), Self::Cuda(other))
+                if own.arch == other.arch && Nvidia::of(own.arch).is_none() =>
+            {
+                own.shared_bytes = own.shared_bytes.or(other.shared_bytes);
+                own.tegra |= other.tegra;
+            }
+            (Self::Hip(own), Self::Hip(other))
+                if own.arch.processor == other.arch.processor
+                    && Amd::named(&own.arch.processor).is_none() =>
+            {
+                own.shared_bytes = own.shared_bytes.or(other.shared_bytes);
+                own.generic = own.generic.take().or_else(|| other.generic.clone());
+            }
+            _ => {}
+        }
+        self
     }
 
     /// The architecture without features. A device matches only profiles with the same one.

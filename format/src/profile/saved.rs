@@ -45,8 +45,8 @@ impl Profile {
             }};
         }
         let profile = match parse::<Tag>(&text)?.api {
-            Api::Cuda => Self::Cuda(with_keys!(arch, driver, shared_bytes)),
-            Api::Hip => Self::Hip(with_keys!(arch, driver, shared_bytes)),
+            Api::Cuda => Self::Cuda(with_keys!(arch, driver, shared_bytes, tegra)),
+            Api::Hip => Self::Hip(with_keys!(arch, driver, shared_bytes, generic)),
             #[rustfmt::skip]
             Api::OpenCl => Self::OpenCl(with_keys!(
                 arch, driver, shared_bytes, address_bits, spirv, features, subgroup_sizes,
@@ -129,7 +129,8 @@ mod tests {
             let (target, runtime) = device.split_once('@').unwrap();
             let problem = refusal(&saved(device).replace(runtime, "470.57.02"));
             assert!(problem.contains("`runtime`") && problem.contains("470.57"), "{problem}");
-            assert!(format!("{target}@470.57.02").parse::<ProfileSpec>().is_err(), "{target}");
+            let typed = format!("{target}@470.57.02").parse::<ProfileSpec>();
+            assert_eq!(typed.is_ok(), target == "sm_90", "{target}");
         }
     }
 }

@@ -7,11 +7,12 @@ use crate::api::Api;
 use crate::api::cpu::CpuTarget;
 use crate::api::cuda::Sm;
 use crate::api::d3d12::D3d12Profile;
+use crate::api::devices::Devices;
 use crate::api::hip::AmdTarget;
 use crate::api::metal::{MetalProfile, Platform};
 use crate::api::opencl::{IntelGpu, OpenClTarget};
 use crate::api::vulkan::VulkanProfile;
-use crate::{ParseError, Profile, Target};
+use crate::{ParseError, Profile, Target, TypedProfile};
 
 /// A profile parsed from text, which may leave its runtime for the resolver to fill in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +60,13 @@ impl FromStr for ProfileSpec {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        TypedProfile::parse(text, &Devices::default()).map(|typed| typed.spec)
+    }
+}
+
+impl ProfileSpec {
+    /// Reads a target and a runtime's version. [`TypedProfile`] turns other text into those.
+    pub(super) fn of_target_and_runtime(text: &str) -> Result<Self, ParseError> {
         let (target, runtime) = match text.split_once('@') {
             Some((target, runtime)) => (target, Some(runtime)),
             None => (text, None),
@@ -112,7 +120,9 @@ impl FromStr for ProfileSpec {
             (Target::Cpu(arch), Some(runtime)) => {
                 Self::Complete(Profile::cpu(arch, runtime.parse()?))
             }
-            (Target::Ptx(_) | Target::AmdgcnSpirv, _) => return Err(not_a_device()),
+            (Target::Ptx(_) | Target::TileIr | Target::AmdgcnSpirv, _) => {
+                return Err(not_a_device());
+            }
         };
         if let Self::Complete(profile) = &spec {
             profile.check_runtime().map_err(|meaning| {
@@ -163,7 +173,7 @@ mod tests {
 
     #[test]
     fn code_targets_and_driver_builds_are_not_profiles() {
-        for text in ["compute_80@12.4", "gfx11-generic@7.0", "sm_90@550.54.14", "sm_90@"] {
+        for text in ["compute_80@12.4", "gfx11-generic@7.0", "gfx942@550.54.14", "sm_90@"] {
             assert!(text.parse::<ProfileSpec>().is_err(), "{text}");
         }
     }

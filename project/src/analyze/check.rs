@@ -57,7 +57,7 @@ pub fn check(cx: &Context, project: &Project, typed: &[String]) -> Result<Vec<Ce
     let mut requested = Requested::parse_all(cx, typed, Some(project))?;
     if requested.is_empty() {
         let profiles = project.profiles()?.into_iter();
-        requested.extend(profiles.map(|(name, spec)| Requested { spec, named: Some(name) }));
+        requested.extend(profiles.map(|(name, spec)| Requested::named(name, spec)));
     }
     if requested.is_empty() {
         return Err(Error::usage("kpm.toml has no profiles to check")
@@ -74,10 +74,11 @@ pub fn check(cx: &Context, project: &Project, typed: &[String]) -> Result<Vec<Ce
         ));
     }
     let groups = groups_of(&releases);
-    let device = |Requested { spec, named }: Requested| {
-        let locked = named.as_ref().and_then(|name| as_locked(&lock, name, &spec));
-        let profile = locked.cloned();
-        (named, profile.unwrap_or_else(|| devices::complete(sources.cx, &spec, &groups)))
+    let device = |request: Requested| {
+        let Requested { spec, named, .. } = &request;
+        let locked = named.as_ref().and_then(|name| as_locked(&lock, name, spec)).cloned();
+        let profile = locked.unwrap_or_else(|| devices::complete(sources.cx, spec, &groups));
+        (named.clone(), request.with_driver(profile))
     };
     let devices: Vec<_> = requested.into_iter().map(device).collect();
     let fleet = Fleet { sources, project, lock: &lock, releases: &releases };

@@ -8,6 +8,7 @@ use kpm_format::{Error, Profile, Requirement};
 use kpm_resolver::{NoMatch, Options};
 
 use crate::Context;
+use crate::analyze::libraries::{Column, Grid};
 use crate::analyze::listing::Listing;
 use crate::devices::{Device, Requested};
 
@@ -49,7 +50,13 @@ pub fn groups(listing: &Listing) -> BTreeMap<usize, Vec<&Requirement>> {
 pub fn choose_devices(cx: &Context, listing: &Listing, requested: &[Requested]) -> Vec<Device> {
     let groups: Vec<_> = groups(listing).into_values().collect();
     if !requested.is_empty() {
-        return requested.iter().map(|request| request.complete(cx, &groups)).collect();
+        return requested
+            .iter()
+            .map(|request| {
+                let device = request.complete(cx, &groups);
+                Device { profile: request.with_driver(device.profile), ..device }
+            })
+            .collect();
     }
     let mut apis: BTreeSet<_> =
         groups.iter().flatten().filter_map(|requirement| requirement.code.api()).collect();
@@ -87,6 +94,10 @@ pub fn explain(listing: &Listing, device: &Device, policy: Policy) -> Explanatio
         }
         (Some(release), None) => {
             no_match = kpm_resolver::plan(release, profile, policy.into()).err().map(Error::from)
+        }
+        (None, _) if let Some(survey) = &listing.survey => {
+            let column = Column { name: profile.to_string(), profile: profile.clone() };
+            no_match = Grid::for_columns(&survey.libraries, vec![column]).failures_on(0).pop();
         }
         (None, _) => {
             let requirements: Vec<_> = groups.values().flatten().copied().collect();

@@ -1,7 +1,7 @@
 //! The modules and variants of loose files, an archive or a package, in one shape.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kpm_format::blob::Blob;
 use kpm_format::lockfile::Lockfile;
@@ -10,6 +10,8 @@ use kpm_format::table::{Details, Directory, VariantDetails};
 use kpm_format::{Digest, Error, PackageName, Requirement, Result, ResultExt, text};
 use kpm_signing::VerifiedRelease;
 
+use super::libraries::Survey;
+use super::library_listing;
 use crate::archive::OpenArchive;
 use crate::devices::Requested;
 use crate::install::release_for;
@@ -26,6 +28,8 @@ pub struct Listing {
     pub lock: Option<Lockfile>,
     /// By name.
     pub modules: Vec<ListedModule>,
+    /// If the modules come from whole libraries.
+    pub survey: Option<Survey>,
 }
 
 pub struct ListedModule {
@@ -54,6 +58,16 @@ pub fn locked_and_direct(cx: &Context) -> Result<(Lockfile, BTreeSet<PackageName
     Ok((project.read_lock()?.unwrap_or_default(), project.manifest.wanted().into_keys().collect()))
 }
 
+/// A folder such as `lib/cuda` reads like a package's name, and is one only if the project has it.
+fn is_folder_of_code(cx: &Context, typed: &Path) -> bool {
+    let is_locked = |spec: PackageSpec| {
+        locked_and_direct(cx).is_ok_and(|(lock, _)| lock.packages.contains_key(&spec.name))
+    };
+    typed.is_dir()
+        && !typed.join(kpm_format::manifest::FILE_NAME).exists()
+        && !typed.to_string_lossy().parse().is_ok_and(is_locked)
+}
+
 impl Listing {
     pub fn of_arguments(cx: &Context, arguments: &[PathBuf], depth: Depth) -> Result<Self> {
         Self::for_profiles(cx, arguments, &[], depth)
@@ -66,15 +80,21 @@ impl Listing {
         requested: &[Requested],
         depth: Depth,
     ) -> Result<Self> {
-        let subjects: Vec<_> =
-            arguments.iter().map(|typed| Subject::parse(typed)).collect::<Result<_>>()?;
+        let subject = |typed: &PathBuf| match is_folder_of_code(cx, typed) {
+            true => Ok(Subject::File(typed.clone())),
+            false => Subject::parse(typed),
+        };
+        let subjects: Vec<_> = arguments.iter().map(subject).collect::<Result<_>>()?;
         match &subjects[..] {
             [Subject::Archive(path)] => Self::of_archive(&OpenArchive::open(path, None)?, depth),
             [Subject::Package(spec)] => Self::of_package(cx, spec, requested, depth),
             _ if subjects.iter().all(|subject| matches!(subject, Subject::File(_))) => {
-                Self::of_files(cx, arguments)
+                match library_listing::is_needed_for(arguments) {
+                    true => Self::of_libraries(cx, arguments, depth),
+                    false => Self::of_files(cx, arguments),
+                }
             }
-            _ => Err(Error::usage("give kernel files that exist, or one archive, or one package")),
+            _ => Err(Error::usage("give files that exist, or one archive, or one package")),
         }
     }
 
@@ -82,6 +102,7 @@ impl Listing {
     pub fn title(&self) -> String {
         match (&self.release, self.modules.first()) {
             (Some(release), _) => release.title(),
+            (None, _) if self.survey.is_some() => "what was named".into(),
             (None, module) => format!("`{}`", module.map_or("", |module| &module.name)),
         }
     }
@@ -118,6 +139,28 @@ impl Listing {
         self.modules.into_iter().flat_map(of_module).collect()
     }
 
+    /// Names its modules as `other` would, if each is one library or one module of loose files.
+    pub fn name_like(&mut self, other: &Self) {
+        let library = |listing: &Self| {
+            let prefixes = listing.modules.iter().filter_map(|it| it.name.split('.').next());
+            let mut prefixes: BTreeSet<_> = prefixes.map(str::to_owned).collect();
+            prefixes.pop_first().filter(|_| prefixes.is_empty())
+        };
+        if let Some((old, new)) = library(self).zip(library(other)) {
+            self.modules.iter_mut().for_each(|module| module.name.replace_range(..old.len(), &new));
+        }
+    }
+
+    fn of_libraries(cx: &Context, paths: &[PathBuf], depth: Depth) -> Result<Self> {
+        let (modules, survey) = library_listing::read(cx, paths, depth == Depth::Kernels)?;
+        let modules = modules.into_iter().map(|(name, group, variants)| ListedModule {
+            name,
+            group,
+            variants,
+        });
+        Ok(Self { release: None, lock: None, modules: modules.collect(), survey: Some(survey) })
+    }
+
     /// Loose files count as the variants of one module, named after the first.
     fn of_files(cx: &Context, paths: &[PathBuf]) -> Result<Self> {
         let mut variants = Vec::new();
@@ -125,6 +168,9 @@ impl Listing {
             let file = read_variant_file(path)?;
             for entry in kpm_binary::entries(&file).context(|| unreadable(path))? {
                 let (bytes, inspected) = entry.read().context(|| unreadable(path))?;
+                if let Some(refusal) = &inspected.refusal {
+                    cx.note(format!("in `{}`, {refusal}", path.display()));
+                }
                 if inspected.needs_declaration() {
                     cx.note(format!(
                         "`{}` does not state its x86-64 level, so it is shown at the baseline",
@@ -152,6 +198,7 @@ impl Listing {
             release: None,
             lock: None,
             modules: vec![ListedModule { name, group: 0, variants }],
+            survey: None,
         })
     }
 
@@ -213,6 +260,11 @@ impl Listing {
                 });
             }
         }
-        Ok(Self { release: Some(release), lock: None, modules: modules.into_values().collect() })
+        Ok(Self {
+            release: Some(release),
+            lock: None,
+            modules: modules.into_values().collect(),
+            survey: None,
+        })
     }
 }

@@ -3,4 +3,6 @@
 pub mod check;
 pub mod diff;
 pub mod explain;
+pub mod libraries;
+mod library_listing;
 pub mod listing;

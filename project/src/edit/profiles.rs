@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kpm_format::api::Api;
-use kpm_format::{Error, Profile, ProfileSpec, Result};
+use kpm_format::{Error, Profile, ProfileSpec, Result, text};
 use kpm_runtime::internal::LocalDevice;
 use kpm_store::atomic;
 use kpm_store::files::read_document;
@@ -29,9 +29,14 @@ pub fn add(
     let old = project.read_lock()?.unwrap_or_default();
     let sources = Sources::new(cx, &project)?;
     let locker = Locker::new(&sources, &old);
-    let spec = match Requested::parse_all(cx, typed.as_slice(), Some(&project))?.pop() {
-        Some(requested) => requested.spec,
-        None => ProfileSpec::Complete(this_machine(cx, name)?),
+    let spec = match &Requested::parse_all(cx, typed.as_slice(), Some(&project))?[..] {
+        [] => ProfileSpec::Complete(this_machine(cx, name)?),
+        [first, others @ ..] if others.iter().all(|it| it.spec == first.spec) => first.spec.clone(),
+        several => {
+            let specs = text::join(several.iter().map(|requested| &requested.spec));
+            return Err(Error::usage(format!("a profile is one device, and the file has {specs}"))
+                .with_hint("add each under a name of its own"));
+        }
     };
     let mut specs = project.profiles()?;
     let replaced = specs.insert(name.to_owned(), spec.clone());

@@ -37,7 +37,7 @@ pub(super) fn record(
     for profile in profiles {
         let name = project.name_for(&profile);
         project.set_profile(&name, &profile)?;
-        recorded.push(Requested { spec: ProfileSpec::Complete(profile), named: Some(name) });
+        recorded.push(Requested::named(name, ProfileSpec::Complete(profile)));
     }
     Ok(if requested.is_empty() { Vec::new() } else { recorded })
 }

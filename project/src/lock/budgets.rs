@@ -7,7 +7,7 @@ use kpm_format::kernel::Kernel;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Budget, KernelBudget, Manifest};
 use kpm_format::text::first_lines;
-use kpm_format::{Error, PackageName, Profile, Result, text};
+use kpm_format::{Error, PackageName, Profile, Result, symbol, text};
 use kpm_resolver::Occupancy;
 use serde::Serialize;
 
@@ -32,7 +32,7 @@ pub struct Breach {
 impl fmt::Display for Breach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { module, kernel, budget, limit, actual, occupancy } = self;
-        write!(f, "`{}` in `{module}` has ", text::excerpt(kernel))?;
+        write!(f, "`{}` in `{module}` has ", text::excerpt(&symbol::demangled(kernel)))?;
         match occupancy {
             Some(occupancy) => write!(f, "occupancy {occupancy}, under the budget of {limit}%"),
             None => write!(f, "{actual} {budget}, over the budget of {limit}"),
@@ -163,7 +163,7 @@ pub fn check_names(sources: &Sources, manifest: &Manifest, all: &Releases) -> Re
             let variants = sources.variants_in(release, &[id])?;
             let kernels = variants.into_iter().flat_map(|of| of.variant.details.kernels);
             known.extend(kernels.map(|kernel| kernel.name));
-            missing.retain(|kernel| !known.contains(*kernel));
+            missing.retain(|kernel| !known.iter().any(|name| symbol::is_named(name, kernel)));
         }
         if let Some(kernel) = missing.first() {
             let version = &release.version;

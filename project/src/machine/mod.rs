@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use kpm_format::api::Api;
+use kpm_format::api::devices::Devices;
 use kpm_format::{Environment, Error, Result};
 use kpm_runtime::internal::{LocalDevice, NoDevice, Selector, driver, probe};
+use kpm_store::files::read_document;
 
 use self::worker::{Job, Worker};
 use crate::reporter::{Event, Level, Reporter};
@@ -18,12 +20,16 @@ pub mod time_limit;
 pub mod toolkits;
 pub mod worker;
 
+const DEVICES_FILE: &str = "devices.toml";
+
 pub type Probed = Result<Vec<LocalDevice>, NoDevice>;
 
 /// Asks each driver for its devices at most once, and only when they are needed.
 pub struct Machine {
     environment: Environment,
     worker: PathBuf,
+    home: Option<PathBuf>,
+    own_devices: OnceLock<Result<Devices>>,
     reporter: Arc<dyn Reporter>,
     probed: [OnceLock<Probed>; Api::ALL.len()],
     reported: [AtomicBool; Api::ALL.len()],
@@ -33,10 +39,28 @@ impl Machine {
     pub(crate) fn new(
         environment: Environment,
         worker: PathBuf,
+        home: Option<PathBuf>,
         reporter: Arc<dyn Reporter>,
     ) -> Self {
-        let (probed, reported) = Default::default();
-        Self { environment, worker, reporter, probed, reported }
+        let (own_devices, probed, reported) = Default::default();
+        Self { environment, worker, home, own_devices, reporter, probed, reported }
+    }
+
+    /// The GPUs that the user described, in `$KPM_DEVICES` or else in the home's `devices.toml`.
+    pub fn own_devices(&self) -> Result<&Devices> {
+        let read = || match (self.environment.path("KPM_DEVICES"), &self.home) {
+            (Some(path), _) => read_document(&path, Devices::parse)?.ok_or_else(|| {
+                Error::new(format!(
+                    "KPM_DEVICES is `{}`, and there is no such file",
+                    path.display()
+                ))
+            }),
+            (None, Some(home)) if home.join(DEVICES_FILE).is_file() => {
+                Ok(read_document(&home.join(DEVICES_FILE), Devices::parse)?.unwrap_or_default())
+            }
+            _ => Ok(Devices::default()),
+        };
+        self.own_devices.get_or_init(read).as_ref().map_err(Clone::clone)
     }
 
     pub fn worker(&self) -> Worker {
@@ -67,7 +91,11 @@ impl Machine {
                 return probe(api);
             }
             let answer = self.worker().ask(&Job::Probe(api), &[]);
-            answer.map_or_else(|problem| Err(NoDevice::Failed(problem)), |(probed, _)| probed)
+            let probed: Probed = answer.map_err(NoDevice::Failed)?.0;
+            let mut devices = probed?;
+            let own = self.own_devices().map_err(|error| NoDevice::Failed(error.message))?;
+            devices.iter_mut().for_each(|it| it.profile = own.describe(it.profile.clone()));
+            Ok(devices)
         })
     }
 

@@ -38,6 +38,10 @@ impl Tool {
         })?;
         Ok(Self { path, name, version, environment: environment.clone() })
     }
+
+    pub fn toolkit(&self) -> MajorMinor {
+        MajorMinor::new(self.version.major as u16, self.version.minor as u16)
+    }
 }
 
 /// `ptxas 12.9.86`

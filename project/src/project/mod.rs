@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kpm_format::api::devices::Devices;
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::{self, Manifest, Package, ProfileEntry};
 use kpm_format::{Error, Profile, ProfileSpec, Result};
@@ -138,7 +139,11 @@ impl Project {
     /// The manifest's profiles, with saved ones read from their files.
     pub fn profiles(&self) -> Result<BTreeMap<String, ProfileSpec>> {
         let spec = |name: &String, entry: &ProfileEntry| match entry {
-            ProfileEntry::Text(spec) => Ok(spec.clone()),
+            ProfileEntry::Text(spec) => match spec.check_possible(&Devices::default()) {
+                Ok(()) => Ok(spec.clone()),
+                Err(why) => Err(Error::new(format!("no machine can be `{spec}`\n{why}"))
+                    .with_hint(format!("correct the profile `{name}` in kpm.toml"))),
+            },
             ProfileEntry::File(path) => {
                 let saved = match self.new_profiles.get(path) {
                     Some(unsaved) => Some(unsaved.clone()),

@@ -15,7 +15,7 @@ use self::advice::Advice;
 use self::listing::Listing;
 use crate::coverage::{any_loads, check_supported, code_variants, covers, required_groups};
 use crate::select::admit;
-use crate::{Options, rules};
+use crate::{Options, Rejection, rules};
 
 /// How many sections are shown in full.
 const MAX_SECTIONS: usize = 3;
@@ -68,6 +68,25 @@ impl NoMatch {
             sections: vec![Section { modules: None, listing }],
             advice,
         }
+    }
+
+    /// For a library, of whose `needed` modules `missing` do not load.
+    pub(crate) fn of_library(
+        subject: &str,
+        (missing, needed): (usize, usize),
+        variants: &[&Requirement],
+        profile: &Profile,
+        judge: impl Fn(&Requirement) -> Result<(), Rejection>,
+        fits: &dyn Fn(&Profile, Options) -> bool,
+    ) -> Self {
+        let mut headline = headline(subject, variants, profile);
+        if missing < needed {
+            headline += &format!(" for {missing} of its {needed} modules");
+        }
+        let listing = Listing::new(variants, profile, judge);
+        let advice = advice::compute(variants, &[&listing], profile, Options::default(), fits);
+        let sections = vec![Section { modules: None, listing }];
+        Self { headline, device: rules::of(profile).describe(), sections, advice }
     }
 
     /// For a release that does not cover the profile.

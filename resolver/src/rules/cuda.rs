@@ -1,50 +1,20 @@
-//! NVIDIA GPUs: cubins and PTX.
+//! NVIDIA GPUs: cubins, PTX and Tile IR.
 
 use std::collections::BTreeSet;
 
-use kpm_format::api::cuda::{Cubin, CudaProfile, CudaTarget, Ptx, Sm, Suffix};
-use kpm_format::api::devices::Nvidia;
+use kpm_format::api::cuda::{Cubin, CudaProfile, CudaTarget, Ptx, Sm, Suffix, TileIr};
+use kpm_format::api::devices::{DEVICES, Nvidia};
 use kpm_format::{Code, MajorMinor, Profile};
 
 use super::{Fit, Form, Rules, Runtime, v};
 use crate::Rejection;
 use crate::rules::rejection::Gap;
 
-/// A driver's CUDA version, the newest PTX it reads, and its first Linux build where confirmed.
-/// No arithmetic gives the second from the first: 12.6 to 12.9 break the pattern.
-const DRIVERS: &[(MajorMinor, MajorMinor, Option<&str>)] = &[
-    (v(10, 0), v(6, 3), None),
-    (v(10, 1), v(6, 4), None),
-    (v(10, 2), v(6, 5), None),
-    (v(11, 0), v(7, 0), Some("450.51.05")),
-    (v(11, 1), v(7, 1), Some("455.23")),
-    (v(11, 2), v(7, 2), Some("460.27.03")),
-    (v(11, 3), v(7, 3), Some("465.19.01")),
-    (v(11, 4), v(7, 4), Some("470.42.01")),
-    (v(11, 5), v(7, 5), Some("495.29.05")),
-    (v(11, 6), v(7, 6), Some("510.39.01")),
-    (v(11, 7), v(7, 7), Some("515.43.04")),
-    (v(11, 8), v(7, 8), Some("520.61.05")),
-    (v(12, 0), v(8, 0), Some("525.60.13")),
-    (v(12, 1), v(8, 1), Some("530.30.02")),
-    (v(12, 2), v(8, 2), Some("535.54.03")),
-    (v(12, 3), v(8, 3), Some("545.23.06")),
-    (v(12, 4), v(8, 4), Some("550.54.14")),
-    (v(12, 5), v(8, 5), Some("555.42.02")),
-    (v(12, 6), v(8, 5), Some("560.28.03")),
-    (v(12, 7), v(8, 6), None),
-    (v(12, 8), v(8, 7), Some("570.26")),
-    (v(12, 9), v(8, 8), Some("575.51.03")),
-    (v(13, 0), v(9, 0), Some("580.65.06")),
-    (v(13, 1), v(9, 1), Some("590.44.01")),
-    (v(13, 2), v(9, 2), Some("595")),
-    (v(13, 3), v(9, 3), Some("610.43.02")),
-    (v(13, 4), v(9, 4), None),
-    (v(13, 5), v(9, 5), None),
-];
+/// The newest driver in the table.
+pub(crate) fn newest_known() -> MajorMinor {
+    DEVICES.cuda.last().map_or(v(0, 0), |driver| driver.version)
+}
 
-pub(crate) const NEWEST_KNOWN: MajorMinor = DRIVERS[DRIVERS.len() - 1].0;
-const NEWEST_KNOWN_PTX: MajorMinor = DRIVERS[DRIVERS.len() - 1].1;
 /// From here on, a driver loads cubins from any toolkit of its own major version.
 const MINOR_COMPATIBILITY: MajorMinor = v(11, 0);
 const FIRST_FAMILY_TARGETS: MajorMinor = v(12, 9);
@@ -76,8 +46,13 @@ pub enum CudaRejection {
     ToolkitTooNew { needs: MajorMinor, runtime: MajorMinor },
     #[error("PTX {isa} needs a CUDA {needs} driver, and this one is {runtime}")]
     PtxTooNew { isa: MajorMinor, needs: MajorMinor, runtime: MajorMinor },
-    #[error("PTX {isa} needs a driver newer than CUDA {NEWEST_KNOWN}, and this one is {runtime}")]
+    #[error(
+        "PTX {isa} needs a driver newer than CUDA {}, and this one is {runtime}",
+        newest_known()
+    )]
     PtxPastTable { isa: MajorMinor, runtime: MajorMinor },
+    #[error("Tile IR {version} needs a CUDA {needs} driver on this GPU, and this one is {runtime}")]
+    TileIrTooNew { version: MajorMinor, needs: MajorMinor, runtime: MajorMinor },
 }
 
 impl CudaRejection {
@@ -90,6 +65,7 @@ impl CudaRejection {
             Self::TegraDevice { .. } => ("tegra-device", Gap::Architecture),
             Self::ToolkitTooNew { .. } => ("toolkit-too-new", Gap::Runtime),
             Self::PtxTooNew { .. } | Self::PtxPastTable { .. } => ("ptx-too-new", Gap::Runtime),
+            Self::TileIrTooNew { .. } => ("tile-ir-too-new", Gap::Runtime),
         }
     }
 }
@@ -100,6 +76,10 @@ pub(crate) fn last_runtime(sm: Sm) -> Option<MajorMinor> {
 
 fn is_tegra(sm: Sm) -> bool {
     Nvidia::of(sm).is_some_and(|row| row.tegra)
+}
+
+fn is_tegra_device(device: &CudaProfile) -> bool {
+    device.tegra || is_tegra(device.arch)
 }
 
 fn is_same_chip(code: Sm, device: Sm) -> bool {
@@ -114,7 +94,8 @@ fn target_of(code: &Code) -> Option<CudaTarget> {
 }
 
 /// The rule for code that runs only within one generation: cubins, and PTX with a suffix.
-fn check_generation(target: CudaTarget, device: Sm) -> Result<(), CudaRejection> {
+fn check_generation(target: CudaTarget, profile: &CudaProfile) -> Result<(), CudaRejection> {
+    let device = profile.arch;
     if is_same_chip(target.sm, device) {
         Ok(())
     } else if target.sm > device {
@@ -125,7 +106,7 @@ fn check_generation(target: CudaTarget, device: Sm) -> Result<(), CudaRejection>
         Err(CudaRejection::EarlierGeneration { device })
     } else if is_tegra(target.sm) {
         Err(CudaRejection::TegraCode { device })
-    } else if is_tegra(device) {
+    } else if is_tegra_device(profile) {
         Err(CudaRejection::TegraDevice { device })
     } else {
         Ok(())
@@ -144,7 +125,7 @@ fn oldest_runtime_for(cubin: &Cubin) -> MajorMinor {
 }
 
 fn check_cubin(cubin: &Cubin, device: &CudaProfile) -> Result<(), CudaRejection> {
-    let needs = match check_generation(cubin.target, device.arch) {
+    let needs = match check_generation(cubin.target, device) {
         Ok(()) => oldest_runtime_for(cubin),
         Err(CudaRejection::TegraDevice { device: ORIN }) if cubin.toolkit >= ORIN_OPENED => {
             oldest_runtime_for(cubin).max(ORIN_OPENED)
@@ -159,37 +140,59 @@ fn check_cubin(cubin: &Cubin, device: &CudaProfile) -> Result<(), CudaRejection>
 
 fn check_ptx(ptx: &Ptx, device: &CudaProfile) -> Result<(), Rejection> {
     if ptx.target.suffix != Suffix::Plain {
-        check_generation(ptx.target, device.arch)?;
+        check_generation(ptx.target, device)?;
     } else if ptx.target.sm > device.arch {
         return Err(CudaRejection::LaterArchitecture { device: device.arch }.into());
     }
     let (isa, runtime) = (ptx.isa, device.runtime);
-    match DRIVERS.iter().find(|(_, reads, _)| *reads >= isa) {
-        Some(&(needs, ..)) if runtime < needs => {
+    match DEVICES.cuda.iter().find(|driver| driver.ptx >= isa).map(|driver| driver.version) {
+        Some(needs) if runtime < needs => {
             Err(CudaRejection::PtxTooNew { isa, needs, runtime }.into())
         }
-        None if runtime <= NEWEST_KNOWN => Err(CudaRejection::PtxPastTable { isa, runtime }.into()),
+        None if runtime <= newest_known() => {
+            Err(CudaRejection::PtxPastTable { isa, runtime }.into())
+        }
         // Where both are newer than the table, only the driver can tell.
         _ => Ok(()),
     }
 }
 
+/// NVIDIA brought Tile IR to one generation after another.
+fn check_tile_ir(ir: &TileIr, device: &CudaProfile) -> Result<(), Rejection> {
+    let first = match device.arch.major() {
+        _ if ir.preview => return Err(Rejection::NotLoadable),
+        ..8 => return Err(CudaRejection::LaterArchitecture { device: device.arch }.into()),
+        8 => v(13, 2),
+        9 => v(13, 3),
+        _ => v(13, 1),
+    };
+    let (version, needs, runtime) = (ir.version, ir.version.max(first), device.runtime);
+    if runtime < needs {
+        return Err(CudaRejection::TileIrTooNew { version, needs, runtime }.into());
+    }
+    Ok(())
+}
+
 fn under_runtime(device: &CudaProfile, runtime: MajorMinor) -> Runtime {
     let renamed = device.arch == OLD_THOR && runtime >= THOR_RENAMED;
     let arch = if renamed { THOR } else { device.arch };
-    let build = DRIVERS.iter().find(|row| row.0 == runtime).and_then(|row| row.2);
+    let build = DEVICES
+        .cuda
+        .iter()
+        .find(|row| row.version == runtime)
+        .and_then(|row| row.first_build.clone());
     // Jetson drivers come with the board's system image, and are numbered differently.
-    let build = build.filter(|_| !is_tegra(arch));
-    let advice = match build {
+    let build = build.filter(|_| !is_tegra_device(device));
+    let advice = match &build {
         Some(build) => format!("update the NVIDIA driver to {build} or later (CUDA {runtime})"),
-        None if is_tegra(arch) => {
+        None if is_tegra_device(device) => {
             format!("update JetPack to CUDA {runtime} or later, if the board has such a release")
         }
         None => format!("update the NVIDIA driver to one for CUDA {runtime} or later"),
     };
     Runtime {
         profile: Profile::Cuda(CudaProfile { arch, runtime, driver: None, ..*device }),
-        driver: build.and_then(|build| build.parse().ok()),
+        driver: build,
         advice,
     }
 }
@@ -199,6 +202,7 @@ impl Rules for CudaProfile {
         match code {
             Code::Cubin(cubin) => Ok(check_cubin(cubin, self)?),
             Code::Ptx(ptx) => check_ptx(ptx, self),
+            Code::TileIr(ir) => check_tile_ir(ir, self),
             _ => Err(Rejection::NotLoadable),
         }
     }
@@ -206,18 +210,24 @@ impl Rules for CudaProfile {
     fn fit(&self, code: &Code) -> Fit {
         let (target, form, version) = match code {
             Code::Cubin(Cubin { target, toolkit }) => {
-                let borrowed = is_tegra(self.arch) && target.sm != self.arch;
+                let borrowed = is_tegra_device(self) && target.sm != self.arch;
                 let form = if borrowed { Form::UnconfirmedBinary } else { Form::Binary };
                 // Prefer the newest toolkit that is not newer than the driver, or else the oldest.
                 let sign = if *toolkit <= self.runtime { 1 } else { -1 };
                 (target, form, [1, toolkit.major, toolkit.minor].map(|n| sign * i32::from(n)))
             }
             // The oldest is the likeliest to load.
-            Code::Ptx(Ptx { target, isa }) if *isa > NEWEST_KNOWN_PTX => {
+            Code::Ptx(Ptx { target, isa })
+                if DEVICES.cuda.iter().all(|driver| driver.ptx < *isa) =>
+            {
                 (target, Form::UnconfirmedIr, [0, isa.major, isa.minor].map(|n| -i32::from(n)))
             }
             Code::Ptx(Ptx { target, isa }) => {
                 (target, Form::Ir, [0, isa.major, isa.minor].map(i32::from))
+            }
+            Code::TileIr(TileIr { version, .. }) => {
+                let version = [0, version.major, version.minor].map(i32::from);
+                return Fit { form: Form::Ir, version, ..Fit::default() };
             }
             _ => return Fit::default(),
         };
@@ -226,7 +236,7 @@ impl Rules for CudaProfile {
 
     fn why_it_fits(&self, code: &Code) -> String {
         match target_of(code) {
-            Some(target) if target.sm != self.arch && is_tegra(self.arch) => {
+            Some(target) if target.sm != self.arch && is_tegra_device(self) => {
                 format!("{} should run {target} code, though that is unconfirmed", self.arch)
             }
             Some(target) if target.sm != self.arch => {
@@ -245,13 +255,15 @@ impl Rules for CudaProfile {
     }
 
     fn runtimes(&self, codes: &[&Code]) -> Vec<Runtime> {
-        let first = Nvidia::of(self.arch).map_or(NEWEST_KNOWN, |row| row.first);
+        let first = Nvidia::of(self.arch).map_or(newest_known(), |row| row.first);
         let last = last_runtime(self.arch);
         let asked_for = codes.iter().filter_map(|code| match code {
             Code::Cubin(cubin) => Some(oldest_runtime_for(cubin)),
+            Code::TileIr(ir) => Some(ir.version),
             _ => None,
         });
-        let versions: BTreeSet<_> = DRIVERS.iter().map(|row| row.0).chain(asked_for).collect();
+        let versions: BTreeSet<_> =
+            DEVICES.cuda.iter().map(|row| row.version).chain(asked_for).collect();
         versions
             .range(first..)
             .filter(|&&runtime| last.is_none_or(|last| runtime <= last))
@@ -273,7 +285,7 @@ impl Rules for CudaProfile {
             _ if self.runtime < MINOR_COMPATIBILITY => {
                 format!(" from CUDA {} or older", self.runtime)
             }
-            major if major < NEWEST_KNOWN.major => format!(" from CUDA {major}.x or older"),
+            major if major < newest_known().major => format!(" from CUDA {major}.x or older"),
             _ => String::new(),
         };
         format!("an {} cubin{limit}", self.arch)

@@ -19,6 +19,8 @@ pub enum D3d12Rejection {
     ModelTooNew { needs: MajorMinor, runtime: MajorMinor },
     #[error("needs {}, which this profile lacks", text::join(.missing))]
     MissingFeatures { missing: Vec<String> },
+    #[error("is not signed by the DXIL validator, so Direct3D refuses it")]
+    Unsigned,
 }
 
 impl D3d12Rejection {
@@ -26,6 +28,7 @@ impl D3d12Rejection {
         match self {
             Self::ModelTooNew { .. } => ("shader-model", Gap::Runtime),
             Self::MissingFeatures { .. } => ("d3d12-features", Gap::Resources),
+            Self::Unsigned => ("dxil-unsigned", Gap::Kind),
         }
     }
 }
@@ -40,7 +43,9 @@ impl Rules for D3d12Profile {
         let (needs, runtime) = (dxil.shader_model, self.runtime);
         let mut missing = dxil.feature_names();
         missing.retain(|name| !self.features.iter().any(|has| has.eq_ignore_ascii_case(name)));
-        if needs > runtime {
+        if dxil.unsigned {
+            Err(D3d12Rejection::Unsigned.into())
+        } else if needs > runtime {
             Err(D3d12Rejection::ModelTooNew { needs, runtime }.into())
         } else if !missing.is_empty() {
             Err(D3d12Rejection::MissingFeatures { missing }.into())
@@ -81,7 +86,10 @@ impl Rules for D3d12Profile {
     }
 
     fn wanted_build(&self) -> String {
-        format!("DXIL for shader model {} that needs only what this device has", self.runtime)
+        format!(
+            "signed DXIL for shader model {} that needs only what this device has",
+            self.runtime
+        )
     }
 
     fn specificity(&self) -> usize {

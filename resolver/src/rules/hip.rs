@@ -64,13 +64,12 @@ fn features_set(target: &AmdTarget) -> usize {
     features(target).iter().filter(|(_, setting)| setting.is_some()).count()
 }
 
-fn check_processor(object: &Hsaco, device: &AmdTarget) -> Result<(), HipRejection> {
-    let name = object.target.processor.as_str();
+fn check_processor(object: &Hsaco, profile: &HipProfile) -> Result<(), HipRejection> {
+    let (name, device) = (object.target.processor.as_str(), &profile.arch);
     if object.target.is_generic() {
         // Every member so far joined its generic target at revision 1.
-        let member =
-            Amd::named(&device.processor).is_some_and(|row| row.generic.as_deref() == Some(name));
-        if !member || object.generic_version == 0 {
+        let known = Amd::named(&device.processor).and_then(|row| row.generic.as_deref());
+        if known.or(profile.generic.as_deref()) != Some(name) || object.generic_version == 0 {
             return Err(HipRejection::OutsideGeneric { device: device.processor.clone() });
         }
     } else if name != device.processor {
@@ -94,7 +93,7 @@ fn check_features(code: &AmdTarget, device: &AmdTarget) -> Result<(), HipRejecti
 }
 
 fn check_object(object: &Hsaco, device: &HipProfile) -> Result<(), Rejection> {
-    check_processor(object, &device.arch)?;
+    check_processor(object, device)?;
     check_features(&object.target, &device.arch)?;
     let runtime = device.runtime;
     if object.target.is_generic() && runtime < FIRST_GENERIC_TARGETS {

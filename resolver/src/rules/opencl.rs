@@ -124,7 +124,7 @@ fn check_zebin(zebin: &Zebin, device: &OpenClProfile) -> Result<(), OpenClReject
         device.family().is_some_and(|family| zebin.target.family() == Some(family))
             && zebin.steppings.is_none_or(|[low, high]| (low..=high).contains(&device.stepping))
     } else {
-        zebin.target == device
+        zebin.target == device || device.also_runs() == Some(zebin.target)
     };
     if loads { Ok(()) } else { Err(OpenClRejection::OtherIntelGpu { device }) }
 }
@@ -147,7 +147,10 @@ impl Rules for OpenClProfile {
                 specificity: spirv.capabilities.len() + spirv.subgroup_sizes.len(),
                 version: [0, spirv.version.major, spirv.version.minor].map(i32::from),
             },
-            Code::Zebin(zebin) => Fit { target: (!zebin.family_only).into(), ..Fit::default() },
+            Code::Zebin(zebin) => {
+                let specificity = (Some(zebin.target) == self.arch && !zebin.family_only).into();
+                Fit { target: (!zebin.family_only).into(), specificity, ..Fit::default() }
+            }
             _ => Fit { target: 2, ..Fit::default() },
         }
     }
@@ -155,6 +158,9 @@ impl Rules for OpenClProfile {
     fn why_it_fits(&self, code: &Code) -> String {
         match code {
             Code::Zebin(zebin) if zebin.family_only => "built for this GPU's product family",
+            Code::Zebin(zebin) if Some(zebin.target) != self.arch => {
+                "built for a GPU whose code Intel's driver also runs on this one"
+            }
             Code::Zebin(_) => "built for this GPU",
             _ => "built for this device by this driver build",
         }

@@ -1,7 +1,7 @@
 //! Why a variant was not chosen.
 
 use kpm_format::api::Api;
-use kpm_format::{DriverRange, DriverVersion, text};
+use kpm_format::{DriverRange, DriverVersion, MajorMinor, text};
 
 use crate::rules::cpu::CpuRejection;
 use crate::rules::cuda::CudaRejection;
@@ -39,6 +39,8 @@ pub enum Rejection {
     SubgroupSize { needed: u32, offered: Vec<u32> },
     #[error("the publisher rules out drivers {range}, and this one is {driver}")]
     AvoidedDriver { range: Box<DriverRange>, driver: DriverVersion },
+    #[error("is compressed in a way that needs version {needs} or later, and this is {runtime}")]
+    Compression { needs: MajorMinor, runtime: MajorMinor },
     #[error("would load, but it is IR and the policy is `fallback = \"deny\"`")]
     IrDenied,
     #[error("would load, but the package does not list this target under `supports`")]
@@ -116,6 +118,7 @@ impl Rejection {
             }
             Self::SubgroupSize { .. } => ("subgroup-size", Gap::Resources),
             Self::AvoidedDriver { .. } => ("avoided-driver", Gap::Runtime),
+            Self::Compression { .. } => ("compression-too-new", Gap::Runtime),
             Self::IrDenied => ("ir-denied", Gap::Choice),
             Self::NotSupported => ("not-supported", Gap::Kind),
             Self::NotLoadable => ("not-loadable", Gap::Kind),

@@ -42,7 +42,7 @@ fn every_model_labelled_case_gets_its_expected_choice() {
 const REJECTED: &[(&str, &str, &str)] = &[
     ("cubin:sm_90@12.4", "gfx942@6.2", "other-api"),
     ("ltoir", "sm_90@12.4", "not-loadable"),
-    ("tileir", "sm_90@12.4", "unknown-kind"),
+    ("future", "sm_90@12.4", "unknown-kind"),
     ("ptx:sm_80@10.0", "sm_90@13.5", "ptx-too-new"),
     ("ptx:sm_80@8.0,shared=50176,static=50176", "sm_90@12.4", "shared-memory"),
     ("hsaco:gfx1100@7", "gfx1100@7.2", "unknown-kind"),

@@ -1,6 +1,7 @@
 //! Tests of the public API, and the builders that they share.
 
 mod cases;
+mod libraries;
 mod opencl;
 mod packages;
 mod properties;
@@ -8,7 +9,7 @@ mod screens;
 mod shaders;
 
 use kpm_format::api::cpu::{Os, SharedObject};
-use kpm_format::api::cuda::{Cubin, Ptx};
+use kpm_format::api::cuda::{Cubin, Ptx, TileIr};
 use kpm_format::api::hip::{AmdTarget, AmdgcnSpirv, Hsaco};
 use kpm_format::api::opencl::{OpenClSpirv, Zebin};
 use kpm_format::blob::{Blob, Class};
@@ -56,6 +57,7 @@ pub(crate) fn variant(text: &str) -> Requirement {
             family_only: version == "family",
             steppings: None,
         }),
+        "tileir" => Code::TileIr(TileIr { version: parse(version), preview: false }),
         "ltoir" => return serde_json::from_str(r#"{"kind":"ltoir","target":"sm_90"}"#).unwrap(),
         other => return serde_json::from_value(serde_json::json!({ "kind": other })).unwrap(),
     });

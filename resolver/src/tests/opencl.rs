@@ -47,7 +47,10 @@ fn a_spelled_profile_gets_only_what_its_version_promises() {
 fn an_exact_zebin_wins_then_its_family_then_spirv() {
     let all = variants("opencl-spirv@1.2 zebin:dg2@family zebin:dg2");
     let chosen = |profile| select(&all, &device(profile), ANY).chosen();
-    assert_eq!(["dg2@3.0", "dg2-g12@3.0", "bmg@3.0"].map(chosen), [Some(2), Some(1), Some(0)]);
+    assert_eq!(
+        ["dg2@3.0", "intel-12.55.4@3.0", "bmg@3.0"].map(chosen),
+        [Some(2), Some(1), Some(0)]
+    );
 }
 
 #[test]

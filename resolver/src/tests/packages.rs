@@ -47,7 +47,7 @@ fn no_code_covers_everything_and_unreadable_code_nothing() {
     assert_eq!(planned(&release(&[]), "sm_90@12.4").unwrap(), []);
     assert_eq!(planned(&release(&["file"]), "gfx942@6.2").unwrap(), [(0, 0)]);
     assert!(serves(&release(&["file"]), Api::Cpu));
-    assert_eq!(planned(&release(&["tileir", "file"]), "sm_90@12.4"), None);
+    assert_eq!(planned(&release(&["future", "file"]), "sm_90@12.4"), None);
 }
 
 struct Project {

@@ -56,7 +56,7 @@ fn cpu() {
     assert_snapshot!(screens(&[
         ("cubin:sm_80@12.4 cubin:sm_90a@12.4 hsaco:gfx942@5", "x86-64-v3@2.36", ANY),
         ("cpu:x86-64-v4@2.17 cpu:x86-64-v2@2.34 cpu:aarch64", "x86-64-v3@2.28", ANY),
-        ("tileir ltoir", "x86-64-v3@2.28", ANY),
+        ("future ltoir", "x86-64-v3@2.28", ANY),
     ]));
 }
 

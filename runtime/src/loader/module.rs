@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use kpm_format::{Code, Error, ErrorKind, Profile, Requirement, Result};
+use kpm_format::{Code, Error, ErrorKind, Profile, Requirement, Result, symbol};
 use kpm_store::{Compiled, Store};
 
 use crate::contents::Variant;
@@ -124,10 +124,10 @@ impl Module {
         (0..self.kernel_facts().len()).map(|index| Kernel::new(self, index))
     }
 
-    /// The kernel with this name.
+    /// The kernel with this name. A C++ kernel can be named as in its source: `scale<float>`.
     pub fn kernel(&self, name: &str) -> Result<Kernel, crate::Error> {
         let names = || self.kernel_facts().iter().map(|kernel| kernel.name.as_str());
-        let index = names().position(|known| known == name).ok_or_else(|| {
+        let index = symbol::find(names(), name).map_err(crate::Error)?.ok_or_else(|| {
             let message = format!("module `{}` has no kernel `{name}`", self.name());
             crate::Error(Error::not_found(message, name, names()))
         })?;
@@ -149,7 +149,11 @@ impl Module {
         let Choice { device, profile, .. } = self.0.choice.as_ref()?;
         let matches = |local: &Arc<LocalDevice>| {
             local.profile.architecture() == profile.architecture()
-                && kpm_resolver::check(&self.0.requirement, &local.profile).is_ok()
+                && kpm_resolver::check(
+                    &self.0.requirement,
+                    &local.profile.clone().described_by(profile),
+                )
+                .is_ok()
         };
         device.local.clone().or_else(|| {
             let here = crate::device::under(profile.api()).ok()?;

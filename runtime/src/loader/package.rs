@@ -8,7 +8,9 @@ use kpm_format::api::Api;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::{Release, TableId};
 use kpm_format::table::Directory;
-use kpm_format::{Digest, Error, ErrorKind, ModuleName, PackageName, Profile, Result, text};
+use kpm_format::{
+    Digest, Error, ErrorKind, ModuleName, PackageName, Profile, Result, symbol, text,
+};
 use kpm_resolver::{AssignError, Assignment, NoMatch};
 
 use crate::contents::Contents;
@@ -219,7 +221,9 @@ impl Package {
             tables.push(names.map_err(|error| error.or_hint(self.0.project.remedy("")))?);
         }
         let kernels = || tables.iter().flat_map(|names| names.iter());
-        let holders = kernels().filter(|(_, kernel)| kernel == name).map(|(module, _)| module);
+        let found = symbol::find(kernels().map(|(_, kernel)| kernel.as_str()), name)?;
+        let found = found.and_then(|position| kernels().nth(position)).map(|(_, kernel)| kernel);
+        let holders = kernels().filter(|(_, it)| Some(it) == found).map(|(module, _)| module);
         match holders.collect::<Vec<_>>().as_slice() {
             [module] => Ok((*module).clone()),
             [] => {
@@ -269,6 +273,7 @@ impl Package {
         let Shared { project, locked, directory, .. } = &*self.0;
         let (lock, policy, release) = (&project.0.lock, project.0.policy, self.release());
         let profile = kpm_resolver::complete(&device.spec, &release.requirements());
+        let profile = self.0.project.0.lock.describe(&profile);
         let named = device.named.as_deref();
         match kpm_resolver::assign(lock, locked, release, &profile, named, policy) {
             Ok(assignment) => Ok(Assigned { profile, assignment }),

@@ -18,6 +18,7 @@ mod archive;
 mod browser;
 mod files;
 mod http;
+mod libraries;
 mod package;
 mod process;
 mod services;
@@ -33,6 +34,7 @@ pub(crate) use files::{
     with_changed_byte,
 };
 pub(crate) use http::{Fault, Http, Request, Response};
+pub(crate) use libraries::fatbin;
 pub(crate) use package::Package;
 pub(crate) use process::{Process, Run};
 pub(crate) use services::{Nginx, S3};

@@ -57,7 +57,7 @@ pub(crate) fn files(pattern: &str) -> Vec<Vec<u8>> {
 
 /// Files of one variant each.
 pub(crate) fn kernel_files() -> Vec<Vec<u8>> {
-    let extensions = ["cubin", "ptx", "ltoir", "hsaco", "spv", "bc", "zebin", "so"];
+    let extensions = ["cubin", "ptx", "ltoir", "hsaco", "spv", "bc", "zebin", "so", "tilebc"];
     let compiled = extensions.iter().flat_map(|it| files(&format!("tests/fixtures/**/*.{it}")));
     // No compiler of these two runs on Linux, so they are bare headers.
     let dxil = [

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::launch::Argument;
 use kpm_format::{Error, ModuleName, PackageName, Result, limits, text};
-use kpm_project::Context;
+use kpm_project::{Context, module_names};
 use semver::Version;
 use toml_edit::Value;
 
 use self::compiled::{Compiled, File};
+use super::ImportReport;
 use super::folder::{Folder, MODULES};
-use super::{ImportReport, names};
 
 /// A kernel's own folder, a cache of those, and a folder that holds the cache.
 const PATTERNS: [&str; 3] = ["*.json", "*/*.json", "*/*/*.json"];
@@ -61,7 +61,7 @@ pub fn import(
             let ptx = member.binary.path.with_extension("ptx");
             let ptx = (with_ptx && ptx.is_file()).then(|| File::read(ptx)).transpose()?;
             for file in std::iter::once(&member.binary).chain(&ptx) {
-                let (target, extension) = (names::target(&file.code), file.code.extension());
+                let (target, extension) = (module_names::target(&file.code), file.code.extension());
                 let path = format!("{MODULES}/{module}.{target}.{extension}");
                 fs_err::copy(&file.path, folder.scratch().join(&path))?;
                 manifest += &file_entry(module, &path, member);
@@ -95,16 +95,17 @@ fn modules(mut compiled: Vec<Compiled>) -> Result<BTreeMap<ModuleName, Vec<Compi
     let mut repeats = BTreeMap::new();
     for one in compiled {
         // Tuning compiles one specialisation several times for a target.
-        let seen = repeats.entry((one.identity, names::target(&one.binary.code)));
+        let seen = repeats.entry((one.identity, module_names::target(&one.binary.code)));
         let repeat = *seen.and_modify(|count| *count += 1).or_insert(1_u32);
-        let kernel = kernels.entry(names::library(one.name.trim_start_matches('_'))).or_default();
+        let kernel =
+            kernels.entry(module_names::library(one.name.trim_start_matches('_'))).or_default();
         kernel.entry((one.identity, repeat)).or_default().push(one);
     }
     let mut modules = BTreeMap::new();
     for (kernel, specialisations) in kernels {
         let is_alone = specialisations.len() == 1;
         for ((identity, repeat), mut members) in specialisations {
-            let name = match (&identity.hex()[..names::HASH_DIGITS], repeat) {
+            let name = match (&identity.hex()[..module_names::HASH_DIGITS], repeat) {
                 _ if is_alone => kernel.clone(),
                 (hash, 1) => format!("{kernel}.{hash}"),
                 (hash, _) => format!("{kernel}.{hash}.{repeat}"),

@@ -45,6 +45,11 @@ impl IntelGpu {
         rows().find(|row| Self { stepping: self.stepping, ..row.1 } == self)?.0.family
     }
 
+    /// Another GPU whose binaries Intel's driver accepts on this one.
+    pub fn also_runs(self) -> Option<Self> {
+        rows().find(|row| row.1 == self)?.0.also_runs.as_ref()?.parse().ok()
+    }
+
     pub(super) fn is_meant_by(text: &str) -> bool {
         text.starts_with("intel") || text.parse::<Self>().is_ok()
     }

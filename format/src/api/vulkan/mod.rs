@@ -9,6 +9,7 @@ use crate::document::is_default;
 use crate::{DriverVersion, MajorMinor, ParseError, text};
 
 mod environment;
+mod tables;
 
 pub use environment::{Need, SPIRV_1_4, guaranteed, is_known};
 

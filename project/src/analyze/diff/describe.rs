@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use clap::ValueEnum;
-use kpm_format::text;
 use kpm_format::text::first_lines;
+use kpm_format::{symbol, text};
 use serde_json::Value;
 
 use super::{Aspect, Change, TargetDiff};
@@ -102,7 +102,10 @@ impl TargetDiff {
         let mut places: Vec<_> = places.into_iter().collect();
         places.sort_by_key(|(_, changes)| Reverse(changes.iter().map(|c| c.weight()).max()));
         let rows = places.into_iter().map(|((module, kernel), changes)| {
-            let names = [module, kernel].into_iter().flatten().map(|name| text::excerpt(name));
+            let names = [module, kernel]
+                .into_iter()
+                .flatten()
+                .map(|name| text::excerpt(&symbol::demangled(name)));
             format!("{}: {}", names.collect::<Vec<_>>().join("/"), text::join(changes))
         });
         let body = [first_lines(builds.into_iter().collect(), 4), first_lines(rows.collect(), max)];

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kpm_format::api::Api;
 use kpm_format::blob::{Blob, BlobError};
 use kpm_format::release::{Release, TableId};
+use kpm_format::symbol::demangled;
 use kpm_format::table::Details;
 use kpm_format::{Code, ModuleName};
 use kpm_resolver::Occupancy;
@@ -85,16 +86,17 @@ pub(super) fn kernels(
     for (module, variant) in blob.open_document::<Details>(stored)?.modules {
         let whole_module = matches(module.as_str());
         let kernels = variant.kernels.into_iter();
-        rows.extend(kernels.filter(|kernel| whole_module || matches(&kernel.name)).map(|kernel| {
-            KernelRow {
+        let is_wanted = |name: &str| matches(name) || matches(&demangled(name));
+        rows.extend(kernels.filter(|kernel| whole_module || is_wanted(&kernel.name)).map(
+            |kernel| KernelRow {
                 module: module.clone(),
                 registers: kernel.registers,
                 spill_bytes: kernel.spill_bytes.unwrap_or(0),
                 shared_bytes: kernel.block_shared_bytes(),
                 occupancy: Occupancy::of(&kernel, code, None),
-                name: kernel.name,
-            }
-        }));
+                name: demangled(&kernel.name).into_owned(),
+            },
+        ));
     }
     Ok(rows)
 }

@@ -80,7 +80,7 @@ fn describe(
     };
     Ok(LocalDevice {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
-        profile: Profile::Cuda(CudaProfile { arch, runtime, driver, shared_bytes }),
+        profile: Profile::Cuda(CudaProfile { arch, runtime, driver, shared_bytes, tegra: false }),
         class: if attribute(INTEGRATED)? == 0 {
             DeviceClass::Discrete
         } else {

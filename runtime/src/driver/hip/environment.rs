@@ -96,10 +96,9 @@ pub(super) fn warnings(node: &Node, effective: &AmdTarget) -> Result<Vec<String>
 
 /// ROCr filters and reorders the GPUs, and HIP does the same to what is left.
 pub(super) fn visible(mut nodes: Vec<Node>) -> Result<Vec<Node>, NoDevice> {
-    let listed = |name| Some((name, variable(name)?));
-    // This is the only variable for which empty differs from unset.
-    let rocr =
-        std::env::var("ROCR_VISIBLE_DEVICES").ok().map(|list| ("ROCR_VISIBLE_DEVICES", list));
+    // An empty list is not an unset one: it hides every GPU.
+    let listed = |name| Some((name, std::env::var(name).ok()?));
+    let rocr = listed("ROCR_VISIBLE_DEVICES");
     let hip = listed("HIP_VISIBLE_DEVICES").or_else(|| listed("CUDA_VISIBLE_DEVICES"));
     for (name, list) in rocr.into_iter().chain(hip) {
         nodes = select(nodes, &list);

@@ -91,7 +91,7 @@ fn device(
     Ok(LocalDevice {
         name: format!("AMD {physical}"),
         warnings: node.map_or(Ok(Vec::new()), |node| environment::warnings(node, &arch))?,
-        profile: Profile::Hip(HipProfile { arch, runtime, driver, shared_bytes }),
+        profile: Profile::Hip(HipProfile { arch, runtime, driver, shared_bytes, generic: None }),
         class: if is_integrated { DeviceClass::Integrated } else { DeviceClass::Discrete },
         ordinal,
         uuid: node.and_then(|node| node.uuid.clone()),

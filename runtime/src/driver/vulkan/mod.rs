@@ -21,6 +21,7 @@ mod dispatch;
 mod features;
 mod pipeline;
 mod probe;
+mod tables;
 
 type Result<T, E = DriverError> = std::result::Result<T, E>;
 

@@ -9,6 +9,7 @@ use kpm_format::{DriverVersion, MajorMinor, Profile};
 
 use super::failed;
 use super::features::{self, Features};
+use super::tables::EXTENSIONS;
 use crate::driver::library::{self, cause};
 use crate::driver::{DeviceClass, LocalDevice, NoDevice, format_uuid};
 use crate::sync::OnceOk;
@@ -191,13 +192,8 @@ fn describe(
         warnings: Vec::new(),
     };
     // A device that has the portability subset requires it to be enabled.
-    extensions.retain(|name| {
-        is_known(name)
-            || features::EXTENSIONS.contains(&name.as_str())
-            || name == "VK_KHR_portability_subset"
-    });
-    // It must not be enabled together with its successor.
-    extensions.remove("VK_EXT_buffer_device_address");
+    extensions
+        .retain(|name| EXTENSIONS.contains(&name.as_str()) || name == "VK_KHR_portability_subset");
     Ok(Some(Adapter {
         local,
         instance: instance.clone(),

@@ -35,9 +35,9 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 
 pub(super) fn run(file: &[u8]) -> bool {
     let (mut end, mut sound) = (0, 0);
-    for found in kpm_binary::find_containers(file) {
+    for found in kpm_binary::library::find_containers(file) {
         assert!(found.offset >= end);
-        let Some(container) = accepted(found.bytes) else { continue };
+        let Some(container) = accepted(found.stored) else { continue };
         end = found.offset + container.len();
         assert!(container == &file[found.offset..end]);
         let variants = read(container);
@@ -46,6 +46,13 @@ pub(super) fn run(file: &[u8]) -> bool {
         }
         sound += variants.iter().flatten().count();
     }
+    let mut end = 0;
+    for found in kpm_binary::library::Search::new(file, &|_| ()) {
+        assert!(found.offset >= end);
+        end = found.offset + found.stored.as_ref().map_or(0, |stored| stored.len());
+        accepted(found.bytes());
+    }
+    assert!(kpm_binary::library::survey(file, &|_| ()).modules.iter().all(|it| it.count > 0));
     // Containers back to back, and whatever the search does not take for one.
     accepted(kpm_binary::entries(file));
     sound > 0

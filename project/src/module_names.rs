@@ -6,7 +6,7 @@ use kpm_format::kernel::Kernel;
 use kpm_format::{Code, Digest, ModuleName, Result};
 
 const MAX_PART: usize = 64;
-pub(super) const HASH_DIGITS: usize = 8;
+pub const HASH_DIGITS: usize = 8;
 
 /// What nvcc puts in the names of things private to a source file, along with hashes of that file.
 const PRIVATE_MARKS: &[&str] = &["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"];
@@ -14,17 +14,17 @@ const PRIVATE_MARKS: &[&str] = &["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"];
 const PRIVATE_SUFFIXES: &[&str] = &[".intern.", ".static.", "__intern__", "__static__"];
 
 /// As much of a variant's kernel names as is needed to group and name it.
-pub(super) struct KernelNames {
-    pub(super) count: usize,
+pub struct KernelNames {
+    pub count: usize,
     /// A digest of the kernel names.
-    pub(super) all: Digest,
+    pub all: Digest,
     /// A digest of the parameter layouts.
-    pub(super) layouts: Digest,
-    pub(super) smallest: Option<String>,
+    pub layouts: Digest,
+    pub smallest: Option<String>,
 }
 
 impl KernelNames {
-    pub(super) fn of(kernels: &[Kernel]) -> Self {
+    pub fn of(kernels: &[Kernel]) -> Self {
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).collect();
         let numbers = kernels.iter().flat_map(|kernel| {
             let parameters = kernel.parameters.iter().flatten();
@@ -41,12 +41,12 @@ impl KernelNames {
 
 /// Generates `LIBRARY.HASH`, then `LIBRARY.HASH.2` and so on. All are lower case.
 #[derive(Default)]
-pub(super) struct Namer {
+pub struct Namer {
     uses: HashMap<String, usize>,
 }
 
 impl Namer {
-    pub(super) fn name(&mut self, library: &str, kernel: Option<&str>) -> Result<ModuleName> {
+    pub fn name(&mut self, library: &str, kernel: Option<&str>) -> Result<ModuleName> {
         let name = match kernel {
             Some(name) => {
                 format!("{library}.{}", &Digest::of(name.as_bytes()).hex()[..HASH_DIGITS])
@@ -62,14 +62,14 @@ impl Namer {
 }
 
 /// `libcurand` for `libcurand.so.10`.
-pub(super) fn library(file_name: &str) -> String {
+pub fn library(file_name: &str) -> String {
     let name = plain(file_name.split('.').find(|part| !part.is_empty()).unwrap_or("library"));
     // Windows reserves a few, such as `aux`.
     if name.parse::<ModuleName>().is_ok() { name } else { name + "_" }
 }
 
 /// A variant's target, as part of a file name.
-pub(super) fn target(code: &Code) -> String {
+pub fn target(code: &Code) -> String {
     plain(&code.target_name())
 }
 

@@ -1,26 +1,15 @@
+//! `kpm check` in a project.
+
 use kpm_format::text::columns;
-use kpm_format::{Error, ErrorKind, Result, text};
+use kpm_format::{Error, ErrorKind, Result, symbol, text};
 use kpm_project::analyze::check::{Cell, Lowest, Status, check};
 use kpm_project::lock::budgets;
 use kpm_project::lock::budgets::Audit;
 use kpm_project::{Context, Project};
 use serde::Serialize;
 
-use super::flags::OfflineFlag;
-use super::json::{CodeCount, PackageJson, count_code, describe_code};
+use crate::commands::json::{CodeCount, PackageJson, count_code, describe_code};
 use crate::shell::Shell;
-
-/// Show what every profile will run, and enforce the budgets. Needs no GPU
-#[derive(clap::Args)]
-#[command(after_help = "Exits 3 if a package cannot run on a profile, and 1 on a broken budget.")]
-pub(crate) struct Args {
-    /// A device to try: a name from kpm.toml, a profile such as sm_90@12.4, or a saved file
-    /// [default: the profiles in kpm.toml]
-    #[arg(long = "profile", short, value_name = "P")]
-    profiles: Vec<String>,
-    #[command(flatten)]
-    offline: OfflineFlag,
-}
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -56,30 +45,33 @@ impl<'a> From<&'a Cell> for ProfileJson<'a> {
     }
 }
 
-impl Args {
-    pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
-        let project = Project::find(cx)?;
-        let cx = &self.offline.apply(cx);
-        let cells = check(cx, &project, &self.profiles)?;
-        let by_package = || cells.chunk_by(|a, b| a.release.name == b.release.name);
-        let packages = by_package().map(|cells| PackageJson {
-            release: (&cells[0].release).into(),
-            profiles: cells.iter().map(ProfileJson::from).collect(),
-        });
-        shell.print(&Report { packages: packages.collect() }, || {
-            by_package().map(describe).collect::<Vec<_>>().join("\n")
-        })?;
+pub(super) fn run(shell: &Shell, cx: &Context, profiles: &[String]) -> Result<()> {
+    let project = Project::find(cx).map_err(|error| match Project::try_find(cx) {
+        Ok(None) => {
+            let hint = error.hint.clone().map(|hint| hint + "\n").unwrap_or_default();
+            error.with_hint(hint + "to check libraries, name them, as in `kpm check .venv`")
+        }
+        _ => error,
+    })?;
+    let cells = check(cx, &project, profiles)?;
+    let by_package = || cells.chunk_by(|a, b| a.release.name == b.release.name);
+    let packages = by_package().map(|cells| PackageJson {
+        release: (&cells[0].release).into(),
+        profiles: cells.iter().map(ProfileJson::from).collect(),
+    });
+    shell.print(&Report { packages: packages.collect() }, || {
+        by_package().map(describe).collect::<Vec<_>>().join("\n")
+    })?;
 
-        let subject = |cell: &Cell| {
-            format!("`{}` {} on `{}`", cell.release.name, cell.release.version, cell.device())
-        };
-        let audits = cells.iter().filter_map(|cell| Some((subject(cell), cell.audit.as_ref()?)));
-        let budgets = budgets::conclude(cx, audits);
-        let gaps: Vec<_> = cells.iter().filter_map(|cell| cell.gap.as_ref()).collect();
-        let Some((&last, others)) = gaps.split_last() else { return budgets };
-        budgets.err().iter().chain(others.iter().copied()).for_each(|error| shell.error(error));
-        Err(Error { kind: ErrorKind::NothingFits, ..last.clone() })
-    }
+    let subject = |cell: &Cell| {
+        format!("`{}` {} on `{}`", cell.release.name, cell.release.version, cell.device())
+    };
+    let audits = cells.iter().filter_map(|cell| Some((subject(cell), cell.audit.as_ref()?)));
+    let budgets = budgets::conclude(cx, audits);
+    let gaps: Vec<_> = cells.iter().filter_map(|cell| cell.gap.as_ref()).collect();
+    let Some((&last, others)) = gaps.split_last() else { return budgets };
+    budgets.err().iter().chain(others.iter().copied()).for_each(|error| shell.error(error));
+    Err(Error { kind: ErrorKind::NothingFits, ..last.clone() })
 }
 
 /// One package's cells.
@@ -108,7 +100,7 @@ fn rows(cell: &Cell) -> Vec<[String; 3]> {
     // The full reasons follow later, in the error.
     lines.extend(cell.reasons.iter().filter_map(|reason| Some(reason.lines().next()?.to_owned())));
     lines.extend(cell.lowest_occupancy.iter().map(|Lowest { kernel, occupancy, .. }| {
-        format!("lowest occupancy: `{}`, {occupancy}", text::excerpt(kernel))
+        format!("lowest occupancy: `{}`, {occupancy}", text::excerpt(&symbol::demangled(kernel)))
     }));
     lines.extend(cell.audit.iter().map(|audit| {
         String::from(match (audit.broken.is_empty(), audit.unchecked.is_empty()) {

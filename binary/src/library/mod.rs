@@ -1,0 +1,14 @@
+//! The GPU code inside whole libraries and programs: finding it, and summarising it quickly.
+
+mod embedded;
+mod host;
+mod passed_over;
+mod search;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+pub use host::{FileKind, Placement};
+pub use passed_over::PassedOver;
+pub use search::{Found, Packaging, Search, find_containers};
+pub use survey::{Survey, survey};

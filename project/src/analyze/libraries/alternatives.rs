@@ -1,0 +1,84 @@
+//! Libraries of one distribution of which an application loads only one.
+
+use std::collections::BTreeMap;
+
+use kpm_format::api::devices::DEVICES;
+
+use super::Library;
+
+/// Each names a build by itself, or with a number: `cuda`, `cuda124`, `cuda_v12`.
+const BACKENDS: [&str; 9] =
+    ["cuda", "rocm", "hip", "vulkan", "opencl", "metal", "sycl", "xpu", "mps"];
+/// Each names a build only with a number.
+const NUMBERED: [&str; 3] = ["cu", "sm", "gfx"];
+
+/// The positions of the libraries in each set. Most sets have one.
+pub(super) fn sets(libraries: &[Library]) -> Vec<Vec<usize>> {
+    let mut sets = BTreeMap::<_, Vec<_>>::new();
+    for (position, library) in libraries.iter().enumerate() {
+        let shared = library.distribution.as_ref().map(|it| (it, pattern(library.short_path())));
+        sets.entry(shared.ok_or(position)).or_default().push(position);
+    }
+    let mut sets: Vec<_> = sets.into_values().collect();
+    sets.sort();
+    sets
+}
+
+/// The path with `*` for each word that names a toolkit or a GPU, and with no version after `.so`.
+pub(super) fn pattern(path: &str) -> String {
+    let is_version = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let path = match path.rsplit_once(".so.") {
+        Some((library, version)) if is_version(version) => &path[..library.len() + ".so".len()],
+        _ => path,
+    };
+    let is_separator = |c: char| !c.is_ascii_alphanumeric();
+    let (mut pattern, mut words) = (String::new(), path.split_inclusive(is_separator).peekable());
+    while let Some(mut piece) = words.next() {
+        let word = piece.trim_end_matches(is_separator).to_ascii_lowercase();
+        let letters = word.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
+        let mut is_numbered = letters.len() < word.len();
+        let is_name = BACKENDS.contains(&letters) || NUMBERED.contains(&letters);
+        let is_number =
+            |next: &&str| next.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
+        while let Some(number) =
+            words.next_if(|next| is_name && !piece.ends_with('/') && is_number(next))
+        {
+            (piece, is_numbered) = (number, true);
+        }
+        let separator = &piece[piece.trim_end_matches(is_separator).len()..];
+        if is_name && (is_numbered || BACKENDS.contains(&letters)) {
+            pattern = pattern + "*" + separator;
+        } else if separator == "/" && is_generation(&word) && pattern.ends_with(['-', '_']) {
+            // Triton keeps a newer CUPTI in `cupti-blackwell/`, beside `cupti/`.
+            pattern.pop();
+            pattern.push('/');
+        } else {
+            pattern += piece;
+        }
+    }
+    pattern
+}
+
+fn is_generation(word: &str) -> bool {
+    DEVICES.nvidia.iter().any(|row| row.generation.as_deref() == Some(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_words_for_toolkits_and_gpus_may_differ() {
+        for (path, expected) in [
+            ("bnb/libbitsandbytes_cuda124.so", "bnb/libbitsandbytes_*.so"),
+            ("bnb/libbitsandbytes_rocm714.so", "bnb/libbitsandbytes_*.so"),
+            ("ollama/cuda_v12/libggml-cuda.so", "ollama/*/libggml-*.so"),
+            ("sgl/sm_90a/ops.abi3.so", "sgl/*/ops.abi3.so"),
+            ("lib/cupti-blackwell/libcupti.so.13", "lib/cupti/libcupti.so"),
+            ("torch/lib/libtorch_cuda_linalg.so", "torch/lib/libtorch_*_linalg.so"),
+            ("cu/libgemm2_small.so.sum", "cu/libgemm2_small.so.sum"),
+        ] {
+            assert_eq!(pattern(path), expected);
+        }
+    }
+}

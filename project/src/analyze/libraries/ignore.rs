@@ -1,0 +1,53 @@
+//! `--ignore`: libraries that an application never loads.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use glob::{MatchOptions, Pattern};
+use kpm_format::{Error, Result, text};
+
+use crate::inputs::Distribution;
+
+const OPTIONS: MatchOptions = MatchOptions {
+    case_sensitive: false,
+    require_literal_separator: false,
+    require_literal_leading_dot: false,
+};
+
+/// Patterns, each with whether it has matched anything.
+#[derive(Default)]
+pub struct Ignore(Vec<(Pattern, AtomicBool)>);
+
+impl Ignore {
+    pub fn new(typed: &[String]) -> Result<Self> {
+        let parse = |typed: &String| {
+            let portable = typed.trim().replace('\\', "/");
+            let pattern = Pattern::new(portable.trim_start_matches("./").trim_end_matches('/'));
+            let refuse =
+                |error| Error::usage(format!("`--ignore {}`: {error}", text::excerpt(typed)));
+            Ok((pattern.map_err(refuse)?, AtomicBool::new(false)))
+        };
+        typed.iter().map(parse).collect::<Result<_>>().map(Self)
+    }
+
+    /// A pattern matches a distribution's name, or any run of whole parts of the path.
+    pub(super) fn matches(&self, path: &str, distribution: Option<&Distribution>) -> bool {
+        let slashes = || path.match_indices(['/', '\\']).map(|(at, _)| at);
+        let runs = || {
+            let starts = std::iter::once(0).chain(slashes().map(|at| at + 1));
+            starts.flat_map(|start| {
+                slashes().chain([path.len()]).filter_map(move |end| path.get(start..end))
+            })
+        };
+        let names = distribution.map(|it| [it.name.clone(), it.name.replace('-', "_")]);
+        let matching = self.0.iter().filter(|(pattern, _)| {
+            let names = names.iter().flatten().map(String::as_str);
+            names.chain(runs()).any(|text| pattern.matches_with(text, OPTIONS))
+        });
+        matching.map(|(_, is_used)| is_used.store(true, Ordering::Relaxed)).count() > 0
+    }
+
+    pub(super) fn unused(&self) -> impl Iterator<Item = &str> {
+        let unused = self.0.iter().filter(|(_, is_used)| !is_used.load(Ordering::Relaxed));
+        unused.map(|(pattern, _)| pattern.as_str())
+    }
+}

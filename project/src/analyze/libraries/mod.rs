@@ -1,0 +1,205 @@
+//! `kpm check PATH`: whether each library in some files runs on each device.
+
+mod alternatives;
+mod grid;
+mod ignore;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use grid::{Cell, Column, Excuse, Grid};
+pub use ignore::Ignore;
+use kpm_binary::library::FileKind;
+pub use kpm_binary::library::PassedOver;
+use kpm_format::library::Modules;
+use kpm_format::{Error, Result, text};
+
+use crate::Context;
+use crate::inputs::{Distribution, Input, Installed, Origin, Reader};
+
+/// Each thread keeps some of a file in memory, and more of them would only wait for the disk.
+const MAX_THREADS: usize = 4;
+
+pub struct Library {
+    pub path: String,
+    pub distribution: Option<Distribution>,
+    /// There are none if all its code is unlinked.
+    pub modules: Vec<Modules>,
+    pub passed_over: PassedOver,
+    /// Where [`Self::short_path`] starts in `path`.
+    short_start: usize,
+}
+
+/// All the GPU code in some files.
+#[derive(Default)]
+pub struct Survey {
+    /// By distribution, then by path.
+    pub libraries: Vec<Library>,
+    /// How many files were searched.
+    pub searched: usize,
+    pub passed_over: PassedOver,
+    /// What is damaged or cannot be read, with its path.
+    pub damaged: Vec<(String, Error)>,
+}
+
+/// What one file holds.
+pub(super) struct Finding {
+    library: Library,
+    role: Role,
+    damage: Vec<Error>,
+}
+
+#[derive(PartialEq)]
+enum Role {
+    Library,
+    /// A kernel file for one target, which some library picks among its siblings.
+    Choice,
+    Nothing,
+    Ignored,
+}
+
+impl Finding {
+    pub(super) fn of(
+        input: &Input<'_>,
+        installed: &Installed,
+        on_read: &(dyn Fn(usize) + Sync),
+    ) -> Self {
+        let survey = kpm_binary::library::survey(input.contents, on_read);
+        let (kind, is_named) =
+            (FileKind::of(input.contents), matches!(input.origin, Origin::Named(_)));
+        let is_loose = matches!(kind, FileKind::Kernels | FileKind::Compressed) && !is_named;
+        let role = match &survey.modules[..] {
+            // A static library's code is linked later, into some other file.
+            [] if survey.has_unlinked && (is_named || kind == FileKind::Linked) => Role::Library,
+            [] => Role::Nothing,
+            [only] if is_loose && only.variants.len() == 1 => Role::Choice,
+            _ => Role::Library,
+        };
+        let is_of_interest = role != Role::Nothing || !survey.damage.is_empty();
+        let distribution = is_of_interest.then(|| distribution_of(input, installed)).flatten();
+        let library = Library {
+            short_start: distribution.as_ref().and_then(|it| short_start(input, it)).unwrap_or(0),
+            path: input.shown.into(),
+            distribution,
+            modules: survey.modules,
+            passed_over: survey.passed_over,
+        };
+        Self { library, role, damage: survey.damage.into_iter().map(Error::from).collect() }
+    }
+}
+
+fn distribution_of(input: &Input<'_>, installed: &Installed) -> Option<Distribution> {
+    match input.origin {
+        Origin::Named(path) | Origin::InFolder(path) => installed.owner_of(path),
+        Origin::Member(distribution) => Some(distribution.clone()),
+    }
+}
+
+fn short_start(input: &Input<'_>, distribution: &Distribution) -> Option<usize> {
+    let (Origin::Named(path) | Origin::InFolder(path)) = input.origin else {
+        return Some(distribution.place.len() + 1);
+    };
+    let absolute = std::path::absolute(path).ok()?;
+    let inside = absolute.strip_prefix(&distribution.place).ok()?.to_str()?;
+    Some(input.shown.strip_suffix(inside)?.len())
+}
+
+/// Reads, and neither writes nor runs anything.
+pub fn survey(cx: &Context, paths: &[PathBuf], ignore: &Ignore) -> Result<Survey> {
+    let (progress, installed) = (&cx.progress("Reading", 0), Installed::default());
+    let visitor = |input: &Input<'_>| {
+        let on_read = |bytes| {
+            input.contents.done_with(bytes);
+            progress.inc(bytes as u64);
+        };
+        let mut finding = Finding::of(input, &installed, &on_read);
+        if ignore.matches(input.shown, finding.library.distribution.as_ref()) {
+            finding.role = Role::Ignored;
+        }
+        finding
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::new)?;
+    let reader = Reader { scratch: None, every_file: false, progress };
+    let mut visited = pool.install(|| reader.visit(paths, &visitor))?;
+    visited.unreadable.retain(|(path, _)| !ignore.matches(path, None));
+    for pattern in ignore.unused() {
+        cx.warn(format!("`--ignore {}` matches no library", text::excerpt(pattern)));
+    }
+    Ok(Survey::of(visited.results, visited.passed_over, visited.unreadable))
+}
+
+impl Survey {
+    pub(super) fn of(
+        findings: Vec<Finding>,
+        passed_over: PassedOver,
+        damaged: Vec<(String, Error)>,
+    ) -> Self {
+        let mut survey =
+            Self { libraries: Vec::new(), searched: findings.len(), passed_over, damaged };
+        let mut choices = BTreeMap::<_, Library>::new();
+        for Finding { library, role, damage } in findings {
+            if role == Role::Ignored {
+                survey.passed_over.add("files that `--ignore` matches");
+                continue;
+            }
+            survey.passed_over.merge(&library.passed_over);
+            survey.damaged.extend(damage.into_iter().map(|error| (library.path.clone(), error)));
+            if role == Role::Library {
+                survey.libraries.push(library);
+            } else if role == Role::Choice {
+                let folder =
+                    library.distribution.is_none().then(|| folder_of(&library.path).to_owned());
+                match choices.get_mut(&(library.distribution.clone(), folder.clone())) {
+                    Some(siblings) => siblings.absorb(library),
+                    None => drop(choices.insert((library.distribution.clone(), folder), library)),
+                }
+            }
+        }
+        for mut library in choices.into_values() {
+            library.modules.iter_mut().for_each(|modules| modules.is_registered = false);
+            survey.libraries.push(library);
+        }
+        let key =
+            |it: &Library| (it.distribution.is_none(), it.distribution.clone(), it.path.clone());
+        survey.libraries.sort_by_cached_key(key);
+        survey.libraries.dedup_by(|a, b| a.path == b.path && a.modules == b.modules);
+        survey
+    }
+
+    /// Says what was searched and what was not, for when nothing was found.
+    pub fn account(&self) -> String {
+        let searched = format!("searched {}", text::count(self.searched, "file"));
+        let limits = "kpm cannot see code that a library compresses in its own way, or compiles \
+                      when it runs";
+        let lines = [searched, self.passed_over.to_string(), limits.into()];
+        lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Library {
+    /// Takes in another kernel file. The path becomes that of the folder that holds them all.
+    fn absorb(&mut self, other: Self) {
+        while !other.path.starts_with(&format!("{}/", self.path)) && self.path.contains('/') {
+            self.path = folder_of(&self.path).into();
+        }
+        for modules in other.modules {
+            match self.modules.iter_mut().find(|known| known.variants == modules.variants) {
+                Some(known) => {
+                    known.count += modules.count;
+                    known.bytes = known.bytes.saturating_add(modules.bytes);
+                }
+                None => self.modules.push(modules),
+            }
+        }
+    }
+
+    /// Its path within its distribution.
+    pub fn short_path(&self) -> &str {
+        self.path.get(self.short_start..).filter(|it| !it.is_empty()).unwrap_or(&self.path)
+    }
+}
+
+fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or(".", |(folder, _)| folder)
+}

@@ -1,0 +1,49 @@
+//! A file's bytes, which may be more than the memory there is.
+
+use std::fs::File;
+use std::io;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use memmap2::Mmap;
+
+/// How much of a mapped file stays in the process's memory after it was read.
+const RESIDENT_BYTES: usize = 16 << 20;
+
+pub enum Contents {
+    Mapped { map: Mmap, resident: AtomicUsize },
+    Held(Vec<u8>),
+}
+
+#[expect(unsafe_code, reason = "libraries can be larger than memory")]
+impl Contents {
+    pub fn map(file: &File) -> io::Result<Self> {
+        // SAFETY: the map is read-only, and kpm does not write to the file while it exists. As with
+        // a linker's inputs, no other program may change the file during the command.
+        let map = unsafe { Mmap::map(file) }?;
+        Ok(Self::Mapped { map, resident: AtomicUsize::new(0) })
+    }
+
+    /// Says that this many more bytes were read. They stay readable.
+    pub fn done_with(&self, bytes: usize) {
+        if let Self::Mapped { map, resident } = self
+            && resident.fetch_add(bytes, Ordering::Relaxed) + bytes >= RESIDENT_BYTES.min(map.len())
+        {
+            resident.store(0, Ordering::Relaxed);
+            // SAFETY: the pages of a read-only map of a file come back unchanged on their next use.
+            #[cfg(unix)]
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+}
+
+impl Deref for Contents {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Mapped { map, .. } => map,
+            Self::Held(bytes) => bytes,
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Which Python distribution, conda package or other archive a file came with.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use kpm_format::{limits, text};
+use kpm_store::files::read_at_most;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Distribution {
+    pub name: String,
+    pub version: Option<String>,
+    /// The archive, or the folder that it is installed in. Two copies are two distributions.
+    pub place: String,
+}
+
+impl Distribution {
+    /// From `NAME-VERSION.dist-info`.
+    pub(super) fn of_dist_info(folder: &str, place: &str) -> Option<Self> {
+        let (name, version) = folder.strip_suffix(".dist-info")?.split_once('-')?;
+        let name = name.to_lowercase().replace(['_', '.'], "-");
+        Some(Self { name, version: Some(version.into()), place: place.into() })
+    }
+
+    /// From a name such as `NAME-VERSION-BUILD.conda` or `NAME_VERSION_ARCH.deb`.
+    pub(super) fn of_archive(shown: &str) -> Self {
+        let file_name = shown.rsplit(['/', '\\']).next().unwrap_or_default();
+        let starts_version =
+            |at: &usize| file_name[at + 1..].starts_with(|c: char| c.is_ascii_digit());
+        let separator = if file_name.ends_with(".deb") { '_' } else { '-' };
+        let end = file_name.match_indices(separator).map(|(at, _)| at).find(starts_version);
+        let version =
+            end.and_then(|end| Some(file_name[end + 1..].split_once(separator)?.0.into()));
+        Self {
+            name: file_name[..end.unwrap_or(file_name.len())].into(),
+            version,
+            place: shown.into(),
+        }
+    }
+}
+
+impl fmt::Display for Distribution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = self.version.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
+        f.write_str(&text::escape_controls(&format!("{}{version}", self.name)))
+    }
+}
+
+type Owners = (Vec<Distribution>, HashMap<PathBuf, usize>);
+
+/// Reads what pip, uv and conda recorded, in the folders above each file that it is asked about.
+#[derive(Default)]
+pub struct Installed(Mutex<HashMap<PathBuf, Owners>>);
+
+impl Installed {
+    pub fn owner_of(&self, file: &Path) -> Option<Distribution> {
+        let file = std::path::absolute(file).ok()?;
+        let mut folders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        file.ancestors().skip(1).find_map(|folder| {
+            let (all, owners) = folders.entry(folder.into()).or_insert_with(|| records_in(folder));
+            Some(all[*owners.get(file.strip_prefix(folder).ok()?)?].clone())
+        })
+    }
+}
+
+/// A record that cannot be read leaves its files without an owner.
+fn records_in(folder: &Path) -> Owners {
+    let place = &folder.to_string_lossy();
+    let list = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let python = list(folder.into()).filter_map(|entry| {
+        let distribution = Distribution::of_dist_info(entry.file_name().to_str()?, place)?;
+        Some((distribution, python_files(&read(&entry.path().join("RECORD"))?)))
+    });
+    let conda = list(folder.join("conda-meta")).filter_map(|entry| {
+        let CondaRecord { name, version, files } =
+            serde_json::from_slice(&read(&entry.path())?).ok()?;
+        Some((Distribution { name, version, place: place.to_string() }, files))
+    });
+    let (mut all, mut owners) = Owners::default();
+    for (distribution, files) in python.chain(conda) {
+        owners.extend(files.into_iter().map(|file| (file, all.len())));
+        all.push(distribution);
+    }
+    (all, owners)
+}
+
+fn read(path: &Path) -> Option<Vec<u8>> {
+    path.is_file().then(|| read_at_most(path, limits::METADATA_BYTES.max).ok())?
+}
+
+fn python_files(record: &[u8]) -> Vec<PathBuf> {
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(record);
+    reader
+        .records()
+        .flatten()
+        .filter_map(|row| Some(row.get(0)?.replace('\\', "/").into()))
+        .collect()
+}
+
+#[derive(Deserialize)]
+struct CondaRecord {
+    name: String,
+    version: Option<String>,
+    files: Vec<PathBuf>,
+}

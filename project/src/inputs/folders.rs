@@ -1,0 +1,45 @@
+//! The files under a folder, each once however many links lead to it.
+
+use std::collections::{HashSet, VecDeque};
+use std::path::{Path, PathBuf};
+
+use kpm_format::Error;
+use walkdir::WalkDir;
+
+use super::Visited;
+
+/// Links that lead out of the folder are followed, since installers can link to their caches.
+pub(super) fn walk<T>(folder: &Path, visited: &mut Visited<T>) -> Vec<PathBuf> {
+    let (mut files, mut seen) = (Vec::new(), HashSet::<PathBuf>::new());
+    let mut waiting = VecDeque::from([folder.to_owned()]);
+    let top = folder.canonicalize().unwrap_or_default();
+    while let Some(start) = waiting.pop_front() {
+        let Ok(real) = start.canonicalize() else {
+            visited.passed_over.add("broken links");
+            continue;
+        };
+        let is_above = real != top && top.starts_with(&real);
+        if is_above || real.ancestors().any(|it| seen.contains(it)) {
+            continue;
+        }
+        seen.insert(real);
+        if start.is_file() {
+            files.push(start);
+            continue;
+        }
+        for entry in WalkDir::new(&start).min_depth(1).sort_by_file_name() {
+            match entry {
+                Ok(entry) if entry.path_is_symlink() => waiting.push_back(entry.into_path()),
+                Ok(entry) if entry.file_type().is_file() => files.push(entry.into_path()),
+                Ok(_) => {}
+                Err(error) => {
+                    let shown = error.path().unwrap_or(&start).display().to_string();
+                    let cause = error.io_error().map_or(error.to_string(), ToString::to_string);
+                    visited.unreadable.push((shown, Error::new(cause)));
+                }
+            }
+        }
+    }
+    files.sort();
+    files
+}
