@@ -12,6 +12,7 @@ use super::region::Region;
 const LZ4_BEST_RATIO: u64 = 255;
 /// A frame that was compressed in one piece has a window as large as its contents.
 const MAX_WINDOW_LOG: u32 = 31;
+const ZSTD_LEVEL: i32 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Codec {
@@ -52,6 +53,17 @@ impl Codec {
             return Err(failed(&"the data has another length"));
         }
         Ok(plain)
+    }
+
+    /// As one zlib stream or zstd frame.
+    pub(super) fn compress(self, plain: &[u8]) -> std::io::Result<Vec<u8>> {
+        if self == Self::Zstd {
+            return zstd::bulk::compress(plain, ZSTD_LEVEL);
+        }
+        let mut stored = Vec::new();
+        flate2::bufread::ZlibEncoder::new(plain, flate2::Compression::default())
+            .read_to_end(&mut stored)?;
+        Ok(stored)
     }
 
     /// At most `length` bytes from the start of one zlib stream or zstd frame.

@@ -74,6 +74,18 @@ pub(super) fn members(fatbin: Region<'_>) -> Result<Vec<Member<'_>>> {
     Ok(members)
 }
 
+/// A header and the stored entries that hold the `kept` members. A group is one stored entry.
+/// Nothing is compressed again, since that need not fit, or give the same bytes.
+pub(super) fn keeping<'a>(fatbin: Region<'a>, kept: &[bool]) -> Result<Vec<Cow<'a, [u8]>>> {
+    let mut members: Vec<_> =
+        members(fatbin)?.into_iter().zip(kept).filter(|(_, kept)| **kept).collect();
+    members.dedup_by_key(|(member, _)| member.offset());
+    let parts = members.iter().flat_map(|(member, _)| [member.header, member.payload]);
+    let size: u64 = parts.clone().map(|part| part.len()).sum();
+    let header = [HEADER_START, &size.to_le_bytes()].concat();
+    Ok([header.into()].into_iter().chain(parts.map(|part| part.bytes.into())).collect())
+}
+
 /// What an entry's header says it is.
 #[derive(Clone, Copy, Debug)]
 struct Label {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use kpm_format::api::hip::{AmdgcnSpirv, Hsaco};
 use kpm_format::{Code, MajorMinor, Opaque, Target, limits, text};
+use md5::{Digest, Md5};
 
 use super::codec::{self, Codec};
 use super::container::Claim;
@@ -21,6 +22,7 @@ const COUNT_AT: u64 = MAGIC.len() as u64;
 const ROW_BYTES: u64 = 24;
 /// Room for a thousand targets.
 const MAX_TABLE_BYTES: u64 = 100_000;
+const MAX_ALIGNMENT: usize = 4096;
 
 pub(super) fn has_header(rest: Region<'_>) -> bool {
     if rest.bytes.starts_with(COMPRESSED_MAGIC) {
@@ -83,6 +85,53 @@ pub(super) fn claims(bundle: Region<'_>) -> Result<Vec<Claim>> {
     Ok(table.rows.into_iter().map(claim).collect())
 }
 
+/// The bundle with only its `kept` members, compressed as it was. `None` if it has to stay whole.
+pub(super) fn keeping(bundle: Region<'_>, kept: &[bool]) -> Result<Option<Vec<u8>>> {
+    if !bundle.bytes.starts_with(COMPRESSED_MAGIC) {
+        return plain_keeping(bundle, kept);
+    }
+    // Version 1 does not say where it ends, so the zeros after it would be read as its data.
+    let (version @ 2.., Compressed { codec, data, size }) =
+        (bundle.u16(4)?, Compressed::read(bundle)?)
+    else {
+        return Ok(None);
+    };
+    let whole = codec.decompress(data, size)?;
+    let Some(plain) = plain_keeping(Region::new("decompressed offload bundle", &whole, 0), kept)?
+    else {
+        return Ok(None);
+    };
+    let data = codec.compress(&plain).map_err(|error| bundle.damaged(0, error))?;
+    let width = if version == 2 { 4 } else { 8 };
+    let [total, size] =
+        [16 + 2 * width + data.len(), plain.len()].map(|it| (it as u64).to_le_bytes());
+    let hash = Md5::digest(&plain);
+    Ok(Some([&bundle.bytes[..8], &total[..width], &size[..width], &hash[..8], &data].concat()))
+}
+
+fn plain_keeping(bundle: Region<'_>, kept: &[bool]) -> Result<Option<Vec<u8>>> {
+    let Table { rows, empty_hosts, .. } = Table::read(bundle, bundle.len())?;
+    // The entries stay as aligned as they were.
+    let starts = rows.iter().fold(MAX_ALIGNMENT, |all, (_, range)| all | range.start);
+    let alignment = 1 << starts.trailing_zeros();
+    let kept = rows.into_iter().zip(kept).filter_map(|(row, kept)| kept.then_some(row));
+    let rows: Vec<_> = empty_hosts.into_iter().map(|id| (id, 0..0)).chain(kept).collect();
+    let mut table = [MAGIC, &(rows.len() as u64).to_le_bytes()].concat();
+    let table_bytes =
+        rows.iter().fold(table.len(), |sum, (id, _)| sum + ROW_BYTES as usize + id.len());
+    let mut slim = vec![0; table_bytes];
+    for (id, range) in &rows {
+        slim.resize(slim.len().next_multiple_of(alignment), 0);
+        table.extend(
+            [slim.len(), range.len(), id.len()].iter().flat_map(|it| (*it as u64).to_le_bytes()),
+        );
+        table.extend(id.as_bytes());
+        slim.extend(&bundle.bytes[range.clone()]);
+    }
+    slim[..table_bytes].copy_from_slice(&table);
+    Ok((!rows.is_empty()).then_some(slim))
+}
+
 fn target_of(id: &str) -> Option<Target> {
     if id.ends_with("-amdgcnspirv") {
         Some(Target::AmdgcnSpirv)
@@ -125,6 +174,8 @@ impl Member<'_> {
 
 struct Table {
     rows: Vec<(String, Range<usize>)>,
+    /// Every offload bundle has an entry for the host, which is normally empty.
+    empty_hosts: Vec<String>,
     /// The offload bundle's length, up to the end of its last entry.
     length: usize,
 }
@@ -135,7 +186,7 @@ impl Table {
         if !bundle.bytes.starts_with(MAGIC) {
             return Err(bundle.damaged(0, "it has no magic number"));
         }
-        let mut rows = Vec::new();
+        let (mut rows, mut empty_hosts) = (Vec::new(), Vec::new());
         let (mut at, mut end, mut total) = (COUNT_AT + 8, 0, 0);
         for _ in 0..bundle.u64(COUNT_AT)? {
             let row = bundle.part("the table of entries", at, ROW_BYTES)?;
@@ -155,13 +206,14 @@ impl Table {
             if id.bytes.is_empty() {
                 return Err(row.damaged(16, "an entry has no ID"));
             }
-            // Every offload bundle has an entry for the host, which is normally empty.
-            if size > 0 || !id.bytes.starts_with(b"host-") {
+            if size == 0 && id.bytes.starts_with(b"host-") {
+                empty_hosts.push(c_string(id.bytes));
+            } else {
                 rows.push((c_string(id.bytes), start as usize..(start + size) as usize));
             }
             at += ROW_BYTES + id.len();
         }
-        Ok(Self { rows, length: end.max(at) as usize })
+        Ok(Self { rows, empty_hosts, length: end.max(at) as usize })
     }
 }
 

@@ -11,7 +11,7 @@
 //! | [`sources`] | registries, archives and folders, read through the store |
 //! | [`lock`] | solving versions, pinning code, and enforcing budgets |
 //! | [`install`] | choosing each device's code, fetching it, and compiling IR |
-//! | [`analyze`], [`export`], [`edit`] | the other commands |
+//! | [`analyze`], [`export`], [`edit`], [`slim`] | the other commands |
 //!
 //! **Internal.** The `kpm` command pins this crate exactly, and any release may change its items.
 
@@ -31,6 +31,7 @@ pub mod module_names;
 mod project;
 pub mod registry;
 mod reporter;
+pub mod slim;
 pub mod sources;
 pub mod spec;
 pub mod variants;

@@ -21,6 +21,7 @@ mod occupancy;
 mod plan;
 mod rules;
 mod select;
+mod slimming;
 #[cfg(feature = "solve")]
 pub mod solve;
 #[cfg(test)]
@@ -36,3 +37,4 @@ pub use rules::check;
 pub use rules::cuda::CudaRejection;
 pub use rules::rejection::Rejection;
 pub use select::{Options, Ranking, select, why_chosen, why_outranked};
+pub use slimming::Slimming;

@@ -2,6 +2,7 @@
 //! `.data`, `.rodata` and sections of their own.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, Input, MatchKind};
@@ -69,9 +70,7 @@ impl<'a> Found<'a> {
 
 /// The containers in a file, linked or not, in order.
 pub fn find_containers(file: &[u8]) -> Vec<Found<'_>> {
-    let mut search = Search::new(file, &|_| ());
-    (search.wants_variants, search.sections) = (false, Vec::new());
-    search.collect()
+    Search::of_containers(file, &|_| ()).collect()
 }
 
 /// Yields the code that a driver could load, in order. After too much damage the last item holds a
@@ -86,6 +85,7 @@ pub struct Search<'a> {
     on_read: &'a (dyn Fn(usize) + Sync),
     sections: Sections,
     wants_variants: bool,
+    wants_unlinked: bool,
     at: usize,
     /// Where the last piece of code ended.
     taken: usize,
@@ -112,11 +112,26 @@ impl<'a> Search<'a> {
             on_read,
             sections,
             wants_variants: !is_text,
+            wants_unlinked: false,
             at,
             taken,
             damaged,
             false_starts,
         }
+    }
+
+    /// Yields only containers, linked or not.
+    pub(super) fn of_containers(file: &'a [u8], on_read: &'a (dyn Fn(usize) + Sync)) -> Self {
+        Self { wants_variants: false, wants_unlinked: true, ..Self::new(file, on_read) }
+    }
+
+    /// Whether more zeros follow this container in its section than a linker would align with.
+    pub(super) fn has_room_after(&self, found: &Found<'_>) -> bool {
+        let alignment = if found.container() == Some(ContainerFormat::Fatbin) { 256 } else { 4096 };
+        let end = found.offset + found.stored.as_ref().map_or(0, |stored| stored.len());
+        let room = self.section(found.offset).and_then(|(range, _)| self.file.get(end..range.end));
+        room.and_then(|room| room.get(..alignment))
+            .is_some_and(|it| it.iter().all(|byte| *byte == 0))
     }
 
     fn advance(&mut self, to: usize) {
@@ -125,10 +140,13 @@ impl<'a> Search<'a> {
         self.at = to;
     }
 
-    fn placement(&self, offset: usize) -> Placement {
+    fn section(&self, offset: usize) -> Option<&(Range<usize>, Placement)> {
         let before = self.sections.partition_point(|(range, _)| range.start <= offset);
-        let section = self.sections[..before].last().filter(|(range, _)| range.contains(&offset));
-        section.map_or(Placement::Data, |(_, placement)| *placement)
+        self.sections[..before].last().filter(|(range, _)| range.contains(&offset))
+    }
+
+    fn placement(&self, offset: usize) -> Placement {
+        self.section(offset).map_or(Placement::Data, |(_, placement)| *placement)
     }
 
     fn container(&mut self, format: ContainerFormat, offset: usize) -> Option<Found<'a>> {
@@ -200,7 +218,7 @@ impl<'a> Iterator for Search<'a> {
             let Some(found) = found else { continue };
             self.taken = found.offset + found.stored.as_ref().map_or(0, |stored| stored.len());
             self.advance(self.taken);
-            if found.placement != Placement::Unlinked {
+            if self.wants_unlinked || found.placement != Placement::Unlinked {
                 return Some(found);
             }
             self.has_unlinked = true;

@@ -19,6 +19,8 @@ use crate::sniff::is_device_code;
 
 /// How many decompressed bytes of a library's containers are read in full.
 const SAMPLE_BYTES: u64 = 4 << 20;
+/// How many containers are looked at for the marks of slimming.
+const SLIM_SAMPLES: usize = 64;
 
 #[derive(Default)]
 pub struct Survey {
@@ -27,6 +29,8 @@ pub struct Survey {
     pub passed_over: PassedOver,
     /// Whether something was passed over only because it is not linked.
     pub has_unlinked: bool,
+    /// Whether a registered container has the zeros after it that slimming leaves.
+    pub looks_slimmed: bool,
     pub damage: Vec<BinaryError>,
 }
 
@@ -40,9 +44,11 @@ pub fn survey(file: &[u8], on_read: &(dyn Fn(usize) + Sync)) -> Survey {
     let mut search = Search::new(file, on_read);
     let (registered, mut data): (Vec<_>, Vec<_>) =
         search.by_ref().partition(|found| found.placement == Placement::Registered);
+    let looks_slimmed = registered.iter().take(SLIM_SAMPLES).any(|it| search.has_room_after(it));
     let Search { passed_over, has_unlinked, damage, .. } = search;
     let damage = damage.into_iter().collect();
-    surveyor.survey = Survey { passed_over, has_unlinked, damage, modules: Vec::new() };
+    surveyor.survey =
+        Survey { passed_over, has_unlinked, looks_slimmed, damage, modules: Vec::new() };
     surveyor.add_all(registered, on_read);
     let apis: BTreeSet<_> = surveyor.modules.keys().map(|(api, ..)| *api).collect();
     data.retain(|found| !apis.contains(&api_of(found)));

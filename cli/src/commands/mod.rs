@@ -30,6 +30,7 @@ mod registry;
 mod remove;
 mod search;
 mod serve;
+mod slim;
 mod store;
 mod test;
 mod token;
@@ -73,6 +74,7 @@ pub(crate) enum Command {
     Update(update::Args),
     List(list::Args),
     Check(check::Args),
+    Slim(slim::Args),
     Freeze(freeze::Args),
     Export(export::Args),
     Bundle(bundle::Args),
@@ -113,6 +115,7 @@ impl Command {
             Self::Update(args) => args.run(shell, cx),
             Self::List(args) => args.run(shell, cx),
             Self::Check(args) => args.run(shell, cx),
+            Self::Slim(args) => args.run(shell, cx),
             Self::Freeze(args) => args.run(shell, cx),
             Self::Export(args) => args.run(shell, cx),
             Self::Bundle(args) => args.run(shell, cx),

@@ -10,7 +10,7 @@ use object::read::archive::ArchiveFile;
 use rayon::prelude::*;
 use zip::ZipArchive;
 
-use super::{Contents, Distribution, Input, Origin, Reader, Visited, Visitor};
+use super::{Contents, Distribution, Input, Origin, Reader, SLIM_FILE, Visited, Visitor};
 
 const HELD_BYTES: Limit = Limit::new("bytes in a member that is read into memory", 8 << 30);
 const TAR_MAGIC_AT: usize = 257;
@@ -148,6 +148,12 @@ impl<T: Send> Members<'_, T> {
             }
         }
         limits::PACKAGE_BYTES.check(total)?;
+        let slim_file = self.distribution.dist_info.as_ref().map(|it| format!("{it}/{SLIM_FILE}"));
+        if let Some(Ok(member)) = slim_file.map(|name| archive.by_name(&name)) {
+            let mut profiles = Vec::new();
+            member.take(limits::README_BYTES.max).read_to_end(&mut profiles)?;
+            self.distribution.read_slim_file(&profiles);
+        }
         let is_conda_payload = |name: &str| name.starts_with("pkg-") && name.ends_with(".tar.zst");
         if let Some((index, name)) = members.iter().find(|(_, name)| is_conda_payload(name)) {
             let place = self.distribution.place;

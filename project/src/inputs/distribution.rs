@@ -9,20 +9,37 @@ use kpm_format::{limits, text};
 use kpm_store::files::read_at_most;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Distribution {
     pub name: String,
     pub version: Option<String>,
     /// The archive, or the folder that it is installed in. Two copies are two distributions.
     pub place: String,
+    /// The name of its `.dist-info` folder, if it is Python's.
+    pub dist_info: Option<String>,
+    /// The profiles that `kpm slim` kept, if it has run.
+    pub slimmed_for: Vec<String>,
+    /// Whether its metadata says so. That is read only where it is installed.
+    pub is_proprietary: bool,
 }
+
+/// In a `.dist-info` folder: the profiles that were kept, one to a line.
+pub const SLIM_FILE: &str = "KPM_SLIM";
+/// The headers come first, and a licence's whole text may be among them.
+const METADATA_BYTES: u64 = 256 << 10;
 
 impl Distribution {
     /// From `NAME-VERSION.dist-info`.
     pub(super) fn of_dist_info(folder: &str, place: &str) -> Option<Self> {
         let (name, version) = folder.strip_suffix(".dist-info")?.split_once('-')?;
         let name = name.to_lowercase().replace(['_', '.'], "-");
-        Some(Self { name, version: Some(version.into()), place: place.into() })
+        let (version, dist_info) = (Some(version.into()), Some(folder.into()));
+        Some(Self { name, version, place: place.into(), dist_info, ..Self::default() })
+    }
+
+    pub(super) fn read_slim_file(&mut self, bytes: &[u8]) {
+        let lines = String::from_utf8_lossy(bytes);
+        self.slimmed_for = lines.split_whitespace().map(text::excerpt).collect();
     }
 
     /// From a name such as `NAME-VERSION-BUILD.conda` or `NAME_VERSION_ARCH.deb`.
@@ -38,6 +55,7 @@ impl Distribution {
             name: file_name[..end.unwrap_or(file_name.len())].into(),
             version,
             place: shown.into(),
+            ..Self::default()
         }
     }
 }
@@ -71,13 +89,20 @@ fn records_in(folder: &Path) -> Owners {
     let place = &folder.to_string_lossy();
     let list = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
     let python = list(folder.into()).filter_map(|entry| {
-        let distribution = Distribution::of_dist_info(entry.file_name().to_str()?, place)?;
+        let mut distribution = Distribution::of_dist_info(entry.file_name().to_str()?, place)?;
+        distribution.read_slim_file(&read(&entry.path().join(SLIM_FILE)).unwrap_or_default());
+        let metadata = read_at_most(&entry.path().join("METADATA"), METADATA_BYTES);
+        distribution.is_proprietary = is_proprietary(&metadata.unwrap_or_default());
         Some((distribution, python_files(&read(&entry.path().join("RECORD"))?)))
     });
     let conda = list(folder.join("conda-meta")).filter_map(|entry| {
-        let CondaRecord { name, version, files } =
+        let CondaRecord { name, version, license, files } =
             serde_json::from_slice(&read(&entry.path())?).ok()?;
-        Some((Distribution { name, version, place: place.to_string() }, files))
+        let (place, is_proprietary) = (place.to_string(), license.is_some_and(|it| is_closed(&it)));
+        Some((
+            Distribution { name, version, place, is_proprietary, ..Distribution::default() },
+            files,
+        ))
     });
     let (mut all, mut owners) = Owners::default();
     for (distribution, files) in python.chain(conda) {
@@ -89,6 +114,17 @@ fn records_in(folder: &Path) -> Owners {
 
 fn read(path: &Path) -> Option<Vec<u8>> {
     path.is_file().then(|| read_at_most(path, limits::METADATA_BYTES.max).ok())?
+}
+
+fn is_proprietary(metadata: &[u8]) -> bool {
+    let metadata = String::from_utf8_lossy(metadata).to_lowercase();
+    let mut headers = metadata.lines().take_while(|line| !line.is_empty());
+    let keys = ["license:", "license-expression:", "classifier: license"];
+    headers.any(|line| keys.iter().any(|key| line.starts_with(key)) && is_closed(line))
+}
+
+fn is_closed(licence: &str) -> bool {
+    ["proprietary", "licenseref-nvidia"].iter().any(|mark| licence.to_lowercase().contains(mark))
 }
 
 fn python_files(record: &[u8]) -> Vec<PathBuf> {
@@ -105,5 +141,6 @@ fn python_files(record: &[u8]) -> Vec<PathBuf> {
 struct CondaRecord {
     name: String,
     version: Option<String>,
+    license: Option<String>,
     files: Vec<PathBuf>,
 }

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use contents::Contents;
-pub use distribution::{Distribution, Installed};
+pub use distribution::{Distribution, Installed, SLIM_FILE};
 use indicatif::ProgressBar;
 use kpm_binary::library::{FileKind, PassedOver};
 use kpm_format::{Error, Result};

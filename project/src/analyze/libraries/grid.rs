@@ -11,6 +11,7 @@ use kpm_resolver::newest_supported;
 use super::{Library, PassedOver, alternatives};
 use crate::Context;
 use crate::devices::Requested;
+use crate::inputs::Distribution;
 
 /// A GPU has one of these, and may have Vulkan or OpenCL besides.
 const VENDOR_APIS: [Api; 2] = [Api::Cuda, Api::Hip];
@@ -153,18 +154,46 @@ impl Library {
         self.modules.iter().map(|modules| modules.api).collect()
     }
 
+    /// That it was slimmed for other GPUs than this one, and how to get the original back.
+    pub(crate) fn slimmed_without(&self, profile: &Profile) -> Option<(String, String)> {
+        let recorded = self.distribution.as_ref().filter(|it| !it.slimmed_for.is_empty());
+        let Some(Distribution { name, version, slimmed_for, .. }) = recorded else {
+            let fact = "it looks slimmed: some of its GPU code was replaced by zeros";
+            let is_served =
+                judge(&self.modules, &newest_supported(&profile.architecture().parse().ok()?))
+                    .status
+                    .runs();
+            return (self.looks_slimmed && !is_served)
+                .then(|| (fact.into(), "restore the original file".into()));
+        };
+        let is_kept = |kept: &String| {
+            kept.parse().is_ok_and(|it| newest_supported(&it).is_same_hardware(profile))
+        };
+        let requirement = text::excerpt(&format!("{name}=={}", version.as_deref().unwrap_or("*")));
+        let remedy = format!(
+            "restore it from the original wheel: `pip install --force-reinstall --no-deps {requirement}`\n\
+             or with uv: `uv sync --reinstall-package {}`",
+            text::excerpt(name)
+        );
+        let fact = format!("it was slimmed for {}", text::join(slimmed_for));
+        (!slimmed_for.iter().any(is_kept)).then_some((fact, remedy))
+    }
+
     /// Why it does not run on the device, and what would help.
     pub fn failure(&self, verdict: &Verdict<'_>, profile: &Profile) -> Error {
         let subject = format!("`{}`", text::escape_controls(self.short_path()));
         let mut error = if self.modules.is_empty() {
-            Error::of_kind(
-                ErrorKind::NothingFits,
-                format!("{subject} has no code that a driver can load"),
+            let message = format!("{subject} has no code that a driver can load");
+            Error::of_kind(ErrorKind::NothingFits, message).with_hint(
+                "link its device code, as `nvcc -dlink` does, or build it without `-rdc`",
             )
-            .with_hint("link its device code, as `nvcc -dlink` does, or build it without `-rdc`")
         } else {
             verdict.no_match(&subject, &self.modules, profile).into()
         };
+        if let Some((fact, remedy)) = self.slimmed_without(profile) {
+            error.message += &format!("\n{fact}");
+            error.hint = Some(remedy);
+        }
         let passed_over = self.passed_over.clone().without(PassedOver::NO_KERNELS);
         if !passed_over.is_empty() {
             error.message += &format!("\n{passed_over}");

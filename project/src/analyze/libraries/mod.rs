@@ -5,7 +5,7 @@ mod grid;
 mod ignore;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use grid::{Cell, Column, Excuse, Grid};
 pub use ignore::Ignore;
@@ -23,9 +23,12 @@ const MAX_THREADS: usize = 4;
 pub struct Library {
     pub path: String,
     pub distribution: Option<Distribution>,
-    /// There are none if all its code is unlinked.
+    /// There are none if all its code is unlinked, or was slimmed away.
     pub modules: Vec<Modules>,
     pub passed_over: PassedOver,
+    pub looks_slimmed: bool,
+    /// Whether it is kernel files that were found, and no host file.
+    pub is_loose: bool,
     /// Where [`Self::short_path`] starts in `path`.
     short_start: usize,
 }
@@ -71,6 +74,7 @@ impl Finding {
         let role = match &survey.modules[..] {
             // A static library's code is linked later, into some other file.
             [] if survey.has_unlinked && (is_named || kind == FileKind::Linked) => Role::Library,
+            [] if survey.looks_slimmed => Role::Library,
             [] => Role::Nothing,
             [only] if is_loose && only.variants.len() == 1 => Role::Choice,
             _ => Role::Library,
@@ -81,6 +85,8 @@ impl Finding {
             short_start: distribution.as_ref().and_then(|it| short_start(input, it)).unwrap_or(0),
             path: input.shown.into(),
             distribution,
+            is_loose,
+            looks_slimmed: survey.looks_slimmed,
             modules: survey.modules,
             passed_over: survey.passed_over,
         };
@@ -106,6 +112,16 @@ fn short_start(input: &Input<'_>, distribution: &Distribution) -> Option<usize> 
 
 /// Reads, and neither writes nor runs anything.
 pub fn survey(cx: &Context, paths: &[PathBuf], ignore: &Ignore) -> Result<Survey> {
+    survey_in(cx, paths, ignore, None)
+}
+
+/// Unpacks the members of archives into `scratch`, if there is one, and not into memory.
+pub(crate) fn survey_in(
+    cx: &Context,
+    paths: &[PathBuf],
+    ignore: &Ignore,
+    scratch: Option<&Path>,
+) -> Result<Survey> {
     let (progress, installed) = (&cx.progress("Reading", 0), Installed::default());
     let visitor = |input: &Input<'_>| {
         let on_read = |bytes| {
@@ -120,7 +136,7 @@ pub fn survey(cx: &Context, paths: &[PathBuf], ignore: &Ignore) -> Result<Survey
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::new)?;
-    let reader = Reader { scratch: None, every_file: false, progress };
+    let reader = Reader { scratch, every_file: false, progress };
     let mut visited = pool.install(|| reader.visit(paths, &visitor))?;
     visited.unreadable.retain(|(path, _)| !ignore.matches(path, None));
     for pattern in ignore.unused() {
