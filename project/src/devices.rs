@@ -82,7 +82,10 @@ impl Requested {
         if let Some(device) = cx.machine.select(typed) {
             return one(ProfileSpec::Complete(device?.profile.for_lockfile()));
         }
-        if let Ok(parsed) = TypedProfile::parse(typed, own) {
+        let is_path = typed.contains(['.', '/', '\\'])
+            && !typed.contains('@')
+            && Path::new(typed.trim()).is_file();
+        if !is_path && let Ok(parsed) = TypedProfile::parse(typed, own) {
             parsed.spec.check_possible(own).map_err(|why| impossible(typed, &why))?;
             return Ok(vec![Self::unnamed(typed, parsed)]);
         }

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use kpm_format::api::Api;
 use kpm_format::api::cuda::{CudaTarget, Suffix};
 use kpm_format::api::devices::DEVICES;
+use kpm_format::api::metal::Platform;
 use kpm_format::library::{Modules, Variant};
 use kpm_format::{Code, MajorMinor, Profile, ProfileSpec, Requirement, Target};
 
@@ -16,11 +17,12 @@ const LEFTOVER_RATIO: u64 = 20;
 /// Modules for a few older generations are taken as tuned for them, up to one module in this many.
 const TUNED_RATIO: usize = 4;
 
-/// Every GPU in the table, under the newest driver.
+/// Every GPU in the table, and a device of each other API, under the newest driver.
 static KNOWN_GPUS: LazyLock<Vec<Profile>> = LazyLock::new(|| {
     let nvidia = DEVICES.nvidia.iter().map(|row| ProfileSpec::Cuda(row.arch));
     let amd = DEVICES.amd.iter().filter_map(|row| row.usual_target().parse().ok());
-    nvidia.chain(amd).map(|spec| newest(&spec)).collect()
+    let others = [ProfileSpec::Vulkan, ProfileSpec::D3d12, ProfileSpec::Metal(Platform::Macos)];
+    nvidia.chain(amd).chain(others).map(|spec| newest(&spec)).collect()
 });
 
 /// From worst to best.
@@ -102,9 +104,13 @@ fn judge_each<'a>(modules: &[&'a Modules], profile: &Profile) -> Verdict<'a> {
         modules.iter().copied().partition(|it| purpose.is_for_other_gpus(it));
     let with = |status| needed.iter().copied().filter(move |it| status_of(it, profile) == status);
     let (missing, from_ir) = (with(Status::CannotRun).collect::<Vec<_>>(), count(with(Status::Ir)));
-    // Kernels for one chip's own instructions can outweigh all the rest.
-    let general: Vec<_> = modules.iter().copied().filter(|it| !is_specific(it)).collect();
-    let loaded = weight(with(Status::Binary).chain(with(Status::Ir)));
+    let loading = || with(Status::Binary).chain(with(Status::Ir));
+    // Kernels for one chip's own instructions can outweigh all the rest, if the rest was meant.
+    let is_meant =
+        with(Status::Binary).count() > 0 || loading().any(|it| generations(it).len() > 1);
+    let general: Vec<_> =
+        modules.iter().copied().filter(|it| !is_meant || !is_specific(it)).collect();
+    let loaded = weight(loading());
     if missing.len() == needed.len() || is_leftover(loaded, &general, profile.api(), Status::Ir) {
         return cannot_run(modules, profile);
     }
@@ -123,8 +129,19 @@ fn judge_menu<'a>(modules: &[&'a Modules], profile: &Profile) -> Verdict<'a> {
         let needed = count(loading());
         if needed > 0 && !is_leftover(weight(loading()), modules, profile.api(), status) {
             let from_ir = count(loading().filter(|it| status_of(it, profile) == Status::Ir));
+            // Code for this GPU that needs a newer driver is not code for other GPUs.
+            let gpu = Purpose::new(modules, profile).gpu;
+            let is_too_new =
+                |it: &&Modules| status_of(it, &gpu) >= status && !status_of(it, profile).runs();
+            let mut missing: Vec<_> = modules.iter().copied().filter(is_too_new).collect();
+            let has_drivers = matches!(profile.api(), Api::Cuda | Api::Hip);
+            if !has_drivers || weight(missing.iter().copied()) <= weight(loading()) {
+                missing.clear();
+            }
+            let status = if missing.is_empty() { status } else { Status::Partial };
+            let needed = needed + count(missing.iter().copied());
             let for_other_gpus = count(modules.iter().copied()) - needed;
-            return Verdict { status, needed, from_ir, missing: Vec::new(), for_other_gpus };
+            return Verdict { status, needed, from_ir, missing, for_other_gpus };
         }
     }
     cannot_run(modules, profile)

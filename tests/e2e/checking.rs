@@ -68,6 +68,7 @@ fn only_alternatives_of_one_distribution_cover_for_each_other() {
     user.kpm("check site/quant -p h100@12.9 -p mi300x@6.4")
         .succeeds()
         .prints("libquant_cuda129.so");
+    user.kpm("check site/ops/../quant -p h100@12.9").succeeds();
     user.kpm("check site/quant/libquant_cuda118.so -p h100@12.9").exits(3);
     fs_err::remove_dir_all(user.path("site/quant-2.1.dist-info")).unwrap();
     user.kpm("check site/quant -p h100@12.9").exits(3).says("libquant_cuda118.so");
@@ -83,6 +84,7 @@ fn ignore_takes_a_file_a_folder_or_a_distribution() {
             .succeeds()
             .never_mentions("libconv");
     }
+    user.kpm("check ../project/site -p h100@12.9 --ignore project").exits(3);
     user.kpm("check site -p h100@12.9 --ignore conv").exits(3).says("`--ignore conv` matches no");
 }
 
@@ -128,6 +130,11 @@ fn a_library_for_another_api_fails_only_if_nothing_serves_the_profile() {
     user.cuda_library("libgemm.so", &["sm_90"]);
     user.kpm("check . -p h100@12.9 -p vulkan@1.3").succeeds().prints("other API");
     user.kpm("check . -p mi300x@6.4").exits(3);
+    user.link(
+        "libintel.so",
+        &[(".rodata", fs_err::read(fixture("intel/kernels.dg2.zebin")).unwrap())],
+    );
+    user.kpm("check . -p dg2@3.0").exits(3).says("libgemm.so");
 }
 
 #[test]
@@ -173,7 +180,7 @@ fn every_kind_of_package_gives_the_verdict_of_its_files() {
 fn damage_is_reported_and_stops_nothing() {
     let user = environment();
     user.write("site/cut.so", &user.bytes("site/ops/libgemm.so")[..20_000]);
-    user.write("site/cut.whl", "PK\x03\x04");
+    user.write("site/cut.whl", "<html>404</html>");
     std::os::unix::fs::symlink("gone", user.path("site/dangling")).unwrap();
     std::os::unix::fs::symlink("..", user.path("site/ops/loop")).unwrap();
     std::os::unix::fs::symlink("libgemm.so", user.path("site/ops/libgemm.so.1")).unwrap();

@@ -144,6 +144,8 @@ fn consume(reports: &mut Reports, user: &Terminal) {
     user.cuda_library("site/libk_sm90.so", &["sm_90"]);
     user.record("site", "k-1.0", &["libk_sm80.so", "libk_sm90.so"]);
     user.write("site/cut.whl", "PK\x03\x04");
+    reports.run(user, "slim", "site -p a100@12.9 --dry-run");
+    reports.run(user, "slim", "k.cubin -p a100@12.9 -o slim.cubin");
     reports.exiting(3, user, "check", "site k.cubin -p a100@12.9");
     reports.run(user, "diff", "k.cubin k.cubin");
 

@@ -63,6 +63,7 @@ mod routes;
 mod saved_files;
 mod secrets;
 mod serving;
+mod slimming;
 mod slow_replies;
 mod specification;
 mod targets;

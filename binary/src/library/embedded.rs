@@ -27,6 +27,8 @@ pub(super) const MAGICS: [&[u8]; 8] = [
 const PTX_BANNER_BYTES: usize = 1024;
 /// Up to and including the machine.
 const ELF_START_BYTES: usize = 20;
+/// The largest block, and the headers before it.
+const ZSTD_BLOCK_BYTES: usize = 129 << 10;
 
 pub(super) enum Candidate {
     /// Host code that handles a format holds its magic number too, but with no header after.
@@ -81,11 +83,13 @@ fn gpu_elf(bytes: &[u8]) -> Option<Format> {
 }
 
 fn zstd_frame(rest: Region<'_>) -> Candidate {
-    let Ok(length) = codec::zstd_length(rest) else { return Candidate::Nothing };
-    let end = rest.offset + length as usize;
-    match Codec::Zstd.decompress_start(rest, ELF_START_BYTES as u64) {
-        Ok(start) if gpu_elf(&start).is_some() => Candidate::Compressed(rest.offset..end),
-        Ok(_) => Candidate::Other("zstd data that is no GPU binary", end),
+    // Measuring can walk to the end of the file, so the first block is decoded before that.
+    let block = Region::new("zstd frame", &rest.bytes[..rest.bytes.len().min(ZSTD_BLOCK_BYTES)], 0);
+    let start = Codec::Zstd.decompress_start(block, ELF_START_BYTES as u64);
+    let Ok(start) = start else { return Candidate::Other(FALSE_START, rest.offset + 1) };
+    match codec::zstd_length(rest).map(|length| rest.offset + length as usize) {
+        Ok(end) if gpu_elf(&start).is_some() => Candidate::Compressed(rest.offset..end),
+        Ok(end) => Candidate::Other("zstd data that is no GPU binary", end),
         Err(_) => Candidate::Other(FALSE_START, rest.offset + 1),
     }
 }
@@ -99,7 +103,7 @@ fn ptx_text(file: &[u8], earliest: usize, at: usize) -> Candidate {
         return Candidate::Nothing;
     }
     let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
-    let is_end = |at: &usize| is_binary(&rest[*at]) || rest[*at..].starts_with(b".version ");
+    let is_end = |at: &usize| is_binary(&rest[*at]) || rest[*at..].starts_with(PTX_MAGIC);
     let text = &rest[..(1..rest.len()).find(is_end).unwrap_or(rest.len())];
     let length = match rest.get(text.len()) {
         Some(0) if text.trim_ascii_end().ends_with(b"}") => text.len(),

@@ -35,6 +35,10 @@ impl PassedOver {
         self
     }
 
+    pub fn count(&self, what: &str) -> usize {
+        self.0.get(what).copied().unwrap_or(0)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

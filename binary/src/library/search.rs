@@ -20,7 +20,7 @@ use crate::region::Region;
 /// Bounds the work: each damaged container may be read to the end of the file, and they can nest.
 const DAMAGED: Limit = Limit::new("damaged containers in a file", 100);
 /// The same for single variants. Past it, only containers are looked for.
-const MAX_FALSE_STARTS: u64 = 10_000;
+const MAX_FALSE_STARTS: u64 = 1000;
 const WINDOW_BYTES: usize = 4 << 20;
 
 #[expect(clippy::expect_used, reason = "it fails only with billions of patterns")]

@@ -20,7 +20,7 @@ pub enum Span<'a> {
 }
 
 /// Says which of one container's entries stay.
-pub type Keep<'a> = &'a dyn Fn(&[Code]) -> Vec<bool>;
+pub(super) type Keep<'a> = &'a dyn Fn(&[Code]) -> Vec<bool>;
 
 /// The slim file, which has the length of `file`. Containers that the library's own code may read
 /// stay whole, as does one whose slim form would not fit its place.

@@ -72,6 +72,8 @@ struct Surveyor {
     modules: BTreeMap<(Api, bool, Vec<Variant>), (usize, u64)>,
     /// For each API and ABI, the entry from the newest toolkit that was read.
     samples: BTreeMap<(Option<Api>, u16), Code>,
+    /// Whether some PTX was read, and was linked.
+    has_sound_ptx: bool,
 }
 
 impl Surveyor {
@@ -155,14 +157,18 @@ impl Surveyor {
         Ok(claims)
     }
 
-    /// Reads an entry only if no binary of its ABI has been read yet.
+    /// Reads an entry only if it is the first PTX, or the first binary of its ABI.
     fn read_labels(&mut self, found: &Found<'_>, mut claims: Vec<Claim>) -> Result<Vec<Claim>> {
         let mut by_size: Vec<_> = claims.iter_mut().enumerate().collect();
         by_size.sort_by_key(|(_, claim)| claim.bytes);
         let mut entries = Vec::new();
-        for (position, claim) in by_size.into_iter().filter(|(_, it)| toolkit(&it.code).is_some()) {
+        for (position, claim) in by_size {
             let key = (claim.code.api(), claim.abi);
-            if !self.samples.contains_key(&key) {
+            let is_wanted = match claim.code {
+                Code::Ptx(_) => !self.has_sound_ptx,
+                _ => toolkit(&claim.code).is_some() && !self.samples.contains_key(&key),
+            };
+            if is_wanted {
                 if entries.is_empty() {
                     entries = crate::entries(found.stored.clone()?)?;
                 }
@@ -183,6 +189,7 @@ impl Surveyor {
             claim.code = read.code;
             return self.refuse(error);
         }
+        self.has_sound_ptx |= matches!(read.code, Code::Ptx(_));
         match (&mut claim.code, read.code) {
             // The driver reads entries that kpm cannot.
             (_, Code::Opaque(_)) => {}

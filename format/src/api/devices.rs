@@ -218,7 +218,15 @@ impl Devices {
         let words = words(name);
         // A path, or a runtime without its `@`, must not pass for a product.
         let is_other_text = name.contains(['.', '/', '\\']) && !name.trim().contains(' ');
-        if is_other_text || name.contains([',', ':', '+']) || words.len() > MAX_WORDS {
+        let ends_in_version = name
+            .rsplit(' ')
+            .next()
+            .is_some_and(|last| last.contains('.') && last.parse::<DriverVersion>().is_ok());
+        if is_other_text
+            || ends_in_version
+            || name.contains([',', ':', '+'])
+            || words.len() > MAX_WORDS
+        {
             return None;
         }
         let runs = (0..words.len()).flat_map(|end| (0..=end).map(move |start| start..end + 1));

@@ -201,7 +201,15 @@ mod tests {
 
     #[test]
     fn text_that_only_holds_a_name_is_no_profile() {
-        for text in ["RTX 6000", "h100,a100", "h100 a100", "h100.toml", "h100-12.4", "h100-node"] {
+        for text in [
+            "RTX 6000",
+            "h100,a100",
+            "h100 a100",
+            "h100.toml",
+            "h100-12.4",
+            "NVIDIA H100 12.4",
+            "h100-node",
+        ] {
             assert!(text.parse::<ProfileSpec>().is_err(), "{text}");
         }
     }

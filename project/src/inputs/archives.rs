@@ -1,5 +1,6 @@
 //! The members of wheels, conda and Debian packages, and zip and tar files.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Cursor, Read, Write};
 
@@ -131,7 +132,7 @@ impl<T: Send> Members<'_, T> {
         if archive.has_overlapping_files().map_err(damaged("zip"))? {
             return Err(damaged("zip")("its members overlap"));
         }
-        let (mut members, mut total) = (Vec::new(), 0_u64);
+        let (mut members, mut wheels, mut total) = (Vec::new(), BTreeSet::new(), 0_u64);
         for index in 0..archive.len() {
             let member = archive.by_index_raw(index).map_err(damaged("zip"))?;
             let name = member.name().map_err(damaged("zip"))?.into_owned();
@@ -139,15 +140,17 @@ impl<T: Send> Members<'_, T> {
                 return Err(damaged("zip")(format!("`{}` lies outside it", text::excerpt(&name))));
             }
             let top = name.split('/').next().unwrap_or_default();
-            if let Some(wheel) = Distribution::of_dist_info(top, &self.distribution.place) {
-                self.distribution = wheel;
-            }
+            wheels.extend(Distribution::of_dist_info(top, &self.distribution.place));
             if member.is_file() && member.size() > 0 {
                 total = total.saturating_add(member.size());
                 members.push((index, name));
             }
         }
         limits::PACKAGE_BYTES.check(total)?;
+        // A zipped environment has several, and is no wheel.
+        if let Some(wheel) = wheels.pop_first().filter(|_| wheels.is_empty()) {
+            self.distribution = wheel;
+        }
         let slim_file = self.distribution.dist_info.as_ref().map(|it| format!("{it}/{SLIM_FILE}"));
         if let Some(Ok(member)) = slim_file.map(|name| archive.by_name(&name)) {
             let mut profiles = Vec::new();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use kpm_format::{limits, text};
+use kpm_store::atomic::folder_of;
 use kpm_store::files::read_at_most;
 use serde::Deserialize;
 
@@ -74,13 +75,20 @@ type Owners = (Vec<Distribution>, HashMap<PathBuf, usize>);
 pub struct Installed(Mutex<HashMap<PathBuf, Owners>>);
 
 impl Installed {
-    pub fn owner_of(&self, file: &Path) -> Option<Distribution> {
-        let file = std::path::absolute(file).ok()?;
+    /// Its distribution, and its path in that one's record.
+    pub fn owner_of(&self, file: &Path) -> Option<(Distribution, String)> {
         let mut folders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        file.ancestors().skip(1).find_map(|folder| {
-            let (all, owners) = folders.entry(folder.into()).or_insert_with(|| records_in(folder));
-            Some(all[*owners.get(file.strip_prefix(folder).ok()?)?].clone())
-        })
+        let mut search = |file: PathBuf| {
+            file.ancestors().skip(1).find_map(|folder| {
+                let (all, owners) =
+                    folders.entry(folder.into()).or_insert_with(|| records_in(folder));
+                let inside = file.strip_prefix(folder).ok()?;
+                Some((all[*owners.get(inside)?].clone(), inside.to_str()?.replace('\\', "/")))
+            })
+        };
+        // The path as it was given may lead through a link or `..`.
+        let real = || Some(folder_of(file).canonicalize().ok()?.join(file.file_name()?));
+        search(std::path::absolute(file).ok()?).or_else(|| search(real()?))
     }
 }
 

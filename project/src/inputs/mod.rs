@@ -17,6 +17,8 @@ use rayon::prelude::*;
 
 use self::archives::Archive;
 
+pub const UNOPENED_ARCHIVES: &str = "archives, which kpm opens only if they are named";
+
 pub struct Input<'a> {
     /// How messages name it. A member of an archive follows the archive's path.
     pub shown: &'a str,
@@ -93,6 +95,17 @@ fn start_of(path: &Path) -> Result<Vec<u8>> {
     Ok(start)
 }
 
+/// A failed download, a Git LFS pointer, or a file that a crash filled with zeros. A `.so` can
+/// rightly be a linker script, which is text.
+fn is_misnamed(start: &[u8], name: &str) -> bool {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let is_library = [".so", ".dll", ".pyd", ".dylib"].iter().any(|end| stem.ends_with(end));
+    let is_no_script = start.first() == Some(&0)
+        || start.starts_with(b"<")
+        || start.starts_with(b"version https:");
+    archives::is_package(name) || (is_library && is_no_script)
+}
+
 impl Reader<'_> {
     /// Only a path that does not exist is an error. What cannot be read does not stop the rest.
     pub fn visit<T: Send>(&self, paths: &[PathBuf], visitor: Visitor<'_, T>) -> Result<Visited<T>> {
@@ -129,6 +142,12 @@ impl Reader<'_> {
         }
         let start = start_of(path)?;
         let archive = Archive::of(&start);
+        if archive.is_none() && !self.every_file && is_misnamed(&start, shown) {
+            let start = start[..start.len().min(16)].escape_ascii();
+            return Err(Error::new(format!(
+                "it is not what its name says: it starts with `{start}`"
+            )));
+        }
         // Test data and saved models are archives too, and no program loads a library from them.
         if let Some(archive) = archive.filter(|_| is_named || archives::is_package(shown)) {
             let contents = Contents::map(fs_err::File::open(path)?.file())?;
@@ -155,9 +174,7 @@ impl Reader<'_> {
                 Some("cu" | "cuh" | "hip" | "cl" | "metal" | "hlsl" | "comp" | "wgsl"),
             ) => Some("kernel source, which is compiled where it runs"),
             (FileKind::Other, Some("bc")) => Some("LLVM bitcode"),
-            (FileKind::Other, _) if Archive::of(start).is_some() => {
-                Some("archives, which kpm opens only if they are named")
-            }
+            (FileKind::Other, _) if Archive::of(start).is_some() => Some(UNOPENED_ARCHIVES),
             (FileKind::Other, _) => Some("files that are neither binaries nor kernels"),
             _ => None,
         }

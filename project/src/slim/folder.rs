@@ -94,16 +94,12 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
             0 if job.library.looks_slimmed && python.is_some() => file.read(|_| Ok(()))?,
             0 => return Ok(None),
         };
-        Ok(Some((std::path::absolute(path)?, (digest, *size))))
+        Ok(Some((job.library.short_path.clone(), (digest, *size))))
     });
     let written = written.collect::<Result<Vec<_>>>()?;
     let Some((distribution, dist_info)) = python else { return Ok(()) };
-    let site = Path::new(&distribution.place);
-    for (path, change) in written.into_iter().flatten() {
-        let inside = path.strip_prefix(site).unwrap_or(&path).to_string_lossy();
-        changes.insert(inside.replace(std::path::MAIN_SEPARATOR, "/"), change);
-    }
-    let path = site.join(dist_info).join("RECORD");
+    changes.extend(written.into_iter().flatten());
+    let path = Path::new(&distribution.place).join(dist_info).join("RECORD");
     let updated = record::updated(&fs_err::read(&path)?, changes);
     write_if_changed(&path, &updated.context(|| format!("cannot update `{}`", path.display()))?)
 }

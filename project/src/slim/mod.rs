@@ -156,7 +156,7 @@ fn jobs<'a>(
         jobs.push(Job { library, way });
     }
     let gaps = (0..libraries.len()).filter(|it| grid.cells.iter().any(|cells| cells[*it].fails()));
-    let gaps: Vec<_> = gaps.map(|it| format!("`{}`", libraries[it].short_path())).collect();
+    let gaps: Vec<_> = gaps.map(|it| format!("`{}`", libraries[it].short_path.as_str())).collect();
     if !gaps.is_empty() {
         let gaps = text::abridge(&gaps, gaps.len(), MAX_NAMED);
         cx.warn(format!("not every profile runs {gaps}\n`kpm check` says why"));

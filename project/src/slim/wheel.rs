@@ -46,7 +46,8 @@ pub(super) fn slim(
         // A signature of `RECORD`, such as `RECORD.jws`, would no longer hold.
         let is_rewritten = |name: &str| name.starts_with(record) || name == slim_file;
         for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_rewritten(name)) {
-            let is_it = |job: &&Job<'_>| job.library.short_path() == name && !job.library.is_loose;
+            let is_it =
+                |job: &&Job<'_>| job.library.short_path.as_str() == name && !job.library.is_loose;
             if let Some(job) = jobs.iter().find(is_it) {
                 let mut member = archive.by_index(index)?;
                 let (options, mut spool) = (options_of(&member), tempfile::tempfile_in(scratch)?);

@@ -50,6 +50,7 @@ fn every_module_must_load_unless_it_is_for_other_gpus_on_purpose() {
         ("5: 75 80 90 100, 9: 75, 9: 80 p80, 9: 90a", "binary binary binary binary"),
         ("7: 75 80 90 100, 2: 75", "binary binary binary binary"),
         // A leftover from a default compiler flag covers nothing.
+        ("60: 90a, 1: p75", "cannot-run cannot-run ir cannot-run"),
         ("99: 80 90, 1: 52 p52", "cannot-run ir ir cannot-run"),
     ] {
         assert_eq!(statuses(&library(classes, true), "t4 a100 h100 b200"), expected, "{classes}");
@@ -65,6 +66,9 @@ fn every_module_must_load_unless_it_is_for_other_gpus_on_purpose() {
 fn a_library_that_picks_its_own_code_needs_a_fair_share_of_it() {
     let menu = library("99: 80, 99: 90, 1: 75, 50: p90", false);
     assert_eq!(statuses(&menu, "t4 a100 h100 b200"), "cannot-run binary binary ir");
+    let mut newer = library("1: p75, 9: p75", false);
+    newer[1].variants[0].requirement = variant("ptx:75@9.0");
+    assert_eq!(statuses(&newer, "h100@12.8 h100@13.0"), "partial ir");
 }
 
 #[test]

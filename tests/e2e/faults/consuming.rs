@@ -170,3 +170,21 @@ fn a_collection() {
     assert_eq!(files_under(&store.path("releases")).len(), 1);
     assert_eq!(files_under(&store.path("trash")), [] as [&Path; 0]);
 }
+
+#[test]
+fn slimming_an_environment() {
+    let world = World::in_memory();
+    world.cuda_library("site/ops/lib.so", &["sm_80 sm_90"]);
+    world.record("site", "ops-1.0", &["ops/lib.so"]);
+    let files = ["ops/lib.so", "ops-1.0.dist-info/RECORD", "ops-1.0.dist-info/KPM_SLIM"];
+    Job {
+        world: &world,
+        run: &|disk| disk.kpm(&world, &format!("slim site --profile {PROFILE}")).into(),
+        view: &|| files.map(|file| contents(&world, &format!("site/{file}"))).into(),
+        results: &["user/project/site"],
+        promise: &under(&["user/project/site"]),
+        agree_after: &[],
+        only: &changes,
+    }
+    .under_every_fault();
+}

@@ -170,8 +170,8 @@ fn summary(set: &[usize], cells: &[Cell<'_>]) -> &'static str {
 
 /// Names the alternatives that run best on each device.
 fn alternatives(grid: &Grid<'_>, set: &[usize]) -> String {
-    let paths = || set.iter().map(|position| grid.libraries[*position].short_path());
-    let first = grid.libraries[set[0]].short_path();
+    let paths = || set.iter().map(|position| grid.libraries[*position].short_path.as_str());
+    let first = grid.libraries[set[0]].short_path.as_str();
     let is_shared = |end: &usize| paths().all(|path| path.starts_with(&first[..*end]));
     let shared = first.rmatch_indices('/').map(|(at, _)| at + 1).find(is_shared).unwrap_or(0);
     let mut rows: Vec<[String; 2]> = Vec::new();
@@ -179,7 +179,7 @@ fn alternatives(grid: &Grid<'_>, set: &[usize]) -> String {
         let best = set.iter().map(|it| cells[*it].verdict.status).max().filter(|it| it.runs());
         let running: Vec<_> =
             set.iter().filter(|it| Some(cells[**it].verdict.status) == best).collect();
-        let names = running.iter().map(|it| &grid.libraries[**it].short_path()[shared..]);
+        let names = running.iter().map(|it| &grid.libraries[**it].short_path.as_str()[shared..]);
         let names = text::abridge(names, running.len(), MAX_ALTERNATIVES);
         match rows.iter_mut().find(|[_, known]| *known == names) {
             Some([devices, _]) => *devices += &format!(", {}", column.name),

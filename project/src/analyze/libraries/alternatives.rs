@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use kpm_format::api::cuda::Sm;
 use kpm_format::api::devices::DEVICES;
+use kpm_format::api::hip::AmdTarget;
 
 use super::Library;
 
-/// Each names a build by itself, or with a number: `cuda`, `cuda124`, `cuda_v12`.
+/// Each names a build by itself.
 const BACKENDS: [&str; 9] =
     ["cuda", "rocm", "hip", "vulkan", "opencl", "metal", "sycl", "xpu", "mps"];
-/// Each names a build only with a number.
-const NUMBERED: [&str; 3] = ["cu", "sm", "gfx"];
 
 /// The positions of the libraries in each set. Most sets have one.
 pub(super) fn sets(libraries: &[Library]) -> Vec<Vec<usize>> {
     let mut sets = BTreeMap::<_, Vec<_>>::new();
     for (position, library) in libraries.iter().enumerate() {
-        let shared = library.distribution.as_ref().map(|it| (it, pattern(library.short_path())));
+        let shared =
+            library.distribution.as_ref().map(|it| (it, pattern(library.short_path.as_str())));
         sets.entry(shared.ok_or(position)).or_default().push(position);
     }
     let mut sets: Vec<_> = sets.into_values().collect();
@@ -36,17 +37,18 @@ pub(super) fn pattern(path: &str) -> String {
     while let Some(mut piece) = words.next() {
         let word = piece.trim_end_matches(is_separator).to_ascii_lowercase();
         let letters = word.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
-        let mut is_numbered = letters.len() < word.len();
-        let is_name = BACKENDS.contains(&letters) || NUMBERED.contains(&letters);
-        let is_number =
-            |next: &&str| next.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
-        while let Some(number) =
-            words.next_if(|next| is_name && !piece.ends_with('/') && is_number(next))
-        {
+        let mut is_numbered = is_version_of(letters, &word[letters.len()..]);
+        let is_bare = letters.len() == word.len();
+        while let Some(number) = words.next_if(|next| {
+            let number = next.trim_end_matches(is_separator).trim_start_matches('v');
+            let is_minor = is_numbered && piece.ends_with('.') && number.parse::<u8>().is_ok();
+            !piece.ends_with('/')
+                && (is_minor || (is_bare && !is_numbered && is_version_of(letters, number)))
+        }) {
             (piece, is_numbered) = (number, true);
         }
         let separator = &piece[piece.trim_end_matches(is_separator).len()..];
-        if is_name && (is_numbered || BACKENDS.contains(&letters)) {
+        if is_numbered || BACKENDS.contains(&word.as_str()) {
             pattern = pattern + "*" + separator;
         } else if separator == "/" && is_generation(&word) && pattern.ends_with(['-', '_']) {
             // Triton keeps a newer CUPTI in `cupti-blackwell/`, beside `cupti/`.
@@ -57,6 +59,18 @@ pub(super) fn pattern(path: &str) -> String {
         }
     }
     pattern
+}
+
+/// A number after `cuda` can as well count bits or dimensions.
+fn is_version_of(name: &str, number: &str) -> bool {
+    let digits = number.trim_end_matches(['a', 'f', 'x']).parse::<u16>();
+    match name {
+        "cuda" | "cu" => matches!(digits, Ok(9..=19 | 90..=199)),
+        "rocm" | "hip" => matches!(digits, Ok(5..=9 | 50..=99 | 500..=999)),
+        "sm" => number.parse::<Sm>().is_ok(),
+        "gfx" => digits.is_ok() || format!("gfx{number}").parse::<AmdTarget>().is_ok(),
+        _ => false,
+    }
 }
 
 fn is_generation(word: &str) -> bool {
@@ -76,6 +90,8 @@ mod tests {
             ("sgl/sm_90a/ops.abi3.so", "sgl/*/ops.abi3.so"),
             ("lib/cupti-blackwell/libcupti.so.13", "lib/cupti/libcupti.so"),
             ("torch/lib/libtorch_cuda_linalg.so", "torch/lib/libtorch_*_linalg.so"),
+            ("k/gemm_cuda_4bit_cuda_64.so", "k/gemm_*_4bit_*_64.so"),
+            ("k/cuda12.4/libk.so", "k/*/libk.so"),
             ("cu/libgemm2_small.so.sum", "cu/libgemm2_small.so.sum"),
         ] {
             assert_eq!(pattern(path), expected);

@@ -84,7 +84,7 @@ impl<'a> Grid<'a> {
 
     /// The path of a library, or the pattern of a set's paths.
     pub fn name_of(&self, set: &[usize]) -> String {
-        let path = self.libraries[set[0]].short_path();
+        let path = self.libraries[set[0]].short_path.as_str();
         if set.len() == 1 { path.into() } else { alternatives::pattern(path) }
     }
 
@@ -181,7 +181,7 @@ impl Library {
 
     /// Why it does not run on the device, and what would help.
     pub fn failure(&self, verdict: &Verdict<'_>, profile: &Profile) -> Error {
-        let subject = format!("`{}`", text::escape_controls(self.short_path()));
+        let subject = format!("`{}`", text::escape_controls(self.short_path.as_str()));
         let mut error = if self.modules.is_empty() {
             let message = format!("{subject} has no code that a driver can load");
             Error::of_kind(ErrorKind::NothingFits, message).with_hint(
@@ -205,8 +205,11 @@ impl Library {
 fn cells<'a>(libraries: &'a [Library], sets: &[Vec<usize>], profile: &Profile) -> Vec<Cell<'a>> {
     let api = profile.api();
     let is_served = libraries.iter().any(|library| library.apis().contains(&api));
-    let rules_out =
-        |other: &Api| *other == api || [*other, api].iter().all(|it| VENDOR_APIS.contains(it));
+    let names_a_vendor = match profile {
+        Profile::OpenCl(device) => device.arch.is_some(),
+        _ => api == Api::Metal || VENDOR_APIS.contains(&api),
+    };
+    let rules_out = |other: &Api| *other == api || (names_a_vendor && VENDOR_APIS.contains(other));
     let cell = |library: &'a Library| {
         let is_foreign =
             is_served && !library.modules.is_empty() && !library.apis().iter().any(rules_out);

@@ -1,5 +1,6 @@
 //! `--ignore`: libraries that an application never loads.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use glob::{MatchOptions, Pattern};
@@ -29,13 +30,31 @@ impl Ignore {
         typed.iter().map(parse).collect::<Result<_>>().map(Self)
     }
 
-    /// A pattern matches a distribution's name, or any run of whole parts of the path.
-    pub(super) fn matches(&self, path: &str, distribution: Option<&Distribution>) -> bool {
+    /// A pattern matches a distribution's name, or any run of whole parts of the path that ends
+    /// below the folder that was `named`.
+    pub(super) fn matches(
+        &self,
+        named: &[PathBuf],
+        path: &str,
+        distribution: Option<&Distribution>,
+    ) -> bool {
+        let below = |named: &PathBuf| {
+            let typed = named.to_string_lossy();
+            path.starts_with(&*typed)
+                .then(|| typed.trim_end_matches('/').len() + usize::from(named.is_dir()))
+        };
+        if self.0.is_empty() {
+            return false;
+        }
+        let shortest = named.iter().filter_map(below).min().unwrap_or(0);
         let slashes = || path.match_indices(['/', '\\']).map(|(at, _)| at);
         let runs = || {
             let starts = std::iter::once(0).chain(slashes().map(|at| at + 1));
             starts.flat_map(|start| {
-                slashes().chain([path.len()]).filter_map(move |end| path.get(start..end))
+                slashes()
+                    .chain([path.len()])
+                    .filter(move |end| *end >= shortest)
+                    .filter_map(move |end| path.get(start..end))
             })
         };
         let names = distribution.map(|it| [it.name.clone(), it.name.replace('-', "_")]);

@@ -15,7 +15,7 @@ use kpm_format::library::Modules;
 use kpm_format::{Error, Result, text};
 
 use crate::Context;
-use crate::inputs::{Distribution, Input, Installed, Origin, Reader};
+use crate::inputs::{Distribution, Input, Installed, Origin, Reader, UNOPENED_ARCHIVES};
 
 /// Each thread keeps some of a file in memory, and more of them would only wait for the disk.
 const MAX_THREADS: usize = 4;
@@ -29,8 +29,8 @@ pub struct Library {
     pub looks_slimmed: bool,
     /// Whether it is kernel files that were found, and no host file.
     pub is_loose: bool,
-    /// Where [`Self::short_path`] starts in `path`.
-    short_start: usize,
+    /// Its path within its distribution, or else `path`.
+    pub short_path: String,
 }
 
 /// All the GPU code in some files.
@@ -67,7 +67,7 @@ impl Finding {
         installed: &Installed,
         on_read: &(dyn Fn(usize) + Sync),
     ) -> Self {
-        let survey = kpm_binary::library::survey(input.contents, on_read);
+        let mut survey = kpm_binary::library::survey(input.contents, on_read);
         let (kind, is_named) =
             (FileKind::of(input.contents), matches!(input.origin, Origin::Named(_)));
         let is_loose = matches!(kind, FileKind::Kernels | FileKind::Compressed) && !is_named;
@@ -79,11 +79,18 @@ impl Finding {
             [only] if is_loose && only.variants.len() == 1 => Role::Choice,
             _ => Role::Library,
         };
+        if role == Role::Nothing && matches!(kind, FileKind::Other | FileKind::Compressed) {
+            survey
+                .passed_over
+                .add("files in a format that kpm does not know, after searching their bytes");
+        }
         let is_of_interest = role != Role::Nothing || !survey.damage.is_empty();
-        let distribution = is_of_interest.then(|| distribution_of(input, installed)).flatten();
+        let owner = is_of_interest.then(|| owner_of(input, installed)).flatten();
+        let (distribution, short_path) =
+            owner.map_or((None, input.shown.into()), |it| (Some(it.0), it.1));
         let library = Library {
-            short_start: distribution.as_ref().and_then(|it| short_start(input, it)).unwrap_or(0),
             path: input.shown.into(),
+            short_path,
             distribution,
             is_loose,
             looks_slimmed: survey.looks_slimmed,
@@ -94,20 +101,14 @@ impl Finding {
     }
 }
 
-fn distribution_of(input: &Input<'_>, installed: &Installed) -> Option<Distribution> {
+/// Its distribution, and its path there.
+fn owner_of(input: &Input<'_>, installed: &Installed) -> Option<(Distribution, String)> {
     match input.origin {
         Origin::Named(path) | Origin::InFolder(path) => installed.owner_of(path),
-        Origin::Member(distribution) => Some(distribution.clone()),
+        Origin::Member(archive) => {
+            Some((archive.clone(), input.shown.get(archive.place.len() + 1..)?.into()))
+        }
     }
-}
-
-fn short_start(input: &Input<'_>, distribution: &Distribution) -> Option<usize> {
-    let (Origin::Named(path) | Origin::InFolder(path)) = input.origin else {
-        return Some(distribution.place.len() + 1);
-    };
-    let absolute = std::path::absolute(path).ok()?;
-    let inside = absolute.strip_prefix(&distribution.place).ok()?.to_str()?;
-    Some(input.shown.strip_suffix(inside)?.len())
 }
 
 /// Reads, and neither writes nor runs anything.
@@ -129,7 +130,7 @@ pub(crate) fn survey_in(
             progress.inc(bytes as u64);
         };
         let mut finding = Finding::of(input, &installed, &on_read);
-        if ignore.matches(input.shown, finding.library.distribution.as_ref()) {
+        if ignore.matches(paths, input.shown, finding.library.distribution.as_ref()) {
             finding.role = Role::Ignored;
         }
         finding
@@ -138,7 +139,10 @@ pub(crate) fn survey_in(
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::new)?;
     let reader = Reader { scratch, every_file: false, progress };
     let mut visited = pool.install(|| reader.visit(paths, &visitor))?;
-    visited.unreadable.retain(|(path, _)| !ignore.matches(path, None));
+    visited.unreadable.retain(|(path, _)| !ignore.matches(paths, path, None));
+    if let archives @ 1.. = visited.passed_over.count(UNOPENED_ARCHIVES) {
+        cx.note(format!("{} not opened; name one to check it", text::count(archives, "archive")));
+    }
     for pattern in ignore.unused() {
         cx.warn(format!("`--ignore {}` matches no library", text::excerpt(pattern)));
     }
@@ -196,8 +200,11 @@ impl Survey {
 impl Library {
     /// Takes in another kernel file. The path becomes that of the folder that holds them all.
     fn absorb(&mut self, other: Self) {
-        while !other.path.starts_with(&format!("{}/", self.path)) && self.path.contains('/') {
-            self.path = folder_of(&self.path).into();
+        for (own, other) in [(&mut self.path, other.path), (&mut self.short_path, other.short_path)]
+        {
+            while !other.starts_with(&format!("{own}/")) && own != "." {
+                *own = folder_of(own).into();
+            }
         }
         for modules in other.modules {
             match self.modules.iter_mut().find(|known| known.variants == modules.variants) {
@@ -208,11 +215,6 @@ impl Library {
                 None => self.modules.push(modules),
             }
         }
-    }
-
-    /// Its path within its distribution.
-    pub fn short_path(&self) -> &str {
-        self.path.get(self.short_start..).filter(|it| !it.is_empty()).unwrap_or(&self.path)
     }
 }
 
