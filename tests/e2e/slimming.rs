@@ -44,7 +44,8 @@ fn a_slim_object_has_nvprunes_containers_and_a_slim_program_still_starts() {
     let gpus = [75, 80, 86, 90].map(|sm| format!("-gencode=arch=compute_{sm},code=sm_{sm}"));
     run(&user, &nvcc, &format!("{} -c ops.cu", gpus.join(" ")));
     user.kpm("slim ops.o -p rtx3090 -o slim.o").succeeds();
-    run(&user, &nvprune, &format!("{} {} ops.o -o pruned.o", gpus[1], gpus[2]));
+    // nvprune writes the entries in the reverse of its flags' order.
+    run(&user, &nvprune, &format!("{} {} ops.o -o pruned.o", gpus[2], gpus[1]));
     let [slim, pruned] = ["slim", "pruned"].map(|name| {
         run(&user, &objcopy, &format!("--dump-section=.nv_fatbin={name}.bin {name}.o"));
         user.bytes(format!("{name}.bin"))
@@ -76,7 +77,8 @@ fn the_offload_bundler_extracts_the_same_code_from_a_slim_bundle() {
         return;
     };
     let user = World::empty();
-    for bundle in glob::glob(fixture("amd/*/*.hipfb").to_str().unwrap()).unwrap().flatten() {
+    for bundle in glob::glob(fixture("amd").join("*/*.hipfb").to_str().unwrap()).unwrap().flatten()
+    {
         user.link("lib.so", &[(".hip_fatbin", fs_err::read(&bundle).unwrap())]);
         user.kpm("slim lib.so -p mi300x -o slim.so").succeeds();
         assert_eq!(targets(&user, "slim.so").replace(" amdgcnspirv", ""), "gfx942", "{bundle:?}");
@@ -101,7 +103,7 @@ fn all_that_the_gpus_could_load_stays_and_only_the_drivers_sections_change() {
         ("-p a100 -p h100", EVERY_GPU),
     ] {
         user.kpm(&format!("slim lib.so {profiles} -o slim.so")).succeeds();
-        assert_eq!(targets(&user, "slim.so"), format!("{expected} sm_80"));
+        assert_eq!(targets(&user, "slim.so"), format!("sm_80 {expected}"));
         assert_eq!(user.bytes("slim.so").len(), user.bytes("lib.so").len());
         user.kpm(&format!("slim slim.so {profiles} -o again.so")).succeeds();
         assert!(user.bytes("again.so") == user.bytes("slim.so"));

@@ -85,7 +85,7 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
         changes.insert(name, (Digest::of(text.as_bytes()), text.len()));
     }
     let folders = files.iter().map(|(job, ..)| atomic::folder_of(job.library.path.as_ref()));
-    folders.for_each(remove_staged);
+    folders.clone().for_each(remove_staged);
     let written = files.par_iter().map(|(job, file, size)| {
         let path = Path::new(&job.library.path);
         let digest = match file.removed_bytes() {
@@ -97,6 +97,8 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
         Ok(Some((job.library.short_path.clone(), (digest, *size))))
     });
     let written = written.collect::<Result<Vec<_>>>()?;
+    // A run that was killed may not have synced what it renamed.
+    atomic::sync_folders(folders)?;
     let Some((distribution, dist_info)) = python else { return Ok(()) };
     changes.extend(written.into_iter().flatten());
     let path = Path::new(&distribution.place).join(dist_info).join("RECORD");
@@ -106,10 +108,10 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
 
 fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
     remove_staged(atomic::folder_of(path));
-    if !std::fs::read(path).is_ok_and(|old| old == contents) {
-        atomic::write(path, contents)?;
+    if std::fs::read(path).is_ok_and(|old| old == contents) {
+        return Ok(atomic::sync_folders([atomic::folder_of(path)])?);
     }
-    Ok(())
+    Ok(atomic::write(path, contents)?)
 }
 
 /// What a killed run left would otherwise stay for ever, and can be large.
