@@ -84,12 +84,21 @@ fn the_offload_bundler_extracts_the_same_code_from_a_slim_bundle() {
         assert_eq!(targets(&user, "slim.so").replace(" amdgcnspirv", ""), "gfx942", "{bundle:?}");
         let [before, after] = ["lib", "slim"].map(|name| {
             run(&user, &objcopy, &format!("--dump-section=.hip_fatbin={name}.bin {name}.so"));
+            // The bundler, unlike HIP, takes the padding after a compressed bundle for its data.
+            let section = user.bytes(format!("{name}.bin"));
+            if let [b'C', _, _, _, _, _, _, _, a, b, c, d, ..] = section[..] {
+                let length = u32::from_le_bytes([a, b, c, d]) as usize;
+                user.write(format!("{name}.bin"), &section[..length]);
+            }
             let extract =
                 "--unbundle --type=o --targets=hipv4-amdgcn-amd-amdhsa--gfx942 --output=code";
             run(&user, &bundler, &format!("{extract} --input={name}.bin"));
             user.bytes("code")
         });
         assert!(before == after && !after.is_empty(), "{bundle:?}");
+        user.kpm_with("slim -p mi300x -o alone.hipfb", &[&bundle]).succeeds();
+        assert!(user.bytes("slim.bin").starts_with(&user.bytes("alone.hipfb")));
+        assert!(user.bytes("alone.hipfb").len() < user.bytes("lib.bin").len() / 2);
     }
 }
 

@@ -22,7 +22,7 @@ pub enum Span<'a> {
 /// Says which of one container's entries stay.
 pub(super) type Keep<'a> = &'a dyn Fn(&[Code]) -> Vec<bool>;
 
-/// The slim file, which has the length of `file`. Containers that the library's own code may read
+/// The slim file, which for a host file has the same length. Containers that the library's own code may read
 /// stay whole, as does one whose slim form would not fit its place.
 pub fn slim<'a>(
     file: &'a [u8],
@@ -51,6 +51,10 @@ pub fn slim<'a>(
             spans.push(Span::Zeros(stored.len() - length));
             end = found.offset + stored.len();
         }
+    }
+    // Nothing points past a container that is a file of its own, and tools refuse zeros there.
+    if end == file.len() && ContainerFormat::of(file).is_some() {
+        spans.pop();
     }
     spans.push(Span::Bytes(file[end..].into()));
     Ok(spans)

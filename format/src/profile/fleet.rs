@@ -14,7 +14,7 @@ impl Fleet {
     /// Whether the file is meant as a table, and not as a saved profile.
     pub fn is_meant_by(bytes: &[u8]) -> bool {
         let text = text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
-        first_line(&text).is_some_and(|line| line.contains([',', ';', '\t']) && !line.contains('='))
+        first_line(&text).is_none_or(|line| line.contains([',', ';', '\t']) && !line.contains('='))
     }
 
     /// Headers may repeat, as they do when many machines' output is joined.
@@ -33,7 +33,7 @@ impl Fleet {
             let header = COLUMNS.map(|name| cells.iter().position(|it| is_header(it, name)));
             if header.iter().any(Option::is_some) {
                 positions = header;
-            } else if cells.iter().any(|cell| !cell.is_empty()) {
+            } else if !cells.iter().all(|cell| is_blank(cell)) {
                 let cells = positions.map(|at| at.and_then(|at| cells.get(at).copied()));
                 let gpu = read_row(cells, own).map_err(|problem| {
                     let line = row.position().map_or(0, csv::Position::line);
@@ -56,7 +56,12 @@ impl Fleet {
 }
 
 fn first_line(text: &str) -> Option<&str> {
-    text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))
+    text.lines().map(str::trim).find(|line| !is_blank(line) && !line.starts_with('#'))
+}
+
+/// Excel may start a file with a line such as `sep=;`.
+fn is_blank(text: &str) -> bool {
+    text.is_empty() || text.starts_with("sep=")
 }
 
 fn is_header(cell: &str, column: &str) -> bool {
@@ -102,6 +107,7 @@ mod tests {
     fn a_fleet_is_the_same_however_it_was_gathered_and_saved() {
         for file in [
             ROWS.into(),
+            format!("sep=,\n{ROWS}"),
             format!("{HEADER}{ROWS}\n{HEADER}{ROWS}"),
             format!("\u{feff}{}{ROWS}", HEADER.to_uppercase()).replace('\n', "\r\n"),
             format!("{HEADER}{ROWS}").replace(", ", "\t"),

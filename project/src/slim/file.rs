@@ -31,10 +31,18 @@ impl<'a> SlimFile<'a> {
         Ok(Self { contents, spans })
     }
 
+    fn len(&self) -> u64 {
+        let length = |span: &Span<'_>| match span {
+            Span::Bytes(bytes) => bytes.len() as u64,
+            Span::Zeros(length) => *length as u64,
+        };
+        self.spans.iter().map(length).sum()
+    }
+
     pub(super) fn removed_bytes(&self) -> u64 {
         let zeros =
             |span: &Span<'_>| if let Span::Zeros(length) = span { *length as u64 } else { 0 };
-        self.spans.iter().map(zeros).sum()
+        self.spans.iter().map(zeros).sum::<u64>() + (self.contents.len() as u64 - self.len())
     }
 
     /// Passes on its bytes in order, and returns their digest.
@@ -65,7 +73,7 @@ impl<'a> SlimFile<'a> {
                 true => file.seek_relative(chunk.len() as i64),
                 false => file.write_all(chunk),
             })?;
-            file.set_len(self.contents.len() as u64)?;
+            file.set_len(self.len())?;
             #[cfg(unix)]
             {
                 use std::os::unix::fs::{MetadataExt, fchown};
