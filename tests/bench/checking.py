@@ -37,7 +37,7 @@ def peak_resident_bytes(command: Command) -> int:
 def check_environment(bench: Bench) -> Iterator[Row]:
     """check an environment with torch, against reading its files"""
     folder, home = environment(bench), bench.scratch()
-    profiles = [f"--profile={name}@13.2" for name in PROFILES]
+    profiles = [f"--profile={name}@13.5" for name in PROFILES]
     check = bench.kpm(home, home, "check", folder, "--json", *profiles)
     read = Command(["sh", "-c", "find . -type f -exec cat {} + >/dev/null"], folder)
     ours, theirs = interleave(bench.rounds(5), check.run, read.run, warm_up=True)

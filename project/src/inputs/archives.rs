@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, Read, Write};
 
 use kpm_binary::library::FileKind;
 use kpm_format::limits::{self, Limit};
@@ -11,7 +11,7 @@ use object::read::archive::ArchiveFile;
 use rayon::prelude::*;
 use zip::ZipArchive;
 
-use super::{Contents, Distribution, Input, Origin, Reader, SLIM_FILE, Visited, Visitor};
+use super::{Contents, Cursor, Distribution, Input, Origin, Reader, SLIM_FILE, Visited, Visitor};
 
 const HELD_BYTES: Limit = Limit::new("bytes in a member that is read into memory", 8 << 30);
 const TAR_MAGIC_AT: usize = 257;
@@ -45,7 +45,7 @@ impl Archive {
     pub(super) fn visit<T: Send>(
         self,
         reader: &Reader<'_>,
-        bytes: &[u8],
+        bytes: &Contents,
         shown: &str,
         visitor: Visitor<'_, T>,
     ) -> Result<Option<Visited<T>>> {
@@ -56,14 +56,14 @@ impl Archive {
             Self::Debian => members.of_tar(debian_data(bytes)?)?,
             Self::Tar => {
                 let mut start = Vec::new();
-                decompressed(bytes)?
+                decompressed(&bytes[..])?
                     .take(512)
                     .read_to_end(&mut start)
                     .map_err(damaged("compressed"))?;
                 if !is_tar(&start) {
                     return Ok(None);
                 }
-                members.of_tar(bytes)?
+                members.of_tar(Cursor::new(bytes))?
             }
         }))
     }
@@ -127,7 +127,7 @@ struct Members<'a, T> {
 }
 
 impl<T: Send> Members<'_, T> {
-    fn of_zip(mut self, bytes: &[u8]) -> Result<Visited<T>> {
+    fn of_zip(mut self, bytes: &Contents) -> Result<Visited<T>> {
         let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged("zip"))?;
         if archive.has_overlapping_files().map_err(damaged("zip"))? {
             return Err(damaged("zip")("its members overlap"));

@@ -1,7 +1,7 @@
 //! A file's bytes, which may be more than the memory there is.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -34,6 +34,31 @@ impl Contents {
             #[cfg(unix)]
             let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
         }
+    }
+}
+
+/// Reads and seeks in [`Contents`], and lets go of what it has read.
+#[derive(Clone)]
+pub struct Cursor<'a> {
+    contents: &'a Contents,
+    cursor: io::Cursor<&'a [u8]>,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(contents: &'a Contents) -> Self {
+        Self { contents, cursor: io::Cursor::new(contents) }
+    }
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.cursor.read(buffer).inspect(|length| self.contents.done_with(*length))
+    }
+}
+
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.cursor.seek(to)
     }
 }
 

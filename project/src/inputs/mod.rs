@@ -8,7 +8,7 @@ mod folders;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub use contents::Contents;
+pub use contents::{Contents, Cursor};
 pub use distribution::{Distribution, Installed, SLIM_FILE};
 use indicatif::ProgressBar;
 use kpm_binary::library::{FileKind, PassedOver};

@@ -1,6 +1,6 @@
 //! Writing a slim wheel. Members that do not change are copied as they are stored.
 
-use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use kpm_format::{Digest, Error, Profile, Result, ResultExt, limits};
@@ -11,7 +11,7 @@ use zip::{ZipArchive, ZipWriter};
 use super::file::SlimFile;
 use super::record::{self, Changes};
 use super::{Job, Slimmed};
-use crate::inputs::{Contents, SLIM_FILE};
+use crate::inputs::{Contents, Cursor, SLIM_FILE};
 
 pub(super) fn slim(
     path: &Path,
@@ -25,7 +25,7 @@ pub(super) fn slim(
         Error::new(format!("`{}` is an archive, and no wheel", path.display()))
             .with_hint("unpack it, and slim the folder")
     };
-    let mut archive = ZipArchive::new(Cursor::new(&wheel[..])).map_err(|_| not_a_wheel())?;
+    let mut archive = ZipArchive::new(Cursor::new(&wheel)).map_err(|_| not_a_wheel())?;
     let names =
         (0..archive.len()).map(|index| Ok(archive.by_index_raw(index)?.name()?.into_owned()));
     let names = names.collect::<zip::result::ZipResult<Vec<_>>>().map_err(Error::new)?;
@@ -65,7 +65,6 @@ pub(super) fn slim(
             }
             if let Some(writer) = &mut writer {
                 writer.raw_copy_file(archive.by_index_raw(index)?)?;
-                wheel.done_with(archive.by_index_raw(index)?.compressed_size() as usize);
             }
         }
         let Some(mut writer) = writer.take() else { return Ok(()) };
