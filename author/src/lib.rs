@@ -19,6 +19,7 @@ mod files;
 pub mod freeze;
 pub mod import;
 pub mod keys;
+pub mod library;
 pub mod new;
 pub mod owner;
 pub mod pack;

@@ -33,13 +33,16 @@ impl ContainerFormat {
         MAGICS.iter().find(|(magic, _)| bytes.starts_with(magic)).map(|(_, format)| *format)
     }
 
-    /// Everything in `file` from `offset` on.
-    pub(super) fn region(self, file: &[u8], offset: usize) -> Region<'_> {
-        let name = match self {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
             Self::Fatbin => "fat binary",
             Self::OffloadBundle => "offload bundle",
-        };
-        Region::new(name, &file[offset..], offset)
+        }
+    }
+
+    /// Everything in `file` from `offset` on.
+    pub(super) fn region(self, file: &[u8], offset: usize) -> Region<'_> {
+        Region::new(self.name(), &file[offset..], offset)
     }
 
     /// Cuts `rest` down to the container that it starts with.

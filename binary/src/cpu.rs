@@ -63,7 +63,7 @@ fn x86_level(elf: &Elf<'_>) -> Result<Option<u8>> {
 }
 
 /// The newest glibc among the symbol versions that the object needs.
-fn glibc_floor(elf: &Elf<'_>) -> Result<Option<MajorMinor>> {
+pub(crate) fn glibc_floor(elf: &Elf<'_>) -> Result<Option<MajorMinor>> {
     let invalid = |error| elf.damaged(elf::SHT_GNU_VERNEED, error);
     let Some((libraries, link)) = elf.table.gnu_verneed(LE, elf.file.bytes).map_err(invalid)?
     else {

@@ -74,16 +74,20 @@ pub(super) fn members(fatbin: Region<'_>) -> Result<Vec<Member<'_>>> {
     Ok(members)
 }
 
-/// A header and the stored entries that hold the `kept` members. A group is one stored entry.
-/// Nothing is compressed again, since that need not fit, or give the same bytes.
-pub(super) fn keeping<'a>(fatbin: Region<'a>, kept: &[bool]) -> Result<Vec<Cow<'a, [u8]>>> {
-    let mut members: Vec<_> =
-        members(fatbin)?.into_iter().zip(kept).filter(|(_, kept)| **kept).collect();
-    members.dedup_by_key(|(member, _)| member.offset());
-    let parts = members.iter().flat_map(|(member, _)| [member.header, member.payload]);
-    let size: u64 = parts.clone().map(|part| part.len()).sum();
-    let header = [HEADER_START, &size.to_le_bytes()].concat();
-    Ok([header.into()].into_iter().chain(parts.map(|part| part.bytes.into())).collect())
+/// Each stored entry with its header, and how many of the [`members`] it holds.
+pub(super) fn take_apart(fatbin: Region<'_>) -> Result<Vec<(&[u8], usize)>> {
+    let members = members(fatbin)?;
+    let entry = |members: &[Member<'_>]| {
+        let Member { header, payload, .. } = &members[0];
+        let start = header.offset - fatbin.offset;
+        (&fatbin.bytes[start..start + header.bytes.len() + payload.bytes.len()], members.len())
+    };
+    Ok(members.chunk_by(|a, b| a.offset() == b.offset()).map(entry).collect())
+}
+
+/// The header of a fat binary whose entries have this size.
+pub fn header(size: u64) -> Vec<u8> {
+    [HEADER_START, &size.to_le_bytes()].concat()
 }
 
 /// What an entry's header says it is.
@@ -224,7 +228,7 @@ impl<'a> Member<'a> {
 
     fn alone(&self) -> Vec<u8> {
         let size = self.header.len() + self.payload.len();
-        [HEADER_START, &size.to_le_bytes(), self.header.bytes, self.payload.bytes].concat()
+        [&header(size), self.header.bytes, self.payload.bytes].concat()
     }
 
     /// The members of a group. `None` unless it is a group of cubins and PTX; others stay whole.

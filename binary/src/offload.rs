@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kpm_format::api::hip::{AmdgcnSpirv, Hsaco};
+use kpm_format::library::BundleLayout;
 use kpm_format::{Code, MajorMinor, Opaque, Target, limits, text};
 use md5::{Digest, Md5};
 
@@ -46,6 +47,11 @@ pub(super) fn delimit(rest: Region<'_>) -> Result<Region<'_>> {
 /// The entries of a delimited offload bundle. `inflated` counts the bytes decompressed for one
 /// file, which all stay in memory.
 pub(super) fn members<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<Vec<Member<'a>>> {
+    read(bundle, inflated).map(|(members, _)| members)
+}
+
+/// Also returns the IDs of the empty entries for the host.
+fn read<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<(Vec<Member<'a>>, Vec<String>)> {
     let (plain, table) = if bundle.bytes.starts_with(COMPRESSED_MAGIC) {
         let Compressed { codec, data, size } = Compressed::read(bundle)?;
         *inflated = inflated.saturating_add(size);
@@ -58,7 +64,7 @@ pub(super) fn members<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<Vec<
     };
     let plain = Arc::new(plain);
     let member = |(id, range)| Member { id, range, bundle: plain.clone(), offset: bundle.offset };
-    Ok(table.rows.into_iter().map(member).collect())
+    Ok((table.rows.into_iter().map(member).collect(), table.empty_hosts))
 }
 
 /// What the table says of each of the [`members`]. Only the table is decompressed.
@@ -85,51 +91,48 @@ pub(super) fn claims(bundle: Region<'_>) -> Result<Vec<Claim>> {
     Ok(table.rows.into_iter().map(claim).collect())
 }
 
-/// The bundle with only its `kept` members, compressed as it was. `None` if it has to stay whole.
-pub(super) fn keeping(bundle: Region<'_>, kept: &[bool]) -> Result<Option<Vec<u8>>> {
-    if !bundle.bytes.starts_with(COMPRESSED_MAGIC) {
-        return plain_keeping(bundle, kept);
-    }
-    // Version 1 does not say where it ends, so the zeros after it would be read as its data.
-    let (version @ 2.., Compressed { codec, data, size }) =
-        (bundle.u16(4)?, Compressed::read(bundle)?)
-    else {
-        return Ok(None);
+/// A bundle's layout, and the bytes of each entry. `None` if it has to stay whole.
+pub(super) fn take_apart(bundle: Region<'_>) -> Result<Option<(BundleLayout, Vec<Member<'_>>)>> {
+    let compression = match bundle.bytes.starts_with(COMPRESSED_MAGIC) {
+        // Version 1 does not say where it ends, so the zeros after it would be read as its data.
+        true if bundle.u16(4)? == 1 => return Ok(None),
+        true => Some([bundle.u16(4)?, bundle.u16(6)?]),
+        false => None,
     };
-    let whole = codec.decompress(data, size)?;
-    let Some(plain) = plain_keeping(Region::new("decompressed offload bundle", &whole, 0), kept)?
-    else {
-        return Ok(None);
-    };
-    let data = codec.compress(&plain).map_err(|error| bundle.damaged(0, error))?;
-    let width = if version == 2 { 4 } else { 8 };
-    let [total, size] =
-        [16 + 2 * width + data.len(), plain.len()].map(|it| (it as u64).to_le_bytes());
-    let hash = Md5::digest(&plain);
-    Ok(Some([&bundle.bytes[..8], &total[..width], &size[..width], &hash[..8], &data].concat()))
+    let (members, hosts) = read(bundle, &mut 0)?;
+    // The entries stay as aligned as they were.
+    let starts = members.iter().fold(MAX_ALIGNMENT, |all, member| all | member.range.start);
+    let ids = members.iter().map(|member| member.id.clone()).collect();
+    let layout = BundleLayout { ids, hosts, alignment: 1 << starts.trailing_zeros(), compression };
+    Ok(Some((layout, members)))
 }
 
-fn plain_keeping(bundle: Region<'_>, kept: &[bool]) -> Result<Option<Vec<u8>>> {
-    let Table { rows, empty_hosts, .. } = Table::read(bundle, bundle.len())?;
-    // The entries stay as aligned as they were.
-    let starts = rows.iter().fold(MAX_ALIGNMENT, |all, (_, range)| all | range.start);
-    let alignment = 1 << starts.trailing_zeros();
-    let kept = rows.into_iter().zip(kept).filter_map(|(row, kept)| kept.then_some(row));
-    let rows: Vec<_> = empty_hosts.into_iter().map(|id| (id, 0..0)).chain(kept).collect();
+/// The bundle with only those entries that are given, compressed as it was. `None` if it would be
+/// empty, or cannot be compressed.
+pub(super) fn put_together(layout: &BundleLayout, entries: &[Option<&[u8]>]) -> Option<Vec<u8>> {
+    let kept = layout.ids.iter().zip(entries).filter_map(|(id, bytes)| Some((id, (*bytes)?)));
+    let rows: Vec<_> = layout.hosts.iter().map(|id| (id, &[][..])).chain(kept).collect();
     let mut table = [MAGIC, &(rows.len() as u64).to_le_bytes()].concat();
     let table_bytes =
         rows.iter().fold(table.len(), |sum, (id, _)| sum + ROW_BYTES as usize + id.len());
-    let mut slim = vec![0; table_bytes];
-    for (id, range) in &rows {
-        slim.resize(slim.len().next_multiple_of(alignment), 0);
+    let mut plain = vec![0; table_bytes];
+    for (id, bytes) in &rows {
+        plain.resize(plain.len().next_multiple_of(layout.alignment as usize), 0);
         table.extend(
-            [slim.len(), range.len(), id.len()].iter().flat_map(|it| (*it as u64).to_le_bytes()),
+            [plain.len(), bytes.len(), id.len()].iter().flat_map(|it| (*it as u64).to_le_bytes()),
         );
         table.extend(id.as_bytes());
-        slim.extend(&bundle.bytes[range.clone()]);
+        plain.extend(*bytes);
     }
-    slim[..table_bytes].copy_from_slice(&table);
-    Ok((!rows.is_empty()).then_some(slim))
+    plain[..table_bytes].copy_from_slice(&table);
+    rows.first()?;
+    let Some([version, method]) = layout.compression else { return Some(plain) };
+    let data = if method == 0 { Codec::Zlib } else { Codec::Zstd }.compress(&plain).ok()?;
+    let width = if version == 2 { 4 } else { 8 };
+    let [total, size] =
+        [16 + 2 * width + data.len(), plain.len()].map(|it| (it as u64).to_le_bytes());
+    let start = [COMPRESSED_MAGIC, &version.to_le_bytes(), &method.to_le_bytes()].concat();
+    Some([&start, &total[..width], &size[..width], &Md5::digest(&plain)[..8], &data].concat())
 }
 
 fn target_of(id: &str) -> Option<Target> {
@@ -148,7 +151,14 @@ pub(super) struct Member<'a> {
     offset: usize,
 }
 
-impl Member<'_> {
+impl<'a> Member<'a> {
+    pub(super) fn to_cow(&self) -> Cow<'a, [u8]> {
+        match *self.bundle {
+            Cow::Borrowed(bundle) => bundle[self.range.clone()].into(),
+            Cow::Owned(_) => self.bytes().to_vec().into(),
+        }
+    }
+
     /// The entry's offset, or the offload bundle's if that is compressed.
     pub(super) fn offset(&self) -> usize {
         match *self.bundle {

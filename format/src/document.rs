@@ -19,6 +19,13 @@ pub trait Document: Serialize + DeserializeOwned {
     const NAME: &'static str;
     /// The newest format of it that this kpm reads, and the one it writes.
     const FORMAT: u32 = 1;
+    /// The fields that `critical` may name.
+    const CRITICAL: &'static [&'static str] = &[];
+
+    /// Those of them that this one has, and that a reader must not ignore.
+    fn critical(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     /// Checks what the types cannot, so that later code may rely on it.
     fn validate(&self) -> Result<(), String> {
@@ -28,14 +35,14 @@ pub trait Document: Serialize + DeserializeOwned {
     fn from_json(bytes: &[u8]) -> Result<Self, DocumentError> {
         let malformed = |problem: String| DocumentError::Malformed { name: Self::NAME, problem };
         let header: Header = serde_json::from_slice(bytes).map_err(|e| malformed(e.to_string()))?;
-        header.check(Self::NAME, Self::FORMAT)?;
+        header.check(Self::NAME, Self::FORMAT, Self::CRITICAL)?;
         let document: Self = serde_json::from_slice(bytes).map_err(|e| malformed(e.to_string()))?;
         document.validate().map_err(malformed)?;
         Ok(document)
     }
 
     fn to_json(&self) -> Vec<u8> {
-        to_json(&Versioned { format: Self::FORMAT, document: self })
+        to_json(&Versioned { format: Self::FORMAT, critical: self.critical(), document: self })
     }
 
     /// Refuses if writing this, which was read from `stored`, would drop a newer kpm's field.
@@ -92,6 +99,8 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
 #[derive(Serialize)]
 pub(crate) struct Versioned<'a, T> {
     pub(crate) format: u32,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub(crate) critical: &'a [&'a str],
     #[serde(flatten)]
     pub(crate) document: &'a T,
 }
@@ -105,12 +114,16 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub(crate) fn check(self, name: &'static str, newest: u32) -> Result<(), DocumentError> {
+    pub(crate) fn check(
+        self,
+        name: &'static str,
+        newest: u32,
+        known: &[&str],
+    ) -> Result<(), DocumentError> {
         if self.format > newest {
             return Err(DocumentError::NewerFormat { name, format: self.format, newest });
         }
-        // `critical` names only fields added after format 1, and this kpm knows none.
-        match self.critical.into_iter().next() {
+        match self.critical.into_iter().find(|field| !known.contains(&field.as_str())) {
             Some(field) => Err(DocumentError::UnknownCritical { name, field: excerpt(&field) }),
             None => Ok(()),
         }

@@ -17,6 +17,11 @@ pub const DESCRIPTION_BYTES: Limit = Limit::new("bytes in a description", 4096);
 pub const LICENSE_BYTES: Limit = Limit::new("bytes in a licence", 4096);
 pub const REASON_BYTES: Limit = Limit::new("bytes in the reason for a yank or purge", 1024);
 pub const METADATA_BYTES: Limit = Limit::new("plain bytes in a table or index", 256 * MIB);
+pub const BUILDS: Limit = Limit::new("builds in a release", 1000);
+pub const FILES: Limit = Limit::new("files in a build", 500_000);
+pub(crate) const LIBRARY_PARTS: Limit = Limit::new("libraries or parts in a release", 50_000);
+pub(crate) const VARIANT_SETS: Limit = Limit::new("sets of variants in a library", 1000);
+pub(crate) const BUILD_FRAME_BYTES: Limit = Limit::new("plain bytes in a build's frame", 64 * MIB);
 pub(crate) const ZSTD_WINDOW: Limit = Limit::new("bytes in a zstd window", 128 * MIB);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

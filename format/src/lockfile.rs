@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use crate::api::Api;
 use crate::api::cpu::Os;
 use crate::document::{DocumentError, Header, check_nothing_dropped};
+use crate::library::PartId;
 use crate::manifest::Binding;
 use crate::release::{Release, TableId};
 use crate::toml_file::{self, TomlError};
@@ -48,6 +49,9 @@ pub struct LockedPackage {
     pub registry: Option<Digest>,
     pub publisher: Digest,
     pub release: Digest,
+    /// Whether it is a whole library. Only the user may let that change.
+    #[serde(default)]
+    pub host_code: bool,
     #[serde(default)]
     pub dependencies: Vec<PackageName>,
     /// Keyed by the name of each profile that the package covers.
@@ -68,7 +72,7 @@ impl LockedPackage {
     }
 }
 
-/// One table of a pin. Only the digest is used; the rest makes diffs readable.
+/// One table of a pin, or one part of a library. Only the digest is used; the rest makes diffs readable.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct PinnedTable {
     pub code: String,
@@ -84,6 +88,11 @@ impl PinnedTable {
             table: release.table_digest(id),
         }
     }
+
+    pub fn of_part(release: &Release, id: PartId) -> Self {
+        let part = release.part(id);
+        Self { code: part.targets(), modules: part.entries, table: release.part_digest(id) }
+    }
 }
 
 impl Lockfile {
@@ -92,7 +101,7 @@ impl Lockfile {
         if let Some(line) = toml_file::merge_marker(&text) {
             return Err(LockfileError::MergeConflict { line });
         }
-        toml_file::parse::<Header>(&text)?.check("lockfile", FORMAT)?;
+        toml_file::parse::<Header>(&text)?.check("lockfile", FORMAT, &[])?;
         Ok(toml_file::parse(&text)?)
     }
 
@@ -161,6 +170,9 @@ impl Lockfile {
         for (name, package) in &self.packages {
             writeln!(out, "\n[packages.\"{name}\"]")?;
             package.write_identity(out)?;
+            if package.host_code {
+                writeln!(out, "host_code = true")?;
+            }
             write_dependencies(out, &package.dependencies)?;
             for (profile, tables) in &package.pins {
                 writeln!(out, "pins.{} = [", key(profile))?;
@@ -266,12 +278,14 @@ mod tests {
             registry: None,
             publisher: digest,
             release: digest,
+            host_code: false,
             dependencies: Vec::new(),
             pins: BTreeMap::new(),
             supplements: BTreeMap::new(),
         };
         let package = LockedPackage {
             registry: Some(digest),
+            host_code: true,
             dependencies: vec!["acme/core".parse().unwrap()],
             pins: [("gpu 0.a".into(), vec![table])].into(),
             supplements: [("frozen/acme-blas".parse().unwrap(), bare.clone())].into(),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::Api;
 use crate::blob::{Blob, Class};
 use crate::document::{Document, is_default};
+use crate::library::{Build, LibraryCode};
 use crate::limits::{self, LimitError};
 use crate::{Digest, PackageName, Requirement};
 
@@ -45,6 +46,11 @@ pub struct Release {
     #[serde(default, skip_serializing_if = "is_default")]
     pub readme: Option<BlobIndex>,
     pub groups: Vec<Group>,
+    /// Whole libraries. A release has these or groups.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub builds: Vec<Build>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub library_code: Vec<LibraryCode>,
     pub blobs: Vec<Blob>,
 }
 
@@ -117,6 +123,8 @@ impl Release {
             tests: None,
             readme: None,
             groups: Vec::new(),
+            builds: Vec::new(),
+            library_code: Vec::new(),
             blobs: vec![directory],
         }
     }
@@ -178,14 +186,17 @@ impl Release {
         (!digests.is_empty()).then(|| Digest::of(digests.as_bytes()))
     }
 
-    /// Each group's requirements.
+    /// The requirements of each group, and of each set of modules in its libraries.
     pub fn requirements(&self) -> Vec<Vec<&Requirement>> {
-        self.groups.iter().map(|group| group.requirements().collect()).collect()
+        let modules = self.library_code.iter().flat_map(|code| &code.modules);
+        let of_libraries = modules.map(|it| it.variants.iter().map(|it| &it.requirement).collect());
+        self.groups.iter().map(|group| group.requirements().collect()).chain(of_libraries).collect()
     }
 
     /// The APIs that it has code for.
     pub fn apis(&self) -> BTreeSet<Api> {
-        self.tables().filter_map(|(_, table)| table.requirement.code.api()).collect()
+        let of_tables = self.tables().filter_map(|(_, table)| table.requirement.code.api());
+        of_tables.chain(self.builds.iter().flat_map(|build| self.apis_of(build))).collect()
     }
 
     fn validate_group(&self, group: &Group) -> Result<(), String> {
@@ -227,7 +238,7 @@ impl Release {
         limits::README_BYTES.check(readme.map_or(0, |blob| blob.plain))
     }
 
-    fn expect_meta(&self, index: BlobIndex) -> Result<(), String> {
+    pub(crate) fn expect_meta(&self, index: BlobIndex) -> Result<(), String> {
         match self.blobs.get(index) {
             Some(blob) if blob.class == Class::Meta => Ok(()),
             _ => Err(format!("blob {index} is not listed as metadata")),
@@ -237,6 +248,11 @@ impl Release {
 
 impl Document for Release {
     const NAME: &'static str = "release";
+    const CRITICAL: &'static [&'static str] = &["builds"];
+
+    fn critical(&self) -> &'static [&'static str] {
+        if self.has_builds() { Self::CRITICAL } else { &[] }
+    }
 
     fn validate(&self) -> Result<(), String> {
         if !self.version.build.is_empty() {
@@ -247,6 +263,7 @@ impl Document for Release {
             self.expect_meta(index)?;
         }
         self.groups.iter().try_for_each(|group| self.validate_group(group))?;
+        self.validate_builds()?;
 
         let digests: BTreeSet<_> = self.blobs.iter().map(|blob| blob.digest).collect();
         let tables: BTreeSet<_> = self.tables().map(|(_, table)| table.table).collect();

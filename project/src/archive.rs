@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use kpm_format::archive::{Archive, ArchiveError};
-use kpm_format::blob::Blob;
+use kpm_format::blob::{Blob, BlobError};
+use kpm_format::library::Tree;
 use kpm_format::table::{Details, Directory, Table};
 use kpm_format::{Digest, Error, Result, ResultExt};
+use kpm_library::{SlimBuild, Written};
 use kpm_signing::{Authority, Envelope, Publisher, VerifiedRelease};
+use kpm_store::atomic::Temporary;
 use rayon::prelude::*;
 
 use crate::Context;
@@ -93,7 +97,36 @@ impl OpenArchive {
             })?;
             Ok(table.modules.len())
         });
-        counts.sum()
+        let counts = counts.sum::<Result<usize>>()?;
+        for build in &release.builds {
+            let tree = self.plain(&release.blobs[build.tree])?;
+            Tree::of(release, build, &tree).context(|| unusable(&self.path))?;
+        }
+        Ok(counts + release.parts().map(|id| release.part(id).entries).sum::<usize>())
+    }
+
+    /// Puts every build together, and checks that each file is the one that was packed.
+    pub fn verify_builds(&self, cx: &Context) -> Result<()> {
+        let originals = self.release.builds.iter().map(|it| SlimBuild::original(&self.release, it));
+        let bar = cx.progress(
+            "Rebuilding",
+            originals.clone().flat_map(|it| it.blobs()).map(|it| it.plain).sum(),
+        );
+        let frames = |blob: &Blob, _| self.plain(blob).inspect(|_| bar.inc(blob.plain));
+        for original in originals {
+            let scratch = Temporary::folder()?;
+            let files = original.unpack(scratch.path(), SystemTime::now(), &frames)?.files;
+            files.par_iter().with_max_len(1).try_for_each(|Written { path, digest, .. }| {
+                let actual = Digest::of_reader(fs_err::File::open(scratch.path().join(path))?)?;
+                let wrong = Error::from(BlobError::WrongDigest { expected: *digest, actual });
+                if actual == *digest {
+                    Ok(())
+                } else {
+                    Err(self.damaged(wrong.context(format!("in `{path}`"))))
+                }
+            })?;
+        }
+        Ok(())
     }
 
     fn damaged(&self, error: impl Into<Error>) -> Error {

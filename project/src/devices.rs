@@ -10,6 +10,7 @@ use kpm_format::{
     DriverVersion, Error, ErrorKind, Fleet, Profile, ProfileSpec, Requirement, Result, ResultExt,
     TypedProfile, limits, text,
 };
+use kpm_resolver::Choices;
 use kpm_runtime::internal::{DeviceClass, LocalDevice, Selector, read_profile};
 use kpm_store::files::read_at_most;
 
@@ -111,8 +112,8 @@ impl Requested {
         profile
     }
 
-    pub fn complete(&self, cx: &Context, groups: &[Vec<&Requirement>]) -> Device {
-        Device::stand_in(&complete(cx, &self.spec, groups), self.named.as_ref())
+    pub fn complete(&self, cx: &Context, choices: &Choices<'_>) -> Device {
+        Device::stand_in(&complete(cx, &self.spec, choices), self.named.as_ref())
     }
 }
 
@@ -122,8 +123,8 @@ fn impossible(profile: &str, why: &str) -> Error {
 }
 
 /// Fills in a missing runtime, and tells the user which one it chose.
-pub fn complete(cx: &Context, spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
-    let profile = kpm_resolver::complete(spec, groups);
+pub fn complete(cx: &Context, spec: &ProfileSpec, choices: &Choices<'_>) -> Profile {
+    let profile = kpm_resolver::complete(spec, choices);
     if !matches!(spec, ProfileSpec::Complete(_)) {
         cx.note(format!(
             "taking `{spec}` as `{profile}`, the oldest runtime that gets the same code as the \
@@ -193,7 +194,7 @@ pub fn is_pinned_for_cpus_only(lock: &Lockfile, release: &Release) -> bool {
 /// A GPU to show in a hint: one that the release has a binary for, if there is any.
 pub fn example_gpu(release: &Release) -> String {
     let api = gpu_apis(release).first().copied();
-    let targets = release.tables().filter_map(|(_, table)| table.requirement.code.target());
+    let targets = release.requirements().into_iter().flatten().filter_map(|it| it.code.target());
     let targets: BTreeSet<_> = targets.filter(|target| Some(target.api()) == api).collect();
     let mut spellings = targets.iter().rev().map(ToString::to_string);
     // As a profile, plain `vulkan` would select a device in this machine.

@@ -10,6 +10,7 @@
 //! | [`Project`], [`registry`], [`devices`] | the manifest and lockfile, and what they refer to |
 //! | [`sources`] | registries, archives and folders, read through the store |
 //! | [`lock`] | solving versions, pinning code, and enforcing budgets |
+//! | [`libraries`] | choosing a whole library's build, unpacking it, and installing it for Python |
 //! | [`install`] | choosing each device's code, fetching it, and compiling IR |
 //! | [`analyze`], [`export`], [`edit`], [`slim`] | the other commands |
 //!
@@ -25,6 +26,7 @@ pub mod edit;
 pub mod export;
 pub mod inputs;
 pub mod install;
+pub mod libraries;
 pub mod lock;
 pub mod machine;
 pub mod module_names;

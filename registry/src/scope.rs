@@ -6,7 +6,8 @@ use std::fmt;
 use kpm_format::blob::Blob;
 use kpm_format::document::{Document, is_default};
 use kpm_format::release::{Release, TableRef};
-use kpm_format::{Namespace, PackageName, Profile};
+use kpm_format::{Digest, Namespace, PackageName, Profile};
+use kpm_resolver::{Options, builds};
 use kpm_signing::{TrustError, VerifiedHead};
 use serde::{Deserialize, Serialize};
 
@@ -71,6 +72,24 @@ impl Scope {
         is_default(self)
     }
 
+    /// The frames of whole libraries' entries that no profile would install.
+    fn unwanted_entries(&self, release: &Release) -> BTreeSet<Digest> {
+        let profiles: Vec<_> = self.profiles.iter().cloned().collect();
+        let groups = release.library_code.iter().flat_map(|code| &code.groups);
+        let all =
+            groups.flat_map(|it| it.parts.iter().flat_map(|it| &it.frames).chain(&it.originals));
+        let all = all.filter(|_| !profiles.is_empty());
+        let mut unwanted: BTreeSet<_> = all.map(|&frame| release.blobs[frame].digest).collect();
+        for build in &release.builds {
+            let kept = builds::kept(release, build, &profiles, Options::default());
+            let frames = kept.iter().flat_map(|id| &release.part(*id).frames).chain(&build.frames);
+            let frames =
+                frames.map(|&frame| &release.blobs[frame]).chain(release.frames_of_parts(&kept));
+            frames.for_each(|frame| _ = unwanted.remove(&frame.digest));
+        }
+        unwanted
+    }
+
     /// Splits a release's blobs into those in the scope and the rest. Every variant that fits a
     /// profile is in, not only the best, since a lockfile may pin any of them.
     pub(crate) fn split<'a>(&self, release: &'a Release) -> (Vec<&'a Blob>, Vec<&'a Blob>) {
@@ -83,7 +102,7 @@ impl Scope {
             let positions = tables.into_iter().flat_map(|table| &table.frames);
             positions.map(|&position| release.blobs[position].digest).collect()
         };
-        let left_out = &frames(others) - &frames(wanted);
+        let left_out = &(&frames(others) - &frames(wanted)) | &self.unwanted_entries(release);
         release.blobs.iter().partition(|blob| {
             !(left_out.contains(&blob.digest) || (self.no_ir && blob.class.is_restricted()))
         })

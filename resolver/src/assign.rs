@@ -8,6 +8,7 @@ use kpm_format::manifest::Policy;
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Diagnostic, Digest, ErrorKind, Profile, text};
 
+use crate::coverage::covers;
 use crate::{NoMatch, Rejection, check, plan, rules};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,7 +117,11 @@ pub fn assign(
     let mut near = Vec::new();
     for name in candidates(lock, device, named)? {
         let Some(pin) = locked.pins.get(name) else { continue };
-        let tables = find_tables(release, name, pin)?;
+        if release.has_builds() && !covers(release, device, policy.into()) {
+            break;
+        }
+        // A library's pin names its parts, and it has no tables.
+        let tables = find_tables(release, name, if release.has_builds() { &[] } else { pin })?;
         match first_refusal(release, name, &tables, device) {
             None => return accept_pin(release, name, tables, policy),
             Some(refusal) if named.is_some() => {

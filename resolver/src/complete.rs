@@ -4,21 +4,50 @@ use kpm_format::api::cpu::Libc;
 use kpm_format::api::d3d12::D3d12Profile;
 use kpm_format::api::metal::MetalProfile;
 use kpm_format::api::vulkan::VulkanProfile;
+use kpm_format::library::Modules;
+use kpm_format::release::Release;
 use kpm_format::{Profile, ProfileSpec, Requirement};
 
+use crate::library::judge;
 use crate::rules::{self, cpu, cuda, d3d12, hip, metal, opencl, vulkan};
 use crate::{Options, select};
 
+/// All the code among which a device chooses.
+#[derive(Default)]
+pub struct Choices<'a> {
+    /// The requirements of each group of modules.
+    pub groups: Vec<Vec<&'a Requirement>>,
+    pub libraries: Vec<&'a [Modules]>,
+}
+
+impl<'a> Choices<'a> {
+    pub fn of(releases: impl IntoIterator<Item = &'a Release>) -> Self {
+        let mut choices = Self::default();
+        for release in releases {
+            choices.groups.extend(release.requirements());
+            choices.libraries.extend(release.library_code.iter().map(|code| &*code.modules));
+        }
+        choices
+    }
+}
+
+impl<'a> From<Vec<Vec<&'a Requirement>>> for Choices<'a> {
+    fn from(groups: Vec<Vec<&'a Requirement>>) -> Self {
+        Self { groups, libraries: Vec::new() }
+    }
+}
+
 /// The full profile for `spec`. Without `@RUNTIME`, it uses the oldest runtime that supports the
-/// device and makes the same choice in each of `groups` as the newest known one.
-pub fn complete(spec: &ProfileSpec, groups: &[Vec<&Requirement>]) -> Profile {
+/// device and makes the same choices as the newest known one.
+pub fn complete(spec: &ProfileSpec, Choices { groups, libraries }: &Choices<'_>) -> Profile {
     let device = newest(spec);
     if let ProfileSpec::Complete(_) = spec {
         return device;
     }
-    let choices = |profile: &Profile| -> Vec<_> {
+    let choices = |profile: &Profile| -> (Vec<_>, Vec<_>) {
         let choose = |group: &Vec<_>| select(group.iter().copied(), profile, Options::default());
-        groups.iter().map(|group| choose(group).chosen()).collect()
+        let statuses = libraries.iter().map(|library| judge(library, profile).status);
+        (groups.iter().map(|group| choose(group).chosen()).collect(), statuses.collect())
     };
     let codes: Vec<_> = groups.iter().flatten().map(|requirement| &requirement.code).collect();
     let runtimes = rules::of(&device).runtimes(&codes);

@@ -5,7 +5,7 @@ use kpm_format::release::{Group, Release, TableId};
 use kpm_format::{Profile, Requirement};
 
 use crate::select::admit;
-use crate::{Options, Rejection, select};
+use crate::{Options, Rejection, builds, select};
 
 /// The publisher's best table in a group, unless that is IR which a supplement replaces.
 pub fn best_table(
@@ -44,10 +44,13 @@ fn ranked_tables(
 
 /// Whether the release has code for `api`. One with no code at all serves every API.
 pub fn serves(release: &Release, api: Api) -> bool {
-    !has_code(release) || release.groups.iter().any(|group| has_api(group, api))
+    !has_code(release) || release.apis().contains(&api)
 }
 
 pub(crate) fn covers(release: &Release, profile: &Profile, options: Options) -> bool {
+    if release.has_builds() {
+        return builds::best_status(release, profile).suffices(options);
+    }
     let mut required = required_groups(release, profile.api()).peekable();
     if required.peek().is_some() {
         return required.all(|(_, group)| any_loads(group, profile, options));
@@ -71,8 +74,7 @@ pub(crate) fn any_loads(group: &Group, profile: &Profile, options: Options) -> b
 
 /// The requirement of every table that is not a data file's.
 pub(crate) fn code_variants(release: &Release) -> impl Iterator<Item = &Requirement> {
-    let all = release.groups.iter().flat_map(Group::requirements);
-    all.filter(|variant| !variant.code.is_file())
+    release.requirements().into_iter().flatten().filter(|variant| !variant.code.is_file())
 }
 
 /// Whether a variant counts as coverage where no module is required. Without `supports`, one

@@ -11,7 +11,9 @@
 
 #![doc(hidden)]
 
+pub mod alternatives;
 mod assign;
+pub mod builds;
 pub mod common_gpus;
 mod complete;
 mod coverage;
@@ -28,7 +30,7 @@ pub mod solve;
 mod tests;
 
 pub use assign::{AssignError, Assignment, assign};
-pub use complete::{complete, newest, newest_supported};
+pub use complete::{Choices, complete, newest, newest_supported};
 pub use coverage::{best_table, frozen_from, serves};
 pub use no_match::NoMatch;
 pub use occupancy::Occupancy;

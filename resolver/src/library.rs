@@ -10,7 +10,8 @@ use kpm_format::api::metal::Platform;
 use kpm_format::library::{Modules, Variant};
 use kpm_format::{Code, MajorMinor, Profile, ProfileSpec, Requirement, Target};
 
-use crate::{NoMatch, Rejection, check, newest, rules};
+use crate::select::admit;
+use crate::{NoMatch, Options, Rejection, check, newest, rules};
 
 /// Code is a leftover if another GPU gets over this many times as much.
 const LEFTOVER_RATIO: u64 = 20;
@@ -37,6 +38,10 @@ pub enum Status {
 impl Status {
     pub fn runs(self) -> bool {
         self >= Self::Ir
+    }
+
+    pub fn suffices(self, options: Options) -> bool {
+        self == Self::Binary || (self == Self::Ir && options.allow_ir)
     }
 
     /// As JSON output writes it.
@@ -69,18 +74,26 @@ impl Verdict<'_> {
     }
 
     /// Why `library` does not run, and what would help. `subject` starts the headline.
-    pub fn no_match(&self, subject: &str, library: &[Modules], profile: &Profile) -> NoMatch {
+    pub fn no_match(
+        &self,
+        subject: &str,
+        library: &[Modules],
+        profile: &Profile,
+        options: Options,
+    ) -> NoMatch {
         let shown =
             if self.missing.is_empty() { library.iter().collect() } else { self.missing.clone() };
         let variants: Vec<_> = shown.iter().flat_map(|modules| &modules.variants).collect();
         let requirements: Vec<_> = variants.iter().map(|variant| &variant.requirement).collect();
         let reason = |requirement: &Requirement| {
             let mut alike = variants.iter().filter(|variant| variant.requirement == *requirement);
-            alike.try_for_each(|variant| check_variant(variant, profile))
+            alike.try_for_each(|variant| check_variant(variant, profile))?;
+            admit(requirement, profile, options)
         };
-        let fits = |profile: &Profile, _| judge(library, profile).status.runs();
-        let share = (self.missing_count(), self.needed);
-        NoMatch::of_library(subject, share, &requirements, profile, reason, &fits)
+        let fits = |profile: &Profile, options| judge(library, profile).status.suffices(options);
+        let denied = if options.allow_ir { 0 } else { self.from_ir };
+        let share = (self.missing_count() + denied, self.needed);
+        NoMatch::of_library(subject, share, &requirements, (profile, options), reason, &fits)
     }
 }
 

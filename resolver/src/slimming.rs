@@ -4,35 +4,42 @@ use kpm_format::api::hip::AmdTarget;
 use kpm_format::library::Modules;
 use kpm_format::{Code, MajorMinor, Profile};
 
+use crate::alternatives::VENDOR_APIS;
 use crate::check;
 use crate::library::judge;
 
 /// Newer than any driver. A slim library must keep working when its driver is updated.
 const ANY_DRIVER: MajorMinor = MajorMinor::new(u16::MAX, 0);
 
-pub struct Slimming<'a> {
-    profiles: &'a [Profile],
-    /// Whether a container stays whole unless it has a binary for every profile.
-    is_cautious: bool,
-}
+/// The GPUs, each with whether a container stays whole unless it has a binary for that GPU.
+pub struct Slimming<'a>(Vec<(&'a Profile, bool)>);
 
 impl<'a> Slimming<'a> {
     /// The way to slim this library that drops the most and changes no profile's verdict. A module
     /// that was emptied could no longer show that it is missing, or that it is for other GPUs.
+    ///
+    /// It keeps at least what each profile would keep alone, which is what a lockfile pins.
     pub fn of(library: &[Modules], profiles: &'a [Profile]) -> Option<Self> {
-        let verdicts = |library: &[Modules]| -> Vec<_> {
-            profiles.iter().map(|profile| judge(library, profile).status).collect()
+        let is_sound = |way: &Self| {
+            let slim = way.apply(library);
+            way.0.iter().all(|(it, _)| judge(&slim, it).status == judge(library, it).status)
         };
-        let mut ways = [false, true].map(|is_cautious| Self { profiles, is_cautious }).into_iter();
-        ways.find(|way| verdicts(&way.apply(library)) == verdicts(library))
+        let alone = |profile| {
+            let mut ways = [false, true].into_iter().map(|is_cautious| (profile, is_cautious));
+            ways.find(|way| is_sound(&Self(vec![*way])))
+        };
+        let gpus = || profiles.iter().filter(|it| VENDOR_APIS.contains(&it.api()));
+        let each = Self(gpus().map(alone).collect::<Option<_>>()?);
+        let cautious = Self(gpus().map(|profile| (profile, true)).collect());
+        [each, cautious].into_iter().find(|way| !way.0.is_empty() && is_sound(way))
     }
 
     /// Which of one container's entries stay: all that a GPU could load, not only the best. The
     /// driver and the library choose among them when they run.
     pub fn keeps(&self, entries: &[Code]) -> Vec<bool> {
         let has_binary = |profile| entries.iter().any(|it| !it.is_ir() && could_load(it, profile));
-        let stays_whole = self.is_cautious && !self.profiles.iter().all(has_binary);
-        let is_wanted = |code| self.profiles.iter().any(|profile| could_load(code, profile));
+        let stays_whole = self.0.iter().any(|(it, is_cautious)| *is_cautious && !has_binary(it));
+        let is_wanted = |code| self.0.iter().any(|(profile, _)| could_load(code, profile));
         entries.iter().map(|code| stays_whole || code.api().is_none() || is_wanted(code)).collect()
     }
 

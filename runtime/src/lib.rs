@@ -102,6 +102,6 @@ pub mod internal {
     pub use crate::launch::{argument_from_bytes, argument_of, bind};
     pub use crate::loader::module::code_of;
     pub use crate::loader::package::{apis_of, files_digest, is_ir_file};
-    pub use crate::loader::project::{bundle_of, open_project};
+    pub use crate::loader::project::{bundle_of, open_project, parts_of};
     pub use crate::selector::Selector;
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use kpm_format::{Error, Result, ResultExt, lockfile, tarball};
+use kpm_format::{Error, Result, lockfile, tarball};
 
 use crate::atomic::{self, Staged, Temporary, folder_of};
 use crate::bundle::{DESCRIPTION, has_extension, is_packed};
@@ -102,49 +102,9 @@ impl Output {
                 atomic::sync_folders([folder_of(path)])?;
                 Ok(fs_err::metadata(path)?.len())
             }
-            Form::Folder(staging) => replace_folder(staging, path).map(|()| self.bytes),
+            Form::Folder(staging) => atomic::replace_folder(staging, path).map(|()| self.bytes),
         }
     }
-}
-
-/// The earlier bundle ends up in `staging`, and is deleted with it.
-fn replace_folder(staging: Temporary, destination: &Path) -> Result<()> {
-    let (new, old) = (staging.path().join("new"), staging.path().join("old"));
-    atomic::sync_tree(&new)?;
-    let _step = atomic::uninterrupted();
-    if !fs_err::exists(destination)? {
-        fs_err::rename(new, destination)?;
-    } else if !exchange(&new, destination)
-        .context(|| format!("cannot replace `{}`", destination.display()))?
-    {
-        fs_err::rename(destination, &old)?;
-        if let Err(error) = fs_err::rename(new, destination) {
-            if std::fs::rename(&old, destination).is_ok() {
-                return Err(error.into());
-            }
-            staging.keep();
-            let hint = format!("the earlier bundle is now `{}`", old.display());
-            return Err(Error::from(error).with_hint(hint));
-        }
-    }
-    Ok(atomic::sync_folders([folder_of(destination)])?)
-}
-
-/// Swaps two folders atomically. False if their file system cannot.
-#[cfg(any(target_os = "linux", target_os = "macos"))]
-fn exchange(one: &Path, other: &Path) -> io::Result<bool> {
-    use rustix::fs::{CWD, RenameFlags, renameat_with};
-    use rustix::io::Errno;
-    match renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE) {
-        Ok(()) => Ok(true),
-        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP | Errno::PERM) => Ok(false),
-        Err(error) => Err(error.into()),
-    }
-}
-
-#[cfg(not(any(target_os = "linux", target_os = "macos")))]
-fn exchange(_: &Path, _: &Path) -> io::Result<bool> {
-    Ok(false)
 }
 
 fn create_public_folders(folder: &Path) -> io::Result<()> {

@@ -23,4 +23,6 @@ pub use compiled::{CompileKey, Compiled};
 pub use packed::Packed;
 pub use reader::{Store, home};
 #[cfg(feature = "write")]
-pub use writer::{Claim, StoreWriter, files_under, unless_read_only};
+pub use writer::{
+    BuildIndex, Claim, IndexedFile, StoreWriter, StoredBuild, files_under, unless_read_only,
+};

@@ -6,13 +6,14 @@ use std::path::Path;
 use crate::support::{files_under, repository};
 
 /// Each crate may depend only on those before it.
-const CRATES: [&str; 11] = [
+const CRATES: [&str; 12] = [
     "format",
     "binary",
     "signing",
     "resolver",
     "store",
     "runtime",
+    "library",
     "registry",
     "registry/server",
     "project",

@@ -73,8 +73,8 @@ fn a_lock_keeps_its_version_and_an_update_takes_the_newest_that_fits() {
     world.package("acme/gemm", "1.2.0").cubin("sm_90").publish();
     let version =
         |it: update::Relocked| it.new.packages.values().next().unwrap().version.to_string();
-    assert_eq!(version(update::lock(&cx).unwrap()), "1.0.0");
-    assert_eq!(version(update::update(&cx, &[], None, false).unwrap()), "1.1.0");
+    assert_eq!(version(update::lock(&cx, false).unwrap()), "1.0.0");
+    assert_eq!(version(update::update(&cx, &[], Default::default(), false).unwrap()), "1.1.0");
 }
 
 #[test]
@@ -84,7 +84,13 @@ fn one_process_packs_and_installs_for_two_users_with_their_own_stores() {
     let ((author, _), archive) = (context(&folder), folder.path("gemm.kpkg"));
     let signer = Signer::of_key(PrivateKey::from_seed(&[7; 32])).unwrap();
     let options = pack::Options { level: 1, base: None };
-    let packed = pack::pack(&author, &Project::find(&author).unwrap(), &signer, options, &archive);
+    let packed = pack::pack(
+        &author,
+        &pack::Subject::Kernels(Project::find(&author).unwrap().into()),
+        &signer,
+        options,
+        &archive,
+    );
     let digest = packed.unwrap().release.digest();
 
     for name in ["first", "second"] {

@@ -74,3 +74,4 @@ mod uploading;
 mod vendor_headers;
 mod vendor_libraries;
 mod vulkan;
+mod whole_libraries;

@@ -15,13 +15,6 @@ fn run(user: &Terminal, program: impl AsRef<Path>, arguments: &str) -> Run {
     Run::of(user.command(program.as_ref()).args(arguments.split(' '))).succeeds()
 }
 
-/// The targets of a file's variants.
-fn targets(user: &Terminal, file: &str) -> String {
-    let report = user.kpm(&format!("inspect {file} --json")).succeeds().json();
-    let variants = report["variants"].as_array().unwrap().iter();
-    variants.map(|it| it["target"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
-}
-
 fn statuses(user: &Terminal, arguments: &str) -> Vec<String> {
     let report = user.kpm(&format!("check {arguments} --json")).json();
     let cells = report["libraries"]
@@ -81,7 +74,7 @@ fn the_offload_bundler_extracts_the_same_code_from_a_slim_bundle() {
     {
         user.link("lib.so", &[(".hip_fatbin", fs_err::read(&bundle).unwrap())]);
         user.kpm("slim lib.so -p mi300x -o slim.so").succeeds();
-        assert_eq!(targets(&user, "slim.so").replace(" amdgcnspirv", ""), "gfx942", "{bundle:?}");
+        assert_eq!(user.targets("slim.so").replace(" amdgcnspirv", ""), "gfx942", "{bundle:?}");
         let [before, after] = ["lib", "slim"].map(|name| {
             run(&user, &objcopy, &format!("--dump-section=.hip_fatbin={name}.bin {name}.so"));
             // The bundler, unlike HIP, takes the padding after a compressed bundle for its data.
@@ -112,7 +105,7 @@ fn all_that_the_gpus_could_load_stays_and_only_the_drivers_sections_change() {
         ("-p a100 -p h100", EVERY_GPU),
     ] {
         user.kpm(&format!("slim lib.so {profiles} -o slim.so")).succeeds();
-        assert_eq!(targets(&user, "slim.so"), format!("sm_80 {expected}"));
+        assert_eq!(user.targets("slim.so"), format!("sm_80 {expected}"));
         assert_eq!(user.bytes("slim.so").len(), user.bytes("lib.so").len());
         user.kpm(&format!("slim slim.so {profiles} -o again.so")).succeeds();
         assert!(user.bytes("again.so") == user.bytes("slim.so"));
@@ -158,11 +151,8 @@ fn an_environment_is_slimmed_by_renaming_and_proprietary_libraries_stay() {
     assert_eq!(contents_under(&user.path("")), original);
 
     user.kpm("slim site -p h100@12.4").succeeds().prints("its licence is proprietary");
-    assert_eq!(targets(&user, "site/open/lib.so"), "sm_90");
-    assert_eq!(
-        [targets(&user, "cached.so"), targets(&user, "site/closed/lib.so")],
-        ["sm_80 sm_90"; 2]
-    );
+    assert_eq!(user.targets("site/open/lib.so"), "sm_90");
+    assert_eq!([user.targets("cached.so"), user.targets("site/closed/lib.so")], ["sm_80 sm_90"; 2]);
     assert_eq!(fs_err::metadata(&library).unwrap().mode() & 0o777, 0o750);
 
     let slim = contents_under(&user.path(""));

@@ -7,7 +7,7 @@ use kpm_format::manifest::{Concern, Dependency, Enforcement};
 use kpm_format::{Code, Error, PackageName, Result, archive, text};
 use kpm_project::archive::OpenArchive;
 use kpm_project::devices::Requested;
-use kpm_project::lock::{Locker, Resolution, budgets, groups_of};
+use kpm_project::lock::{Locker, Resolution, budgets, choices_in};
 use kpm_project::sources::Sources;
 use kpm_project::{Context, Project};
 use kpm_signing::VerifiedRelease;
@@ -165,7 +165,7 @@ fn lock_with_ir(
         }
         specs.insert(request.spec.to_string(), request.spec.clone());
         let (releases, _) = allowing_ir(project, |project| locker.solve(project, &specs))?;
-        let profile = request.complete(sources.cx, &groups_of(&releases)).profile;
+        let profile = request.complete(sources.cx, &choices_in(&releases)).profile;
         let name = project.name_for(&profile);
         project.set_profile(&name, &profile)?;
         names.push(name);

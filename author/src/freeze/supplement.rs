@@ -127,7 +127,13 @@ fn check(
         findings.retain(|it| it.concern != Concern::EmbeddedIr && !allow.contains(&it.concern));
         if !findings.is_empty() {
             let title = format!("module `{module}`, {code}");
-            refused.push(Refused { title, code: Some(code), findings, may_be_triton: false });
+            refused.push(Refused {
+                title,
+                code: Some(code),
+                remedy: None,
+                findings,
+                may_be_triton: false,
+            });
         }
     };
     for FrozenTable { requirement, variants, .. } in tables {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use kpm_format::blob::{Blob, Class};
+use kpm_format::library::{Build, File, Tree};
 use kpm_format::release::Release;
 use kpm_format::table::{Location, Table};
 use kpm_format::{Digest, ModuleName, PackageName};
@@ -15,10 +16,10 @@ use serde::Serialize;
 pub struct Carrier {
     pub name: PackageName,
     pub version: Version,
-    /// Its modules and data files that have the same bytes as one of the purged release's.
-    pub modules: BTreeSet<ModuleName>,
+    /// Its modules and files that have the same bytes as one of the purged release's.
+    pub modules: BTreeSet<String>,
     /// The same, for bytes in its frames that it no longer lists. Only kpm 0.1.0 packed those.
-    pub superseded: BTreeSet<ModuleName>,
+    pub superseded: BTreeSet<String>,
     pub readme: bool,
     /// Whether some of its metadata could not be read, so that it may carry more.
     pub incomplete: bool,
@@ -70,6 +71,12 @@ impl Search<'_> {
             let locations = table.iter().flat_map(pieces).map(|(_, location, _)| location);
             self.contents.extend(locations.filter(|it| it.length > 0).map(|it| it.digest));
         }
+        for build in &release.builds {
+            let tree = self.tree(release, build).await?;
+            is_complete &= tree.is_some();
+            let files = tree.into_iter().flat_map(|tree| tree.files);
+            self.contents.extend(files.filter(|it| it.size > 0).map(|it| it.digest));
+        }
         if let Some(index) = release.readme {
             let digest = self.readme(release, &release.blobs[index]).await?;
             self.contents.extend(digest);
@@ -89,9 +96,24 @@ impl Search<'_> {
                 if shared.get(location.frame) == Some(&true)
                     || self.contents.contains(&location.digest)
                 {
-                    if is_listed { &mut modules } else { &mut superseded }.insert(module.clone());
+                    if is_listed { &mut modules } else { &mut superseded }
+                        .insert(module.to_string());
                 }
             }
+        }
+        for build in &release.builds {
+            let tree = self.tree(release, build).await?;
+            incomplete |= tree.is_none();
+            let carries = |file: &File| {
+                let entries =
+                    file.containers.iter().flat_map(|it| &it.entries).flat_map(|it| &it.spans);
+                let mut frames =
+                    file.spans.iter().chain(entries).map(|span| release.blobs[span.0].digest);
+                self.contents.contains(&file.digest) || frames.any(|it| self.blobs.contains(&it))
+            };
+            modules.extend(
+                tree.into_iter().flat_map(|tree| tree.files).filter(carries).map(|it| it.path),
+            );
         }
         if let Some(blob) = release.readme.map(|index| &release.blobs[index]) {
             let digest = self.readme(release, blob).await?;
@@ -112,6 +134,12 @@ impl Search<'_> {
     async fn table(&self, release: &Release, index: usize) -> Result<Option<Table>, RegistryError> {
         let blob = &release.blobs[index];
         Ok(self.stored(release, blob).await?.and_then(|it| blob.open_document(&it).ok()))
+    }
+
+    async fn tree(&self, release: &Release, build: &Build) -> Result<Option<Tree>, RegistryError> {
+        let blob = &release.blobs[build.tree];
+        let plain = self.stored(release, blob).await?.and_then(|it| blob.open(&it).ok());
+        Ok(plain.and_then(|plain| Tree::of(release, build, &plain).ok()))
     }
 
     async fn readme(

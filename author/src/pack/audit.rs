@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use kpm_binary::audit;
-use kpm_binary::audit::Finding;
+use kpm_binary::audit::{Finding, SourceFiles};
 use kpm_format::api::Api;
 use kpm_format::api::cuda::Suffix;
 use kpm_format::known_answer::KnownAnswer;
@@ -14,6 +14,7 @@ use kpm_project::{Context, Project};
 use kpm_resolver::{CudaRejection, Rejection};
 
 use super::collect::{Collected, Module, Variant};
+use super::readme::Readme;
 use crate::build;
 
 /// The most items that a message lists.
@@ -22,8 +23,10 @@ pub(crate) const LISTED: usize = 12;
 pub(crate) struct Refused<'a> {
     /// How the message names it.
     pub(crate) title: String,
-    /// `None` for the README and the manifest's text.
+    /// `None` for a library's file, the README and the manifest's text.
     pub(crate) code: Option<&'a Code>,
+    /// For a library's file.
+    pub(crate) remedy: Option<&'static str>,
     pub(crate) findings: Vec<Finding>,
     pub(crate) may_be_triton: bool,
 }
@@ -34,7 +37,15 @@ pub(crate) fn check(project: &Project, collected: &Collected) -> Result<()> {
     let (dir, modules) = (&project.dir, &collected.modules);
     let mut requirements = modules.iter().flat_map(|module| module.variants.requirements());
     let ships_ir = requirements.any(|requirement| audit::is_declared_ir(&requirement.code));
-    let mut refused = refused_text(project, collected)?;
+    let package = project.package()?;
+    let tests = project.manifest.tests.iter().map(|test| KnownAnswer::from(test.clone()).name);
+    let texts = Texts {
+        description: package.description.as_ref(),
+        license: package.license.as_ref(),
+        tests: &tests.collect::<Vec<_>>().join("\n"),
+        readme: collected.readme.as_ref(),
+    };
+    let mut refused = texts.refused(&package.allow, &collected.sources);
     refused.extend(modules.iter().flat_map(|module| refused_in(module, dir, ships_ir)));
     let places = match refused.iter().all(Refused::is_variant) {
         true => "[package], a module or a file",
@@ -44,33 +55,40 @@ pub(crate) fn check(project: &Project, collected: &Collected) -> Result<()> {
 }
 
 /// Every reader of a release gets this text, so it may not contain IR, whatever `allow` says.
-fn refused_text(project: &Project, collected: &Collected) -> Result<Vec<Refused<'static>>> {
-    let package = project.package()?;
-    let tests = project.manifest.tests.iter().map(|test| KnownAnswer::from(test.clone()).name);
-    let tests = tests.collect::<Vec<_>>().join("\n");
-    let fields = [
-        ("the `description`", package.description.as_ref()),
-        ("the `license`", package.license.as_ref()),
-        ("a test's `name`", Some(&tests)),
-    ];
-    let fields = fields.into_iter().filter_map(|(title, text)| Some((title.into(), ".txt", text?)));
-    let readme = collected.readme.iter().map(|it| {
-        // It is Markdown, which may quote a kernel, whether or not its name says so.
-        let name = if it.name.to_uppercase().ends_with("README") { ".md" } else { &*it.name };
-        (format!("the README, `{}`", it.name), name, &it.text)
-    });
-    let scan = |(title, name, text): (String, &str, &String)| {
-        let mut findings = audit::scan_data_file(name, text.as_bytes(), &collected.sources);
-        findings
-            .retain(|it| it.concern == Concern::EmbeddedIr || !package.allow.contains(&it.concern));
-        (!findings.is_empty()).then_some(Refused {
-            title,
-            code: None,
-            findings,
-            may_be_triton: false,
-        })
-    };
-    Ok(fields.chain(readme).filter_map(scan).collect())
+pub(crate) struct Texts<'a> {
+    pub(crate) description: Option<&'a String>,
+    pub(crate) license: Option<&'a String>,
+    pub(crate) tests: &'a str,
+    pub(crate) readme: Option<&'a Readme>,
+}
+
+impl Texts<'_> {
+    pub(crate) fn refused<'a>(&self, allow: &[Concern], sources: &SourceFiles) -> Vec<Refused<'a>> {
+        let fields = [
+            ("the `description`", self.description.map(String::as_str)),
+            ("the `license`", self.license.map(String::as_str)),
+            ("a test's `name`", Some(self.tests)),
+        ];
+        let fields =
+            fields.into_iter().filter_map(|(title, text)| Some((title.into(), ".txt", text?)));
+        let readme = self.readme.iter().map(|it| {
+            // It is Markdown, which may quote a kernel, whether or not its name says so.
+            let name = if it.name.to_uppercase().ends_with("README") { ".md" } else { &*it.name };
+            (format!("the README, `{}`", it.name), name, &*it.text)
+        });
+        let scan = |(title, name, text): (String, &str, &str)| {
+            let mut findings = audit::scan_data_file(name, text.as_bytes(), sources);
+            findings.retain(|it| it.concern == Concern::EmbeddedIr || !allow.contains(&it.concern));
+            (!findings.is_empty()).then_some(Refused {
+                title,
+                code: None,
+                remedy: None,
+                findings,
+                may_be_triton: false,
+            })
+        };
+        fields.chain(readme).filter_map(scan).collect()
+    }
 }
 
 /// Warns about what may surprise the author of a package that passes the audit.
@@ -124,7 +142,13 @@ fn refused_in<'a>(module: &'a Module, dir: &Path, ships_ir: bool) -> Vec<Refused
                 && !variant.path.starts_with(dir.join(build::FOLDER))
                 && findings.iter().any(|finding| finding.concern == Concern::DebugInfo);
             let title = describe(dir, code, variant);
-            refused.push(Refused { title, code: Some(code), findings, may_be_triton });
+            refused.push(Refused {
+                title,
+                code: Some(code),
+                remedy: None,
+                findings,
+                may_be_triton,
+            });
         }
     }
     refused
@@ -154,13 +178,14 @@ pub(crate) fn refuse(
         vec![format!("{} cannot ship without an `allow`", text::count(refused.len(), noun))];
     let mut remedies = BTreeMap::<_, BTreeSet<_>>::new();
     let (mut concerns, mut listed) = (BTreeSet::new(), 0);
-    for Refused { title, code, findings, .. } in refused {
+    for Refused { title, code, remedy, findings, .. } in refused {
         // Past the limit, only a variant with a new kind of finding is shown.
         let known = concerns.len();
         for finding in findings {
             concerns.insert(finding.concern);
-            let remedy =
-                code.map_or("take it out of the text", |code| audit::remedy(finding.concern, code));
+            let remedy = code.map_or(remedy.unwrap_or("take it out of the text"), |code| {
+                audit::remedy(finding.concern, code)
+            });
             remedies.entry(remedy).or_default().insert(finding.concern);
         }
         if listed < LISTED || concerns.len() > known {
@@ -178,7 +203,7 @@ pub(crate) fn refuse(
     if refused.iter().any(|it| it.may_be_triton) {
         hints.push("with Triton, compile under TRITON_DISABLE_LINE_INFO=1".into());
     }
-    let texts = refused.iter().filter(|it| it.code.is_none());
+    let texts = refused.iter().filter(|it| it.code.is_none() && it.remedy.is_none());
     if texts.flat_map(|it| &it.findings).all(|finding| finding.concern != Concern::EmbeddedIr) {
         hints.push(format!("or ship them as they are, with {}", how_to_allow(&concerns)));
     }

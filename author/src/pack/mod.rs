@@ -8,17 +8,18 @@ use indicatif::DecimalBytes;
 use kpm_format::archive::{self, ArchiveWriter};
 use kpm_format::document::Document;
 use kpm_format::known_answer::KnownAnswers;
-use kpm_format::manifest::{Dependency, Manifest, Package};
+use kpm_format::manifest::{Dependency, Manifest};
 use kpm_format::release::Release;
 use kpm_format::{Digest, Error, PackageName, Result, limits, text};
 use kpm_project::archive::OpenArchive;
 use kpm_project::{Context, Draft, DraftPacker, Project};
 use kpm_signing::{Authority, Envelope, VerifiedRelease};
 use kpm_store::atomic::{Staged, cannot_write};
-use semver::VersionReq;
+use semver::{Version, VersionReq};
 
 use self::collect::Collected;
 use crate::build::Built;
+use crate::library::Library;
 use crate::signer::Signer;
 use crate::{build, keys};
 
@@ -30,7 +31,7 @@ mod declared;
 pub(crate) mod layers;
 pub(crate) mod plan;
 mod program_binary;
-mod readme;
+pub(crate) mod readme;
 mod reuse;
 mod spool;
 pub(crate) mod variants;
@@ -53,37 +54,55 @@ pub struct Packed {
     pub size: u64,
 }
 
-/// `acme-blas-1.2.0.kpkg`, beside the manifest.
-pub fn default_output(project: &Project) -> Result<PathBuf> {
-    let Package { name, version, .. } = project.package()?;
-    Ok(project.dir.join(format!(
-        "{}-{}-{version}.{}",
-        name.namespace(),
-        name.short_name(),
-        archive::EXTENSION
-    )))
+/// What a release is made of.
+pub enum Subject {
+    Kernels(Box<Project>),
+    Library(Box<Library>),
+}
+
+impl Subject {
+    pub fn identity(&self) -> Result<(&PackageName, &Version)> {
+        match self {
+            Self::Kernels(project) => project.package().map(|it| (&it.name, &it.version)),
+            Self::Library(library) => Ok((&library.name, &library.version)),
+        }
+    }
+
+    /// `acme-blas-1.2.0.kpkg`, beside a manifest of kernels, or else in the current folder.
+    pub fn default_output(&self) -> Result<PathBuf> {
+        let (name, version) = self.identity()?;
+        let file =
+            format!("{}-{}-{version}.{}", name.namespace(), name.short_name(), archive::EXTENSION);
+        Ok(if let Self::Kernels(project) = self { project.dir.join(file) } else { file.into() })
+    }
 }
 
 pub fn pack(
     cx: &Context,
-    project: &Project,
+    subject: &Subject,
     signer: &Signer,
     options: Options,
     output: &Path,
 ) -> Result<Packed> {
     check_replaceable(output)?;
     let spool = Spool::beside(output)?;
-    write_archive(output, pack_into(cx, project, signer, options, &spool)?, signer, &spool)
+    write_archive(output, pack_into(cx, subject, signer, options, &spool)?, signer, &spool)
 }
 
 /// Signs a release whose blobs are in `spool`, except those that its base's registry has.
 pub(crate) fn pack_into(
     cx: &Context,
-    project: &Project,
+    subject: &Subject,
     signer: &Signer,
     options: Options,
     spool: &Spool,
 ) -> Result<VerifiedRelease> {
+    let project = match subject {
+        Subject::Kernels(project) => project,
+        Subject::Library(library) => {
+            return sign(&library.pack(cx, signer.publisher.id(), options.level, spool)?, signer);
+        }
+    };
     let dependencies = published_dependencies(&project.manifest)?;
     check_limits(project)?;
     let built = build::build(cx, project, &build::Options::default())?;
@@ -171,6 +190,13 @@ impl DraftPacker for Packer {
 }
 
 fn build_draft(cx: &Context, project: &Project) -> Result<Built> {
+    if project.manifest.library.is_some() {
+        return Err(Error::new(format!(
+            "`{}` is a whole library, which is used only once it is packed",
+            project.package()?.name
+        ))
+        .with_hint("run `kpm pack` there, and install the archive"));
+    }
     check_limits(project)?;
     build::build(cx, project, &build::Options { is_draft: true, ..build::Options::default() })
 }
@@ -211,6 +237,8 @@ fn assemble(
         tests: layers.tests,
         readme,
         groups: layers.groups,
+        builds: Vec::new(),
+        library_code: Vec::new(),
         blobs: layers.blobs,
     };
     if !built.is_partial {
@@ -225,12 +253,12 @@ fn assemble(
 pub fn show_packed(cx: &Context, release: &Release, bytes: u64) {
     let modules = release.groups.iter().map(|group| group.modules).sum();
     let variants = release.groups.iter().map(|group| group.modules * group.tables.len()).sum();
-    let contents = [
-        text::count(modules, "module"),
-        text::count(variants, "variant"),
-        DecimalBytes(bytes).to_string(),
-    ];
-    cx.status("Packed", format!("{} {} ({})", release.name, release.version, contents.join(", ")));
+    let contents = match release.builds.len() {
+        0 => text::join([text::count(modules, "module"), text::count(variants, "variant")]),
+        builds => text::count(builds, "build"),
+    };
+    let size = DecimalBytes(bytes);
+    cx.status("Packed", format!("{} {} ({contents}, {size})", release.name, release.version));
     coverage::show_coverage(cx, release);
 }
 
@@ -267,7 +295,9 @@ pub(crate) fn write_archive(
     Ok(Packed { release, size })
 }
 
-fn published_dependencies(manifest: &Manifest) -> Result<BTreeMap<PackageName, VersionReq>> {
+pub(crate) fn published_dependencies(
+    manifest: &Manifest,
+) -> Result<BTreeMap<PackageName, VersionReq>> {
     let requirement = |(name, dependency): (&PackageName, &Dependency)| match dependency {
         Dependency::Registry(requirement) | Dependency::Path { version: Some(requirement), .. } => {
             Ok((name.clone(), requirement.clone()))

@@ -15,14 +15,14 @@ use crate::files::links::Boundary;
 const DEFAULT: &str = "README.md";
 const LEVEL: i32 = 9;
 
-pub(super) struct Readme {
+pub(crate) struct Readme {
     /// The path as written in the manifest.
-    pub(super) name: String,
-    pub(super) text: String,
+    pub(crate) name: String,
+    pub(crate) text: String,
 }
 
 impl Readme {
-    pub(super) fn read(project: &Project) -> Result<Option<Self>> {
+    pub(crate) fn read(project: &Project) -> Result<Option<Self>> {
         let dir = &project.dir;
         let has_default =
             || links::resolve(&dir.join(DEFAULT))?.map_or(Ok(false), |it| is_file(&it));
@@ -47,7 +47,7 @@ impl Readme {
     }
 
     /// Adds it to `blobs`, and returns its position.
-    pub(super) fn add(&self, spool: &Spool, blobs: &mut Vec<Blob>) -> Result<usize> {
+    pub(crate) fn add(&self, spool: &Spool, blobs: &mut Vec<Blob>) -> Result<usize> {
         let mut text = self.text.clone();
         loop {
             let sealed = Blob::seal(Class::Meta, text.as_bytes(), LEVEL)?;

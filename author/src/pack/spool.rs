@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use fs_err::File;
@@ -10,7 +10,7 @@ use kpm_format::Digest;
 use kpm_format::blob::Blob;
 use kpm_store::atomic::{cannot_write, create_folders, folder_of};
 
-pub(crate) struct Spool(Mutex<Contents>);
+pub(crate) struct Spool(Mutex<Contents>, PathBuf);
 
 struct Contents {
     file: File,
@@ -27,7 +27,13 @@ impl Spool {
     }
 
     pub(crate) fn new(file: File) -> Self {
-        Self(Mutex::new(Contents { file, offsets: HashMap::new() }))
+        let folder = folder_of(file.path()).to_owned();
+        Self(Mutex::new(Contents { file, offsets: HashMap::new() }), folder)
+    }
+
+    /// Where other large scratch files go.
+    pub(crate) fn folder(&self) -> &Path {
+        &self.1
     }
 
     /// Where in the file a blob's stored bytes begin.

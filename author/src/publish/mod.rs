@@ -8,17 +8,16 @@ use history::History;
 use kpm_format::blob::Blob;
 use kpm_format::document::Document;
 use kpm_format::known_answer::KnownAnswers;
-use kpm_format::manifest::Package;
-use kpm_format::{Error, Result, ResultExt};
+use kpm_format::{Error, Namespace, Result, ResultExt};
+use kpm_project::Context;
 use kpm_project::archive::OpenArchive;
 use kpm_project::registry::NamedRegistry;
-use kpm_project::{Context, Project};
 use kpm_registry::{BlobFile, Published, RegistryError};
 use kpm_signing::{Publisher, VerifiedRelease};
 use kpm_store::atomic::Temporary;
 
 use crate::pack;
-use crate::pack::{Base, Options, Spool};
+use crate::pack::{Base, Options, Spool, Subject};
 use crate::registry::Channel;
 use crate::signer::Signer;
 
@@ -40,6 +39,7 @@ impl<'a> Publishing<'a> {
     pub fn archive(&self, path: &Path) -> Result<(VerifiedRelease, Published)> {
         let archive = OpenArchive::open(path, None)?;
         archive.verify_contents(self.cx)?;
+        archive.verify_builds(self.cx)?;
         let OpenArchive { release, publisher, .. } = &archive;
         // Publishing a stored release again repairs its files, whichever kpm packed it.
         if let Err(error) = check_as_packed(&archive)
@@ -53,19 +53,28 @@ impl<'a> Publishing<'a> {
         Ok((archive.release, published))
     }
 
-    /// The registry's release that is the best base for the project's package.
-    pub fn base(&self, project: &Project, signer: &Signer) -> Result<Option<Base>> {
-        let Package { name, version, .. } = project.package()?;
+    /// The namespace that the registry grants to this publisher, if there is exactly one.
+    pub fn namespace_of(&self, signer: &Signer) -> Result<Option<Namespace>> {
+        let head =
+            self.cx.block_on(self.cx.client(&self.registry.location)?.head(self.registry.id))?;
+        let grants = head.roots().latest().grants.iter();
+        let mut own = grants.filter(|(_, publishers)| publishers.contains(&signer.publisher.id()));
+        Ok(own.next().filter(|_| own.next().is_none()).map(|(namespace, _)| namespace.clone()))
+    }
+
+    /// The registry's release that is the best base for the package.
+    pub fn base(&self, subject: &Subject, signer: &Signer) -> Result<Option<Base>> {
+        let (name, version) = subject.identity()?;
         match History::read(self.cx, self.registry, name, &signer.publisher)? {
             Some(history) => history.base_for(self.cx, version),
             None => Ok(None),
         }
     }
 
-    /// Packs the project's package, and publishes it with no archive in between.
-    pub fn project(
+    /// Packs the package, and publishes it with no archive in between.
+    pub fn package(
         &self,
-        project: &Project,
+        subject: &Subject,
         signer: &Signer,
         level: i32,
         mut base: Option<Base>,
@@ -76,7 +85,7 @@ impl<'a> Publishing<'a> {
             let path = scratch.path().join("blobs");
             let spool = Spool::new(fs_err::File::create_new(&path)?);
             let options = Options { level, base: base.as_ref() };
-            let release = pack::pack_into(cx, project, signer, options, &spool)?;
+            let release = pack::pack_into(cx, subject, signer, options, &spool)?;
             pack::show_packed(cx, &release, release.blobs.iter().map(|blob| blob.size).sum());
             match self.spooled(&release, &signer.publisher, &path, &spool)? {
                 Some(published) => return Ok((release, published)),

@@ -74,6 +74,13 @@ fn plan<'a>(
     policy: Policy,
     options: &Options,
 ) -> Result<Plan<'a>> {
+    if release.has_builds() {
+        return Err(Error::new(format!(
+            "{} is a whole library, which has no tests of kpm's",
+            release.title()
+        ))
+        .with_hint("install it, and run its own"));
+    }
     let apis: BTreeSet<_> = release
         .apis()
         .into_iter()

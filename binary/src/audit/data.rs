@@ -39,7 +39,7 @@ pub(super) fn file(scan: &mut Scan, name: &str, bytes: &[u8]) {
             plain_text(scan, name, bytes);
         }
     });
-    private_key(scan, bytes);
+    scan.unskipped(bytes).into_iter().for_each(|run| private_key(scan, run));
 }
 
 fn plain_text(scan: &mut Scan, name: &str, bytes: &[u8]) {

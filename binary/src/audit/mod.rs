@@ -88,6 +88,15 @@ pub fn scan_data_file(name: &str, file: &[u8], sources: &SourceFiles) -> Vec<Fin
     scan.finish()
 }
 
+/// Like [`scan_data_file`], for a library without the `containers` in it. Their entries are stored
+/// apart, and scanned apart.
+pub fn scan_library(name: &str, file: &[u8], containers: &[&[u8]]) -> Vec<Finding> {
+    let no_sources = SourceFiles::new();
+    let mut scan = Scan { skipped: containers, ..Scan::of(file, &no_sources) };
+    data::file(&mut scan, name, file);
+    scan.finish()
+}
+
 /// Whether the data file is itself a binary. Only then, as for a variant, can `allow` expose IR in
 /// it to users who may read only binaries.
 pub fn is_binary(file: &[u8]) -> bool {
@@ -109,6 +118,8 @@ const TOO_LARGE: &str = "it unpacks to more than kpm reads of a file of its size
 struct Scan<'a> {
     findings: Vec<Finding>,
     sources: &'a SourceFiles<'a>,
+    /// Parts of the file, in order.
+    skipped: &'a [&'a [u8]],
     /// The archive members that are being read, from the outermost.
     members: Vec<String>,
     depth: u8,
@@ -118,12 +129,33 @@ struct Scan<'a> {
 impl<'a> Scan<'a> {
     fn of(file: &[u8], sources: &'a SourceFiles<'a>) -> Self {
         let allowance = (file.len() as u64).saturating_mul(MAX_EXPANSION) + BASE_ALLOWANCE;
-        Self { findings: Vec::new(), sources, members: Vec::new(), depth: 0, allowance }
+        Self {
+            findings: Vec::new(),
+            sources,
+            skipped: &[],
+            members: Vec::new(),
+            depth: 0,
+            allowance,
+        }
     }
 
     fn finish(mut self) -> Vec<Finding> {
         self.findings.sort_by_key(|finding| finding.concern);
         self.findings
+    }
+
+    /// What is left of `bytes` without the skipped parts.
+    fn unskipped<'b>(&self, bytes: &'b [u8]) -> Vec<&'b [u8]> {
+        let (whole, mut rest, mut runs) = (bytes.as_ptr_range(), 0, Vec::new());
+        let first = self.skipped.partition_point(|part| part.as_ptr() < whole.start);
+        for part in self.skipped[first..].iter().take_while(|it| it.as_ptr_range().end <= whole.end)
+        {
+            let start = part.as_ptr().addr() - whole.start.addr();
+            runs.push(&bytes[rest..start]);
+            rest = start + part.len();
+        }
+        runs.push(&bytes[rest..]);
+        runs
     }
 
     fn has(&self, concern: Concern) -> bool {
@@ -150,7 +182,8 @@ impl<'a> Scan<'a> {
 
     fn paths(&mut self, bytes: &[u8], place: paths::Place) {
         if !self.has(Concern::Paths)
-            && let Some(path) = paths::find(bytes, place)
+            && let Some(path) =
+                self.unskipped(bytes).into_iter().find_map(|it| paths::find(it, place))
         {
             self.quote(Concern::Paths, path);
         }
@@ -207,6 +240,31 @@ impl<'a> Scan<'a> {
 
     /// Finds known formats anywhere in a host library, or in a driver's own wrapper format.
     fn embedded(&mut self, bytes: &[u8]) {
+        let runs = self.unskipped(bytes);
+        runs.iter().for_each(|run| self.embedded_in(run));
+        // An object file in a static library has its containers inside it.
+        let offset = |run: &[u8]| run.as_ptr().addr() - bytes.as_ptr().addr();
+        let starts = runs.iter().flat_map(|run| {
+            memmem::find_iter(run, sniff::ELF_MAGIC).map(move |at| offset(run) + at)
+        });
+        let mut end = 0;
+        for at in starts.filter(|at| *at > 0) {
+            if at < end {
+                continue;
+            }
+            match elf::at_start(&bytes[at..]) {
+                Some(file) => {
+                    end = at + file.len();
+                    self.variant(file);
+                }
+                // A false match may have read far before failing, so each one uses up budget.
+                None if self.afford((bytes.len() - at) as u64 / MAX_EXPANSION) => {}
+                None => break,
+            }
+        }
+    }
+
+    fn embedded_in(&mut self, bytes: &[u8]) {
         self.containers(bytes);
         let inner = |magic| memmem::find_iter(bytes, magic).filter(|at| *at > 0);
         let modules = [(bitcode::MAGIC, "LLVM bitcode"), (spirv::MAGIC, "SPIR-V")];
@@ -226,21 +284,6 @@ impl<'a> Scan<'a> {
                 && let Some(length) = tile_ir::length(&bytes[at..])
             {
                 self.variant(&bytes[at..at + length]);
-            }
-        }
-        let mut end = 0;
-        for at in inner(sniff::ELF_MAGIC) {
-            if at < end {
-                continue;
-            }
-            match elf::at_start(&bytes[at..]) {
-                Some(file) => {
-                    end = at + file.len();
-                    self.variant(file);
-                }
-                // A false match may have read far before failing, so each one uses up budget.
-                None if self.afford((bytes.len() - at) as u64 / MAX_EXPANSION) => {}
-                None => break,
             }
         }
         if let Some(ir) = ir_text::find(bytes) {

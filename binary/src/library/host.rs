@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
+use kpm_format::api::cpu::{Libc, Machine, Os, SharedObject};
 use object::read::archive::ArchiveFile;
-use object::{Object, ObjectSection};
+use object::{Architecture, BinaryFormat, Object, ObjectSection};
 
 use super::embedded::ZSTD_MAGIC;
 use crate::container::ContainerFormat;
+use crate::cpu;
+use crate::elf::Elf;
 use crate::error::Result;
 use crate::region::Region;
 use crate::sniff::{ELF_MAGIC, is_device_code};
@@ -71,6 +74,23 @@ impl Placement {
             _ => name.starts_with("__CLANG_OFFLOAD_BUNDLE__").then_some(Self::Unlinked),
         }
     }
+}
+
+/// The CPU, system and C library that a host file is for.
+pub fn host_of(file: &[u8]) -> Option<SharedObject> {
+    let parsed = object::File::parse(file).ok()?;
+    let machine = match parsed.architecture() {
+        Architecture::X86_64 => Machine::X86_64 { level: 1 },
+        Architecture::Aarch64 => Machine::Aarch64,
+        _ => return None,
+    };
+    let os = match parsed.format() {
+        BinaryFormat::Elf => Os::Linux,
+        BinaryFormat::MachO => Os::Macos,
+        _ => Os::Windows,
+    };
+    let floor = Elf::parse("ELF file", file).and_then(|elf| cpu::glibc_floor(&elf));
+    Some(SharedObject { target: machine.into(), os, libc: floor.ok().flatten().map(Libc::Glibc) })
 }
 
 pub(super) type Sections = Vec<(Range<usize>, Placement)>;

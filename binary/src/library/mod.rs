@@ -1,5 +1,6 @@
 //! The GPU code inside whole libraries and programs: finding, summarising and slimming it.
 
+mod containers;
 mod embedded;
 mod host;
 mod passed_over;
@@ -9,8 +10,11 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-pub use host::{FileKind, Placement};
+pub use containers::{Container, Contents, bundle_of, containers};
+pub use host::{FileKind, Placement, host_of};
 pub use passed_over::PassedOver;
 pub use search::{Found, Packaging, Search, find_containers};
 pub use slim::{Span, slim};
 pub use survey::{Survey, survey};
+
+pub use crate::fatbin::header as fatbin_header;

@@ -7,11 +7,9 @@ use std::borrow::Cow;
 
 use kpm_format::Code;
 
-use super::host::Placement;
-use super::search::Search;
+use super::containers::containers;
 use crate::container::ContainerFormat;
 use crate::error::Result;
-use crate::{fatbin, offload};
 
 /// A run of the slim file's bytes.
 pub enum Span<'a> {
@@ -22,35 +20,21 @@ pub enum Span<'a> {
 /// Says which of one container's entries stay.
 pub(super) type Keep<'a> = &'a dyn Fn(&[Code]) -> Vec<bool>;
 
-/// The slim file, which for a host file has the same length. Containers that the library's own code may read
-/// stay whole, as does one whose slim form would not fit its place.
+/// The slim file, which for a host file has the same length.
 pub fn slim<'a>(
     file: &'a [u8],
     keep: Keep<'_>,
     on_read: &(dyn Fn(usize) + Sync),
 ) -> Result<Vec<Span<'a>>> {
     let (mut spans, mut end) = (Vec::new(), 0);
-    for found in Search::of_containers(file, on_read).filter(|it| it.placement != Placement::Data) {
-        let (Some(format), stored) = (found.container(), found.stored?) else { continue };
-        let container =
-            format.region(file, found.offset).part("the container", 0, stored.len() as u64)?;
-        let codes: Vec<_> = format.claims(container)?.into_iter().map(|claim| claim.code).collect();
-        let kept = keep(&codes);
-        let pieces = match format {
-            _ if !kept.contains(&false) => None,
-            ContainerFormat::Fatbin => Some(fatbin::keeping(container, &kept)?),
-            ContainerFormat::OffloadBundle => {
-                offload::keeping(container, &kept)?.map(|it| vec![it.into()])
-            }
-        };
-        let Some(pieces) = pieces else { continue };
+    for container in containers(file, on_read) {
+        let container = container?;
+        let Some(pieces) = container.keeping(&keep(&container.labels))? else { continue };
         let length: usize = pieces.iter().map(|piece| piece.len()).sum();
-        if length < stored.len() {
-            spans.push(Span::Bytes(file[end..found.offset].into()));
-            spans.extend(pieces.into_iter().map(Span::Bytes));
-            spans.push(Span::Zeros(stored.len() - length));
-            end = found.offset + stored.len();
-        }
+        spans.push(Span::Bytes(file[end..container.offset].into()));
+        spans.extend(pieces.into_iter().map(Span::Bytes));
+        spans.push(Span::Zeros(container.stored.len() - length));
+        end = container.offset + container.stored.len();
     }
     // Nothing points past a container that is a file of its own, and tools refuse zeros there.
     if end == file.len() && ContainerFormat::of(file).is_some() {

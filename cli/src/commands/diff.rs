@@ -46,6 +46,7 @@ impl Args {
             (Some(_), Some(_)) => {}
             // Two files are two builds of one module or library, whatever they are called.
             (None, None) if old.survey.is_some() == new.survey.is_some() => old.name_like(&new),
+            _ if old.is_of_libraries() && new.is_of_libraries() => {}
             (None, None) => {
                 return Err(Error::usage("a library can be compared only with another"));
             }

@@ -2,24 +2,28 @@ use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
 use kpm_format::{Result, text};
-use kpm_project::export::export;
+use kpm_project::export::{Options, export};
 use kpm_project::{Context, Project, bundle_to_read};
 use serde_json::json;
 
 use crate::shell::Shell;
 
-/// Write the installed variants that a device gets as plain files
+/// Write what a device gets as plain files, and whole libraries as slim wheels
 ///
-/// Each module becomes DIR/NAMESPACE/NAME/MODULE.EXTENSION, and each data file keeps its path.
+/// Each module becomes DIR/NAMESPACE/NAME/MODULE.EXTENSION, and each data file keeps its path. A
+/// wheel goes into DIR itself, for `pip install --find-links DIR`.
 /// Files that an earlier export wrote there, and this one lacks, are removed.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The folder to write to
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// The device [default: this machine's]
-    #[arg(long, short, value_name = "P")]
-    profile: Option<String>,
+    /// The device; repeat it for wheels and folders [default: this machine's]
+    #[arg(long = "profile", short, value_name = "P")]
+    profiles: Vec<String>,
+    /// Write wheels and folders with the very files that were packed, for every GPU
+    #[arg(long)]
+    original: bool,
 }
 
 impl Args {
@@ -28,7 +32,8 @@ impl Args {
             Some(bundle) => bundle,
             None => Project::find_to_read(cx)?.dir,
         };
-        let files = export(cx, &dir, self.profile.as_deref(), &self.folder)?;
+        let options = Options { profiles: self.profiles, original: self.original };
+        let files = export(cx, &dir, &options, &self.folder)?;
         let total = DecimalBytes(files.iter().map(|file| file.size).sum());
         shell.status(
             "Exported",

@@ -1,5 +1,7 @@
 //! Flags that several commands have in common.
 
+use std::path::PathBuf;
+
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp};
 use kpm_author::owner::Owner;
@@ -47,6 +49,28 @@ pub(super) struct PackingFlags {
     pub(super) level: i32,
     #[command(flatten)]
     pub(super) key: KeyFlag,
+}
+
+impl PackingFlags {
+    pub(super) fn are_given(&self) -> bool {
+        self.level != pack::DEFAULT_LEVEL
+            || !self.key.key.is_empty()
+            || self.key.signs_for.is_some()
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct PythonFlag {
+    /// The environment for wheels, or its interpreter [default: $VIRTUAL_ENV, else the project's .venv]
+    #[arg(long, value_name = "VENV")]
+    pub(super) python: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct HostCodeFlag {
+    /// Let a package that had only GPU code become a whole library
+    #[arg(long)]
+    pub(super) allow_host_code: bool,
 }
 
 #[derive(clap::Args)]

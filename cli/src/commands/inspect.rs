@@ -156,8 +156,8 @@ fn heading(listing: &Listing) -> String {
         ),
         ("supports", listed(text::join(&release.supports))),
     ];
-    let rows: Vec<_> = facts
-        .into_iter()
+    let builds = release.builds.iter().map(|build| ("build", Some(build.name.clone())));
+    let rows: Vec<_> = (facts.into_iter().chain(builds))
         .filter_map(|(label, value)| Some([format!("  {label}"), value?]))
         .collect();
     format!("{} {}\n{}\n", release.name, release.version, columns(&rows))
@@ -176,7 +176,7 @@ fn every_kernel(listing: &Listing) -> String {
 }
 
 fn describe(listing: &Listing, module: &ListedModule, variant: &ListedVariant) -> String {
-    let file = variant.file.as_ref().filter(|_| listing.survey.is_none());
+    let file = variant.file.as_ref().filter(|_| !listing.is_of_libraries());
     let source = file.map_or(module.name.clone(), |file| file.display().to_string());
     let compiler = variant
         .details

@@ -1,15 +1,20 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
 use kpm_format::text::columns;
-use kpm_format::{Result, text};
+use kpm_format::{PackageName, Result, text};
 use kpm_project::Context;
 use kpm_project::install::{Installed, Options, Selection, install};
+use kpm_project::libraries::Placed;
+use kpm_resolver::builds;
 use serde::Serialize;
 
-use super::flags::{OfflineFlag, SoftwareFlag};
+use super::flags::{HostCodeFlag, OfflineFlag, PythonFlag, SoftwareFlag};
 use super::json::{CodeCount, PackageJson, count_code, describe_code};
 use crate::shell::Shell;
+
+const MAX_NAMED: usize = 5;
 
 /// Add packages to the project, and fetch the code that its devices need
 ///
@@ -22,7 +27,7 @@ Examples:
   kpm install acme/blas@1.2 --profile h100@12.4 for another
   kpm install --locked                          exactly what kpm.lock pins, for every profile")]
 pub(crate) struct Args {
-    /// Packages, archives or packages' folders to add [default: install what kpm.toml lists]
+    /// Packages, archives or packages' folders to add, or a bundle of libraries [default: install what kpm.toml lists]
     #[arg(value_name = "PKG[@REQ]|ARCHIVE|DIR")]
     packages: Vec<PathBuf>,
     /// Install for this device instead of this machine's: a name from kpm.toml, a profile such as
@@ -36,6 +41,10 @@ pub(crate) struct Args {
     #[arg(long)]
     no_compile: bool,
     #[command(flatten)]
+    python: PythonFlag,
+    #[command(flatten)]
+    host_code: HostCodeFlag,
+    #[command(flatten)]
     software: SoftwareFlag,
     #[command(flatten)]
     offline: OfflineFlag,
@@ -44,9 +53,17 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Report<'a> {
     packages: Vec<PackageJson<'a, ProfileJson<'a>>>,
+    libraries: Vec<LibraryJson<'a>>,
     fetched_bytes: u64,
     /// Variants of IR that were compiled now, and not found in the cache.
     compiled: usize,
+}
+
+#[derive(Serialize)]
+struct LibraryJson<'a> {
+    name: &'a PackageName,
+    #[serde(flatten)]
+    placed: &'a Placed,
 }
 
 #[derive(Serialize)]
@@ -58,16 +75,32 @@ struct ProfileJson<'a> {
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
-        let Self { packages: add, profiles, locked, no_compile, software, offline } = self;
-        let options =
-            Options { add, profiles, locked, software: software.software, compile: !no_compile };
+        let Self {
+            packages: add,
+            profiles,
+            locked,
+            no_compile,
+            python,
+            host_code,
+            software,
+            offline,
+        } = self;
+        let options = Options {
+            add,
+            profiles,
+            locked,
+            software: software.software,
+            compile: !no_compile,
+            python: python.python,
+            allow_host_code: host_code.allow_host_code,
+        };
         report(shell, &install(&offline.apply(cx), &options)?)
     }
 }
 
 fn report(
     shell: &Shell,
-    Installed { resolution, selections, fetched_bytes, compiled }: &Installed,
+    Installed { resolution, selections, libraries, fetched_bytes, compiled }: &Installed,
 ) -> Result<()> {
     let (mut packages, mut rows) = (Vec::new(), Vec::new());
     for (name, release) in &resolution.releases {
@@ -76,7 +109,11 @@ fn report(
         for Selection { profile, assignment, .. } in
             selections.iter().filter(|selection| selection.package == *name)
         {
-            let code = count_code(release, assignment.tables.iter().copied());
+            let placed = libraries.iter().filter(|placed| placed.package == *name);
+            let mut parts: BTreeSet<_> = placed.flat_map(|placed| placed.parts.clone()).collect();
+            let own = builds::pin(release, profile, Default::default());
+            parts.retain(|part| own.contains(part));
+            let code = count_code(release, assignment.tables.iter().copied(), &parts);
             rows.push([title.clone(), profile.to_string(), describe_code(&code)]);
             profiles.push(ProfileJson {
                 profile: profile.to_string(),
@@ -93,7 +130,27 @@ fn report(
         format!("{} fetched", DecimalBytes(*fetched_bytes))
     };
     shell.status("Installed", format!("{} ({fetched})", text::count(packages.len(), "package")));
-    shell.print(&Report { packages, fetched_bytes: *fetched_bytes, compiled: *compiled }, || {
-        columns(&rows)
-    })
+    libraries.iter().for_each(|placed| describe(shell, placed));
+    let libraries =
+        libraries.iter().map(|placed| LibraryJson { name: &placed.package, placed }).collect();
+    shell.print(
+        &Report { packages, libraries, fetched_bytes: *fetched_bytes, compiled: *compiled },
+        || columns(&rows),
+    )
+}
+
+fn describe(shell: &Shell, Placed { package, build, path, missing, restored, .. }: &Placed) {
+    if !restored.is_empty() {
+        let files = restored.iter().map(|path| format!("`{path}`"));
+        let files = text::abridge(files, restored.len(), MAX_NAMED);
+        shell.warn(format!("restored files of `{package}` that had been changed: {files}"));
+    }
+    shell.status("Using", format!("{build} in {}", path.display()));
+    if !missing.is_empty() {
+        let quoted: Vec<_> = missing.iter().map(|requirement| format!("'{requirement}'")).collect();
+        shell.warn(format!(
+            "`{package}` needs Python packages that kpm does not install\nrun `pip install {}`, or the same with uv",
+            quoted.join(" ")
+        ));
+    }
 }

@@ -2,8 +2,10 @@
 //! `docs/json.md` and stable: fields may be added, but never changed.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use kpm_format::library::PartId;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::{Release, TableId};
 use kpm_format::{Code, Digest, PackageName, Requirement, text};
@@ -92,18 +94,21 @@ pub(super) struct CodeCount<'a> {
     pub(super) label: String,
 }
 
-/// The code in these tables, not counting data files.
-pub(super) fn count_code(
-    release: &Release,
+/// The code in these tables and parts, not counting data files.
+pub(super) fn count_code<'a>(
+    release: &'a Release,
     tables: impl IntoIterator<Item = TableId>,
-) -> Vec<CodeCount<'_>> {
+    parts: &BTreeSet<PartId>,
+) -> Vec<CodeCount<'a>> {
     let kinds = modules_by_code(release, tables).into_iter().filter(|(code, _)| !code.is_file());
-    kinds
-        .map(|(code, module_count)| CodeCount {
-            code: code.into(),
-            module_count,
-            label: code.to_string(),
-        })
+    let mut entries = BTreeMap::new();
+    for part in parts.iter().map(|id| release.part(*id)) {
+        part.codes().for_each(|code| entries.entry(code.target_name()).or_insert((code, 0)).1 += part.entries);
+    }
+    // An entry's label does not say which toolkit built it.
+    let entries = entries.into_iter().map(|(target, (code, count))| (code, count, target));
+    let all = kinds.map(|(code, count)| (code, count, code.to_string())).chain(entries);
+    all.map(|(code, module_count, label)| CodeCount { code: code.into(), module_count, label })
         .collect()
 }
 

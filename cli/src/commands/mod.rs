@@ -14,6 +14,7 @@ mod inspect;
 mod install;
 mod json;
 mod key;
+mod library_flags;
 mod list;
 mod login;
 mod manual;

@@ -1,10 +1,10 @@
 use kpm_format::text::columns;
 use kpm_format::{Digest, PackageName, Result};
 use kpm_project::Context;
-use kpm_project::edit::update::{Change, Relocked, changes, lock, update};
+use kpm_project::edit::update::{Accepted, Change, Relocked, changes, lock, update};
 use serde_json::json;
 
-use super::flags::OfflineFlag;
+use super::flags::{HostCodeFlag, OfflineFlag};
 use crate::shell::Shell;
 
 /// Move packages to the newest versions that cover every profile
@@ -22,6 +22,8 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    host_code: HostCodeFlag,
+    #[command(flatten)]
     offline: OfflineFlag,
 }
 
@@ -31,19 +33,22 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 pub(crate) struct LockArgs {
     #[command(flatten)]
+    host_code: HostCodeFlag,
+    #[command(flatten)]
     offline: OfflineFlag,
 }
 
 impl Args {
     pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
-        let Self { packages, publisher, dry_run, offline } = self;
-        report(shell, update(&offline.apply(cx), &packages, publisher, dry_run)?, dry_run)
+        let Self { packages, publisher, dry_run, host_code, offline } = self;
+        let accepted = Accepted { publisher, host_code: host_code.allow_host_code };
+        report(shell, update(&offline.apply(cx), &packages, accepted, dry_run)?, dry_run)
     }
 }
 
 impl LockArgs {
     pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
-        report(shell, lock(&self.offline.apply(cx))?, false)
+        report(shell, lock(&self.offline.apply(cx), self.host_code.allow_host_code)?, false)
     }
 }
 

@@ -29,6 +29,7 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let archive = OpenArchive::open(&self.archive, self.publisher)?;
         let (variants, release) = (archive.verify_contents(cx)?, &archive.release);
+        archive.verify_builds(cx)?;
         shell.print(&Report { release: release.into(), variant_count: variants }, || {
             let intact = format!(
                 "{} {} is intact ({})",

@@ -18,6 +18,18 @@ pub enum Concern {
     Unreadable,
 }
 
+impl Concern {
+    pub const ALL: [Self; 7] = [
+        Self::Source,
+        Self::Paths,
+        Self::DebugInfo,
+        Self::EmbeddedIr,
+        Self::KernelMismatch,
+        Self::PrivateKey,
+        Self::Unreadable,
+    ];
+}
+
 impl fmt::Display for Concern {
     /// As written under `allow`.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,6 +13,7 @@ mod budget;
 mod build;
 mod concern;
 mod launch;
+mod library;
 mod package;
 mod project;
 
@@ -20,6 +21,7 @@ pub use budget::{Budget, KernelBudget, Percent};
 pub use build::{Build, CommandTemplate, Compiler, Flags, Program};
 pub use concern::Concern;
 pub use launch::{KernelEntry, TestEntry};
+pub use library::Library;
 pub use package::{FileEntry, Module, Package, Readme};
 pub use project::{Binding, Dependency, Enforcement, Policy, ProfileEntry, Registry};
 
@@ -30,6 +32,7 @@ pub const FILE_NAME: &str = "kpm.toml";
 pub struct Manifest {
     pub package: Option<Package>,
     pub build: Build,
+    pub library: Option<Library>,
     #[serde(deserialize_with = "distinct_keys")]
     pub modules: BTreeMap<ModuleName, Module>,
     #[serde(deserialize_with = "distinct_keys")]

@@ -22,7 +22,7 @@ impl Profile {
         }
         let text = toml_file::decode(bytes)?;
         parse::<Header>(&text)?
-            .check("saved profile", FORMAT)
+            .check("saved profile", FORMAT, &[])
             .map_err(|error| TomlError::new(&error, error.hint()))?;
         // People edit these files, so an unknown key is a mistake. A tagged enum's error would have
         // no line number, so `TextOr` reads the file as a map, as for OpenCL's profile.

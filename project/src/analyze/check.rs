@@ -1,17 +1,18 @@
 //! `kpm check`: what each package gives each device, from metadata alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use kpm_format::library::PartId;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::TableId;
 use kpm_format::{Error, ErrorKind, Profile, Result};
-use kpm_resolver::{Assignment, Occupancy};
+use kpm_resolver::{Assignment, Occupancy, builds, library};
 use kpm_signing::VerifiedRelease;
 use serde::Serialize;
 
 use crate::devices::Requested;
 use crate::lock::budgets::Audit;
-use crate::lock::{Locker, Releases, as_locked, budgets, groups_of};
+use crate::lock::{Locker, Releases, as_locked, budgets, choices_in};
 use crate::sources::{ModuleVariant, Sources};
 use crate::{Context, Project, devices};
 
@@ -31,6 +32,7 @@ pub struct Cell {
     pub profile: Profile,
     pub status: Status,
     pub tables: Vec<TableId>,
+    pub parts: BTreeSet<PartId>,
     pub pinned_by: Option<String>,
     pub reasons: Vec<String>,
     pub gap: Option<Error>,
@@ -73,7 +75,7 @@ pub fn check(cx: &Context, project: &Project, typed: &[String]) -> Result<Vec<Ce
             devices::example_gpu(release)
         ));
     }
-    let groups = groups_of(&releases);
+    let groups = choices_in(&releases);
     let device = |request: Requested| {
         let Requested { spec, named, .. } = &request;
         let locked = named.as_ref().and_then(|name| as_locked(&lock, name, spec)).cloned();
@@ -124,6 +126,7 @@ impl Fleet<'_> {
             profile: device.clone(),
             status: Status::CannotRun,
             tables: Vec::new(),
+            parts: BTreeSet::new(),
             pinned_by: None,
             reasons: Vec::new(),
             gap: None,
@@ -144,8 +147,20 @@ impl Fleet<'_> {
         cell.status = if ir.is_some() { Status::Ir } else { Status::Binary };
         cell.reasons.extend(ir.map(|ir| kpm_resolver::why_chosen(ir, device)));
         cell.reasons.extend(near.iter().map(ToString::to_string));
-        let code = self.sources.variants_in(release, &tables)?;
         let budget = self.project.manifest.budgets.get(&release.name);
+        let mut code = self.sources.variants_in(release, &tables)?;
+        if release.has_builds() {
+            if builds::best_status(release, device) == library::Status::Ir {
+                cell.status = Status::Ir;
+                cell.reasons
+                    .push("some of its code has no binary, so the driver compiles IR".into());
+            }
+            cell.parts = builds::pin(release, device, self.project.manifest.policy.into());
+            // A large library's details are megabytes.
+            if budget.is_some() {
+                code = self.sources.variants_in_parts(release, &cell.parts)?;
+            }
+        }
         let audit = budget.map(|budget| Audit::of(budget, &code, device));
         Ok(Cell { tables, pinned_by, lowest_occupancy: lowest(&code, device), audit, ..cell })
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kpm_format::api::Api;
 use kpm_format::manifest::Policy;
 use kpm_format::{Error, Profile, Requirement};
-use kpm_resolver::{NoMatch, Options};
+use kpm_resolver::{Choices, NoMatch, Options};
 
 use crate::Context;
 use crate::analyze::libraries::{Column, Grid};
@@ -50,10 +50,13 @@ pub fn groups(listing: &Listing) -> BTreeMap<usize, Vec<&Requirement>> {
 pub fn choose_devices(cx: &Context, listing: &Listing, requested: &[Requested]) -> Vec<Device> {
     let groups: Vec<_> = groups(listing).into_values().collect();
     if !requested.is_empty() {
+        let libraries =
+            listing.release.iter().flat_map(|it| &it.library_code).map(|it| &*it.modules);
+        let choices = Choices { groups: groups.clone(), libraries: libraries.collect() };
         return requested
             .iter()
             .map(|request| {
-                let device = request.complete(cx, &groups);
+                let device = request.complete(cx, &choices);
                 Device { profile: request.with_driver(device.profile), ..device }
             })
             .collect();
@@ -113,13 +116,14 @@ pub fn explain(listing: &Listing, device: &Device, policy: Policy) -> Explanatio
         }
     }
     let judge = |(group, requirements): (&usize, &Vec<&Requirement>)| {
-        let pinned = pin.as_ref().map(|(name, tables)| {
+        // The driver chooses among a library's entries, whichever are pinned.
+        let release = listing.release.as_ref().filter(|release| !release.has_builds());
+        let pinned = pin.as_ref().filter(|_| release.is_some()).map(|(name, tables)| {
             (Some(name.as_str()), tables.iter().find(|id| id.group == *group).map(|id| id.table))
         });
         // Rank alone does not decide between a supplement's binary and the publisher's.
         let pinned = pinned.or_else(|| {
-            let release = listing.release.as_ref()?;
-            let best = kpm_resolver::best_table(release, *group, profile, policy.into());
+            let best = kpm_resolver::best_table(release?, *group, profile, policy.into());
             Some((None, best.map(|id| id.table)))
         });
         (*group, verdict(requirements, profile, policy.into(), pinned))

@@ -16,7 +16,7 @@ use crate::archive::OpenArchive;
 use crate::devices::Requested;
 use crate::install::release_for;
 use crate::project::bundle_to_read;
-use crate::sources::{ListedVariant, ModuleVariant, Sources};
+use crate::sources::{ListedVariant, ModuleVariant, Sources, modules_in};
 use crate::spec::{PackageSpec, Subject};
 use crate::variants::{TableReader, read_variant_file, unreadable};
 use crate::{Context, Project};
@@ -105,6 +105,11 @@ impl Listing {
             (None, _) if self.survey.is_some() => "what was named".into(),
             (None, module) => format!("`{}`", module.map_or("", |module| &module.name)),
         }
+    }
+
+    /// Whether its modules are those of whole libraries, in files or in a release.
+    pub fn is_of_libraries(&self) -> bool {
+        self.survey.is_some() || self.release.as_ref().is_some_and(|it| it.has_builds())
     }
 
     /// Drops every module but this one.
@@ -224,7 +229,8 @@ impl Listing {
             let details = table.details.iter().filter(|_| depth == Depth::Kernels);
             details.chain([&table.table])
         });
-        let wanted = wanted.chain([&release.directory]);
+        let of_parts = release.parts().map(|id| &release.part(id).details);
+        let wanted = wanted.chain(of_parts).chain([&release.directory]);
         sources.fetch(wanted.map(|&index| (&release.name, &release.blobs[index])))?;
         Self::of_release(release, depth, |blob| sources.plain(blob))
     }
@@ -234,6 +240,21 @@ impl Listing {
         depth: Depth,
         plain: impl Fn(&Blob) -> Result<Vec<u8>>,
     ) -> Result<Self> {
+        if release.has_builds() {
+            let mut groups = std::collections::BTreeMap::new();
+            let listed = |(name, variants): (String, Vec<ListedVariant>)| {
+                let (key, next) = (
+                    Vec::from_iter(variants.iter().map(|it| it.requirement.clone())),
+                    groups.len(),
+                );
+                ListedModule { name, group: *groups.entry(key).or_insert(next), variants }
+            };
+            let modules = modules_in(&release, &release.parts().collect(), plain)?
+                .into_iter()
+                .map(listed)
+                .collect();
+            return Ok(Self { release: Some(release), lock: None, modules, survey: None });
+        }
         let directory = Directory::of(&release, &plain(&release.blobs[release.directory])?)?;
         let mut modules = std::collections::BTreeMap::new();
         for (id, reference) in release.tables() {

@@ -9,7 +9,7 @@ use kpm_store::atomic;
 use kpm_store::files::read_document;
 
 use crate::devices::Requested;
-use crate::lock::{Locker, budgets, groups_of};
+use crate::lock::{Locker, budgets, choices_in};
 use crate::sources::Sources;
 use crate::spec::is_plain_name;
 use crate::{Context, Project, devices};
@@ -40,7 +40,7 @@ pub fn add(
     };
     let mut specs = project.profiles()?;
     let replaced = specs.insert(name.to_owned(), spec.clone());
-    let profile = devices::complete(cx, &spec, &groups_of(&locker.solve(&project, &specs)?.0));
+    let profile = devices::complete(cx, &spec, &choices_in(&locker.solve(&project, &specs)?.0));
     project.set_profile(name, &profile)?;
     let resolution = locker.lock(&project)?;
     budgets::enforce(&sources, &project.manifest, &old, &resolution)?;

@@ -1,9 +1,11 @@
 //! Removing packages from a project. No other version or pin changes, so no registry is needed.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use kpm_format::{Error, PackageName, Result, text};
 
+use crate::libraries::{self, Destination};
 use crate::lock::needed;
 use crate::{Context, Project};
 
@@ -12,6 +14,7 @@ pub fn remove(
     cx: &Context,
     mut project: Project,
     names: &[PackageName],
+    python: Option<&Path>,
 ) -> Result<BTreeSet<PackageName>> {
     let listed = &project.manifest.dependencies;
     if let Some(name) = names.iter().find(|name| !listed.contains_key(name)) {
@@ -23,9 +26,11 @@ pub fn remove(
     let mut lock = project.read_lock()?;
     let needed = lock.as_ref().map(|lock| needed(lock, &project.manifest)).unwrap_or_default();
     let mut removed = BTreeSet::from_iter(names.iter().cloned());
+    let mut installed = Vec::new();
     if let Some(lock) = &mut lock {
         lock.folders.retain(|name, _| needed.contains(name));
         for (name, locked) in lock.packages.extract_if(.., |name, _| !needed.contains(name)) {
+            installed.extend(locked.host_code.then(|| name.clone()));
             removed.insert(name);
             for supplement in locked.supplements.into_keys() {
                 project.remove_supplement(&supplement)?;
@@ -38,6 +43,11 @@ pub fn remove(
     let budgeted: Vec<_> =
         gone.into_iter().filter(|name| project.manifest.budgets.contains_key(name)).collect();
     budgeted.iter().try_for_each(|name| project.remove_budget(name))?;
+    libraries::uninstall(
+        cx,
+        &Destination { project: &project.dir, python, cpu: None },
+        &installed,
+    )?;
     project.save(lock.as_ref())?;
     cx.status("Removed", text::join(&removed));
     for name in budgeted {

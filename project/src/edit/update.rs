@@ -20,6 +20,14 @@ pub struct Change {
     pub new: Option<Version>,
 }
 
+/// The changes that an update makes only on the user's word.
+#[derive(Clone, Copy, Default)]
+pub struct Accepted {
+    /// May replace a pinned publisher.
+    pub publisher: Option<Digest>,
+    pub host_code: bool,
+}
+
 /// The lockfile before and after.
 pub struct Relocked {
     pub old: Option<Lockfile>,
@@ -27,19 +35,21 @@ pub struct Relocked {
 }
 
 /// `kpm lock`: moves as little as possible.
-pub fn lock(cx: &Context) -> Result<Relocked> {
-    relock(cx, false, |sources, project, old| Locker::new(sources, old).lock(project))
+pub fn lock(cx: &Context, allow_host_code: bool) -> Result<Relocked> {
+    relock(cx, false, |sources, project, old| {
+        Locker::new(sources, old).allowing_host_code(allow_host_code).lock(project)
+    })
 }
 
 /// Moves the named packages, or all if none is named, to the newest versions that cover every
-/// profile. `publisher` may replace a pinned publisher.
+/// profile.
 pub fn update(
     cx: &Context,
     names: &[PackageName],
-    publisher: Option<Digest>,
+    accepted: Accepted,
     dry_run: bool,
 ) -> Result<Relocked> {
-    relock(cx, dry_run, |sources, project, old| newest(sources, project, old, names, publisher))
+    relock(cx, dry_run, |sources, project, old| newest(sources, project, old, names, accepted))
 }
 
 fn relock(
@@ -67,7 +77,7 @@ fn newest(
     project: &Project,
     old: &Lockfile,
     names: &[PackageName],
-    publisher: Option<Digest>,
+    accepted: Accepted,
 ) -> Result<Resolution> {
     let known: BTreeSet<_> =
         old.packages.keys().chain(project.manifest.dependencies.keys()).collect();
@@ -76,16 +86,16 @@ fn newest(
     }
     let mut moving = known.iter().filter(|name| names.is_empty() || names.contains(name));
     moving.try_for_each(|name| sources.require_answer(name))?;
-    let everything = || {
+    let locker = || {
         Locker::new(sources, old)
-            .accepting(publisher)
-            .moving(old.packages.keys().cloned().collect())
+            .accepting(accepted.publisher)
+            .allowing_host_code(accepted.host_code)
     };
+    let everything = || locker().moving(old.packages.keys().cloned().collect());
     if names.is_empty() {
         return everything().resolve(project);
     }
-    let named =
-        || Locker::new(sources, old).accepting(publisher).moving(names.iter().cloned().collect());
+    let named = || locker().moving(names.iter().cloned().collect());
     // The others keep their versions, unless an edit to the manifest makes that impossible.
     let resolution = match named().holding_the_rest().solve(project, &project.profiles()?) {
         Ok(_) => named().holding_the_rest().resolve(project)?,

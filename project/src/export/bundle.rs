@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use kpm_format::blob::Blob;
 use kpm_format::lockfile::{self, Lockfile};
 use kpm_format::manifest::Binding;
+use kpm_format::release::Release;
 use kpm_format::{Error, ErrorKind, Profile, Result, ResultExt};
 use kpm_store::Store;
 use kpm_store::bundle::{DESCRIPTION, Description};
@@ -13,6 +14,7 @@ use kpm_store::bundle_writer::{Output, vacant_or_bundle};
 
 use crate::devices::Requested;
 use crate::install::{Selection, choose, fetch};
+use crate::libraries::Supply;
 use crate::lock::{Locker, Resolution};
 use crate::sources::Sources;
 use crate::{Context, Project};
@@ -53,11 +55,28 @@ pub fn bundle(
     // Packages from folders have just been packed again.
     let mut lock = resolution.lock.clone();
     lock.packages.keys().try_for_each(|name| sources.check_may_leave(name))?;
+    let (supply, mut of_libraries) = (Supply::Sources(&sources), Vec::new());
+    for wanted in choose::libraries(&resolution, &selections, project.manifest.policy) {
+        let release: &Release = wanted.release;
+        for slim in wanted.all(supply, options.no_ir)? {
+            // One of the profiles alone may need entries that all of them get from the original.
+            let entries = slim
+                .kept
+                .iter()
+                .flat_map(|id| &release.part(*id).frames)
+                .map(|it| &release.blobs[*it]);
+            of_libraries
+                .push((&release.name, Vec::from_iter(slim.blobs().into_iter().chain(entries))));
+        }
+    }
     let _claim = sources.claim(&lock)?;
-    let (fetched_bytes, left_out) = match options.no_ir {
+    let (mut fetched_bytes, left_out) = match options.no_ir {
         true => fetch::fetch_without_ir(&sources, &resolution, &selections)?,
         false => fetch::fetch_unless_withheld(&sources, &resolution, &selections)?,
     };
+    for (name, blobs) in &of_libraries {
+        fetched_bytes += supply.fetch(name, blobs.iter().copied())?;
+    }
     // Loading needs to know which packages are drafts, and not where their folders were.
     lock.folders.values_mut().for_each(|folder| folder.path.clear());
 
@@ -70,7 +89,9 @@ pub fn bundle(
     }
     let blobs: BTreeMap<PathBuf, &Blob> = choose::blobs(&resolution, &selections)
         .filter(|(_, blob)| !left_out.contains(&blob.digest))
-        .map(|(_, blob)| (store.blob_path(blob.digest), blob))
+        .map(|(_, blob)| blob)
+        .chain(of_libraries.into_iter().flat_map(|(_, blobs)| blobs))
+        .map(|blob| (store.blob_path(blob.digest), blob))
         .collect();
     let description = Description {
         policy: project.manifest.policy,

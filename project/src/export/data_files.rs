@@ -10,7 +10,7 @@ use kpm_runtime::Package;
 use kpm_runtime::internal::{files_digest, is_ir_file};
 use kpm_store::atomic::{self, STAGING_PREFIX};
 
-use crate::Context;
+use crate::{Context, install};
 
 /// Whether `file` holds IR, and the package was installed or bundled without it.
 pub fn is_left_out(package: &Package, file: &str) -> bool {
@@ -21,6 +21,15 @@ pub fn is_left_out(package: &Package, file: &str) -> bool {
 /// Unpacks exactly the data files at or under `typed` into a folder in the store. Its path depends
 /// only on those files, so a release that changes only code triggers no rebuilds.
 pub fn unpack(cx: &Context, dir: &Path, name: &PackageName, typed: &str) -> Result<PathBuf> {
+    let portable = portable_path(typed);
+    let part: PathBuf = portable.split('/').filter(|step| !matches!(*step, "" | ".")).collect();
+    if let Some(prefix) = install::prefix(cx, dir, name)? {
+        let path: PathBuf = prefix.join(&part).components().collect();
+        let is_inside = path.exists() && !portable.split('/').any(|step| step == "..");
+        let missing = Error::new(format!("`{name}` has no `{typed}`"))
+            .with_hint(format!("`kpm path {name}` prints its prefix"));
+        return if is_inside { Ok(path) } else { Err(missing) };
+    }
     let project = cx.open_installed(dir)?;
     let package = project.package(&name.to_string())?;
     let title = format!("`{name}` {}", package.version());
@@ -29,8 +38,6 @@ pub fn unpack(cx: &Context, dir: &Path, name: &PackageName, typed: &str) -> Resu
             .with_hint("`kpm export DIR` writes its modules as files"));
     };
 
-    let portable = portable_path(typed);
-    let part: PathBuf = portable.split('/').filter(|step| !matches!(*step, "" | ".")).collect();
     let files: Vec<_> = package.files().filter(|file| Path::new(file).starts_with(&part)).collect();
     if files.is_empty() {
         let hint = text::did_you_mean(&portable, package.files())

@@ -15,9 +15,17 @@ use crate::Context;
 
 pub mod bundle;
 pub mod data_files;
+mod libraries;
 mod stale;
 
-#[derive(Serialize)]
+#[derive(Default)]
+pub struct Options {
+    pub profiles: Vec<String>,
+    /// Whole libraries as they were packed, for every GPU.
+    pub original: bool,
+}
+
+#[derive(Clone, Serialize)]
 pub struct Exported {
     pub package: String,
     pub module: String,
@@ -35,18 +43,34 @@ pub struct Exported {
 pub fn export(
     cx: &Context,
     dir: &Path,
-    profile: Option<&str>,
+    options: &Options,
     destination: &Path,
 ) -> Result<Vec<Exported>> {
     let project = cx.open_installed(dir)?;
-    let stand_in = profile.map(|profile| project.device(profile)).transpose()?;
+    let (lock, ..) = kpm_runtime::internal::parts_of(&project);
+    let is_library = |name: &&str| {
+        name.parse().is_ok_and(|it| lock.packages.get(&it).is_some_and(|it| it.host_code))
+    };
+    let (libraries, kernels): (Vec<_>, Vec<_>) = project.packages().partition(is_library);
+    let stand_in = match (&kernels[..], &options.profiles[..]) {
+        ([name, ..], [_, _, ..]) => {
+            return Err(Error::usage(format!("`{name}` is exported for one device at a time"))
+                .with_hint("give one `--profile`; only wheels and folders take several"));
+        }
+        ([_, ..], [profile]) => Some(project.device(profile)?),
+        _ => None,
+    };
     let beside = destination.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
     let staging = Temporary::folder_in(beside)?;
     let staged = staging.path().join("new");
     fs_err::create_dir(&staged)?;
 
     let (mut files, mut unserved) = (Vec::new(), Vec::new());
-    for name in project.packages() {
+    if !libraries.is_empty() {
+        files = libraries::write(cx, dir, options, &staged)?;
+        libraries::check_replaceable(destination, &files)?;
+    }
+    for name in kernels {
         let package = project.package(name)?;
         let apis = kpm_runtime::internal::apis_of(&package);
         let candidates = match &stand_in {
@@ -127,7 +151,7 @@ fn audit_drafts(cx: &Context, dir: &Path, files: &[Exported]) -> Result<()> {
 
 /// A new folder appears atomically. In an existing folder, each file does.
 fn merge(from: &Path, to: &Path, changed: &mut Vec<PathBuf>) -> io::Result<()> {
-    if !(fs_err::metadata(from)?.is_dir() && fs_err::exists(to)?) {
+    if !(fs_err::symlink_metadata(from)?.is_dir() && fs_err::exists(to)?) {
         changed.push(folder_of(to).to_owned());
         return fs_err::rename(from, to);
     }

@@ -54,7 +54,7 @@ impl<'a> Update<'a> {
             for path in paths {
                 let name = path.strip_prefix(destination).unwrap_or(&path).to_string_lossy();
                 let digest = match fs_err::symlink_metadata(&path)?.is_file() {
-                    true => Digest::of(&fs_err::read(&path)?).to_string(),
+                    true => Digest::of_reader(fs_err::File::open(&path)?)?.to_string(),
                     false => String::new(),
                 };
                 let intact = mark_of(name.as_bytes(), &digest);

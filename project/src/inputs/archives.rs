@@ -7,11 +7,12 @@ use std::io::{self, Read, Write};
 use kpm_binary::library::FileKind;
 use kpm_format::limits::{self, Limit};
 use kpm_format::{Error, Result, ResultExt, text};
+use kpm_library::record::SLIM_FILE;
 use object::read::archive::ArchiveFile;
 use rayon::prelude::*;
 use zip::ZipArchive;
 
-use super::{Contents, Cursor, Distribution, Input, Origin, Reader, SLIM_FILE, Visited, Visitor};
+use super::{Contents, Cursor, Distribution, Input, Origin, Reader, Visited, Visitor};
 
 const HELD_BYTES: Limit = Limit::new("bytes in a member that is read into memory", 8 << 30);
 const TAR_MAGIC_AT: usize = 257;

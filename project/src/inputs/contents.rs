@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use memmap2::Mmap;
 
 /// How much of a mapped file stays in the process's memory after it was read.
 const RESIDENT_BYTES: usize = 16 << 20;
+const LETTING_GO: Duration = Duration::from_millis(10);
 
 pub enum Contents {
     Mapped { map: Mmap, resident: AtomicUsize },
@@ -34,6 +37,20 @@ impl Contents {
             #[cfg(unix)]
             let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
         }
+    }
+
+    /// For work that does not say what it has read.
+    pub fn while_letting_go<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (running, ended) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(LETTING_GO) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    self.done_with(RESIDENT_BYTES);
+                }
+            });
+            let _running = running;
+            work()
+        })
     }
 }
 

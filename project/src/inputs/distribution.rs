@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use kpm_format::{limits, text};
+use kpm_library::record::SLIM_FILE;
 use kpm_store::atomic::folder_of;
 use kpm_store::files::read_at_most;
 use serde::Deserialize;
@@ -24,8 +25,6 @@ pub struct Distribution {
     pub is_proprietary: bool,
 }
 
-/// In a `.dist-info` folder: the profiles that were kept, one to a line.
-pub const SLIM_FILE: &str = "KPM_SLIM";
 /// The headers come first, and a licence's whole text may be among them.
 const METADATA_BYTES: u64 = 256 << 10;
 

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use contents::{Contents, Cursor};
-pub use distribution::{Distribution, Installed, SLIM_FILE};
+pub use distribution::{Distribution, Installed};
 use indicatif::ProgressBar;
 use kpm_binary::library::{FileKind, PassedOver};
 use kpm_format::{Error, Result};
@@ -165,18 +165,22 @@ impl Reader<'_> {
     }
 
     fn reason_to_skip(&self, start: &[u8], name: &str) -> Option<&'static str> {
-        let extension = name.rsplit_once('.').map(|(_, it)| it.to_ascii_lowercase());
-        match (FileKind::of(start), extension.as_deref()) {
-            _ if self.every_file => None,
-            (FileKind::Other, Some("ptx")) => None,
-            (
-                FileKind::Other,
-                Some("cu" | "cuh" | "hip" | "cl" | "metal" | "hlsl" | "comp" | "wgsl"),
-            ) => Some("kernel source, which is compiled where it runs"),
-            (FileKind::Other, Some("bc")) => Some("LLVM bitcode"),
-            (FileKind::Other, _) if Archive::of(start).is_some() => Some(UNOPENED_ARCHIVES),
-            (FileKind::Other, _) => Some("files that are neither binaries nor kernels"),
-            _ => None,
-        }
+        reason_to_skip(start, name).filter(|_| !self.every_file)
+    }
+}
+
+/// Why a file that was not named is not searched for GPU code.
+pub(crate) fn reason_to_skip(start: &[u8], name: &str) -> Option<&'static str> {
+    let extension = name.rsplit_once('.').map(|(_, it)| it.to_ascii_lowercase());
+    match (FileKind::of(start), extension.as_deref()) {
+        (FileKind::Other, Some("ptx")) => None,
+        (
+            FileKind::Other,
+            Some("cu" | "cuh" | "hip" | "cl" | "metal" | "hlsl" | "comp" | "wgsl"),
+        ) => Some("kernel source, which is compiled where it runs"),
+        (FileKind::Other, Some("bc")) => Some("LLVM bitcode"),
+        (FileKind::Other, _) if Archive::of(start).is_some() => Some(UNOPENED_ARCHIVES),
+        (FileKind::Other, _) => Some("files that are neither binaries nor kernels"),
+        _ => None,
     }
 }

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use kpm_format::api::Api;
 use kpm_format::blob::Blob;
+use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::Policy;
 use kpm_format::release::TableId;
 use kpm_format::{Error, PackageName, Profile, Result};
-use kpm_resolver::Assignment;
+use kpm_resolver::library::Status;
+use kpm_resolver::{Assignment, builds};
 use kpm_runtime::internal::LocalDevice;
 use kpm_signing::VerifiedRelease;
 
 use super::Options;
 use crate::devices::{Device, Requested};
-use crate::lock::{Resolution, groups_of};
+use crate::libraries::{Target, Wanted};
+use crate::lock::{Resolution, choices_in};
 use crate::variants::modules_by_code;
 use crate::{Context, Event, devices};
 
@@ -25,13 +29,21 @@ pub struct Selection {
     pub local: Option<LocalDevice>,
 }
 
+impl Selection {
+    /// The profile that pins it, so that a driver update changes no installed file.
+    fn as_locked(&self, lock: &Lockfile) -> Profile {
+        let locked = self.assignment.pinned_by.as_ref().and_then(|name| lock.profiles.get(name));
+        locked.cloned().unwrap_or_else(|| self.profile.for_lockfile())
+    }
+}
+
 struct Chooser<'a> {
     cx: &'a Context,
     policy: Policy,
     resolution: &'a Resolution,
 }
 
-pub(super) fn for_install(
+pub(crate) fn for_install(
     cx: &Context,
     policy: Policy,
     resolution: &Resolution,
@@ -62,6 +74,35 @@ pub(crate) fn for_bundle(
     }
     selections.iter().for_each(|selection| chooser.announce(selection));
     Ok(selections)
+}
+
+/// What the selections want of each whole library.
+pub(crate) fn libraries<'a>(
+    resolution: &'a Resolution,
+    selections: &[Selection],
+    policy: Policy,
+) -> Vec<Wanted<'a>> {
+    let wanted = |(name, release): (&PackageName, &'a VerifiedRelease)| {
+        let targets = selections.iter().filter(|it| it.package == *name).map(|it| Target {
+            profile: it
+                .local
+                .as_ref()
+                .map_or(it.profile.clone(), |_| it.as_locked(&resolution.lock)),
+            pinned_by: it.assignment.pinned_by.clone(),
+            is_local: it.local.is_some(),
+        });
+        let locked = &resolution.lock.packages[name];
+        Wanted { release, locked, targets: targets.collect(), options: policy.into() }
+    };
+    let libraries =
+        resolution.releases.iter().filter(|(_, release)| release.has_builds()).map(wanted);
+    // A library for NVIDIA's GPUs is of no use on an AMD node.
+    libraries.filter(|it| !it.targets.is_empty() || it.release.apis().is_empty()).collect()
+}
+
+/// The CPU that was asked for, if any was.
+pub(crate) fn cpu_among(requested: &[Requested]) -> Option<Profile> {
+    requested.iter().find(|it| it.spec.api() == Api::Cpu).map(|it| kpm_resolver::newest(&it.spec))
 }
 
 /// Every blob that the selections need, and every package's data files.
@@ -121,12 +162,17 @@ impl Chooser<'_> {
                 .and_then(|name| self.resolution.lock.profiles.get(name))
             {
                 Some(profile) => Device::stand_in(profile, request.named.as_ref()),
-                None => request.complete(self.cx, &groups_of(&self.resolution.releases)),
+                None => request.complete(self.cx, &choices_in(&self.resolution.releases)),
             };
             let (serving, others): (Vec<_>, Vec<_>) = self
                 .with_code()
                 .partition(|release| release.apis().contains(&device.profile.api()));
             // If no package has code for the device, this reports the first one's error.
+            // A CPU says which of a library's builds is wanted, and needs none of its code.
+            let is_host = |it: &&VerifiedRelease| {
+                device.profile.api() == Api::Cpu && it.has_builds() && requested.len() > 1
+            };
+            let others = others.into_iter().filter(|it| !is_host(it)).collect();
             for release in if serving.is_empty() { others } else { serving } {
                 selections.push(self.assign(release, &device)?);
             }
@@ -191,6 +237,12 @@ impl Chooser<'_> {
             });
         }
         let release = &self.resolution.releases[package];
+        if release.has_builds() && builds::best_status(release, profile) == Status::Ir {
+            self.cx.warn(format!(
+                "IR fallback: some of `{package}` has no binary for {profile}\n\
+                 the driver compiles it when the application first runs"
+            ));
+        }
         for (code, modules) in modules_by_code(release, assignment.tables.iter().copied()) {
             tracing::debug!(%package, %profile, pinned_by, %code, modules, "chose code");
             if code.is_fallback() {

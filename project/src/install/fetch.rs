@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 
 use kpm_format::blob::Blob;
-use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName, Result};
-use kpm_registry::RegistryError;
+use kpm_format::{Digest, PackageName, Result};
 
 use crate::install::{Selection, choose};
 use crate::lock::Resolution;
-use crate::sources::{Origin, Sources};
+use crate::sources::Sources;
 
 /// Fetches what the selections need, except data files with IR that a token or a mirror withholds.
 /// Returns how many bytes it fetched, and the blobs that it left out.
@@ -21,7 +20,7 @@ pub(crate) fn fetch_unless_withheld(
     let (rest, left_out) = fetch_but(sources, resolution, selections, |name, frame| {
         match sources.fetch([(name, frame)]) {
             Ok(fetched) => bytes += fetched,
-            Err(_) if is_withheld(sources, name, frame) => return Ok(true),
+            Err(_) if sources.is_withheld(name, frame) => return Ok(true),
             Err(error) => return Err(error),
         }
         Ok(false)
@@ -71,13 +70,4 @@ fn fetch_but(
     let blobs =
         choose::blobs(resolution, selections).filter(|(_, blob)| !left_out.contains(&blob.digest));
     Ok((sources.fetch(blobs)?, left_out))
-}
-
-fn is_withheld(sources: &Sources, name: &PackageName, frame: &Blob) -> bool {
-    let Ok(Origin::Registry(connection)) = sources.origin(name) else { return false };
-    // These frames are fetched first, so if the store has all the rest, they were withheld.
-    !connection.is_live
-        || sources.cx.wait(connection.client.blob(name, frame)).is_err_and(|error| {
-            matches!(error, RegistryError::Missing { .. }) || error.kind() == ErrorKind::Denied
-        })
 }

@@ -9,7 +9,7 @@ use kpm_runtime::internal::{DeviceClass, LocalDevice};
 use kpm_signing::VerifiedRelease;
 
 use crate::devices::Requested;
-use crate::lock::{Locker, Releases, Resolution, groups_of};
+use crate::lock::{Locker, Releases, Resolution, choices_in};
 use crate::{Context, Project, devices};
 
 /// Records the requested profiles, or else the local devices that the packages cover. Returns
@@ -28,7 +28,7 @@ pub(super) fn record(
             .solve(project, &by_text(requested.iter().map(|request| request.spec.clone())))?;
         requested
             .iter()
-            .map(|request| request.complete(cx, &groups_of(&releases)).profile)
+            .map(|request| request.complete(cx, &choices_in(&releases)).profile)
             .collect()
     };
     profiles.sort();

@@ -8,23 +8,27 @@ use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Dependency, Manifest};
 use kpm_format::table::Directory;
 use kpm_format::{Error, ErrorKind, PackageName, Result, ResultExt};
+use kpm_store::bundle;
 use semver::VersionReq;
 
 use self::compile::Compiler;
 use crate::archive::OpenArchive;
 use crate::devices::Requested;
+use crate::libraries::{Chosen, Destination, Placed, Supply};
 use crate::lock::{Locker, Resolution, budgets};
 use crate::sources::{Origin, Sources};
 use crate::spec::{Subject, compatible_with, is_package_folder};
-use crate::{Context, Event, Project};
+use crate::{Context, Event, Project, bundle_to_read};
 
 pub(crate) mod choose;
 pub mod compile;
 pub(crate) mod fetch;
 mod first_profiles;
+pub(crate) mod offline;
 mod preview;
 
 pub use choose::Selection;
+pub use offline::prefix;
 pub use preview::release_for;
 
 #[derive(Default)]
@@ -36,11 +40,15 @@ pub struct Options {
     /// Use software devices even when a GPU is covered.
     pub software: bool,
     pub compile: bool,
+    /// The environment for wheels, or its interpreter.
+    pub python: Option<PathBuf>,
+    pub allow_host_code: bool,
 }
 
 pub struct Installed {
     pub resolution: Resolution,
     pub selections: Vec<Selection>,
+    pub libraries: Vec<Placed>,
     pub fetched_bytes: u64,
     /// How many variants of IR were compiled, and not found in the cache.
     pub compiled: usize,
@@ -48,6 +56,14 @@ pub struct Installed {
 
 /// Installs the current folder's project. Adding a package starts one if there is none.
 pub fn install(cx: &Context, options: &Options) -> Result<Installed> {
+    let bundle = match &options.add[..] {
+        [] => bundle_to_read(cx)?,
+        [only] => bundle::is_bundle(only).then(|| only.clone()),
+        _ => None,
+    };
+    if let Some(bundle) = bundle {
+        return offline::install(cx, &bundle, options);
+    }
     let project =
         if options.add.is_empty() { Project::find(cx)? } else { Project::find_or_start(cx)? };
     let install = |project| install_into(cx, project, options);
@@ -67,14 +83,19 @@ fn install_into(cx: &Context, mut project: Project, options: &Options) -> Result
     let resolution = solve(&sources, &mut project, &old, &mut requested, &unversioned, options)?;
     let selections =
         choose::for_install(cx, project.manifest.policy, &resolution, &requested, options)?;
+    let wanted = choose::libraries(&resolution, &selections, project.manifest.policy);
+    let (python, cpu) = (options.python.as_deref(), choose::cpu_among(&requested));
+    let destination = Destination { project: &project.dir, python, cpu };
+    let builds = Chosen::new(cx, Supply::Sources(&sources), &wanted, &destination)?;
     let _claim = sources.claim(&resolution.lock)?;
-    let fetched_bytes = fetch(&sources, &resolution, &selections)?;
+    let fetched_bytes = fetch(&sources, &resolution, &selections)? + builds.fetch()?;
+    let libraries = builds.install()?;
     let compiled = if options.compile { compile(&sources, &resolution, &selections)? } else { 0 };
     match options.locked {
         true => project.save_drafts(&resolution.lock)?,
         false => project.save(Some(&resolution.lock))?,
     }
-    Ok(Installed { resolution, selections, fetched_bytes, compiled })
+    Ok(Installed { resolution, selections, libraries, fetched_bytes, compiled })
 }
 
 fn read_lock(project: &Project, options: &Options) -> Result<Lockfile> {
@@ -101,7 +122,7 @@ fn solve(
     unversioned: &[PackageName],
     options: &Options,
 ) -> Result<Resolution> {
-    let locker = Locker::new(sources, old);
+    let locker = Locker::new(sources, old).allowing_host_code(options.allow_host_code);
     let resolution = if options.locked {
         locker.reuse(project)?.map_err(|reason| {
             Error::new(format!(

@@ -165,6 +165,13 @@ pub fn check_names(sources: &Sources, manifest: &Manifest, all: &Releases) -> Re
             known.extend(kernels.map(|kernel| kernel.name));
             missing.retain(|kernel| !known.iter().any(|name| symbol::is_named(name, kernel)));
         }
+        if release.has_builds() && !missing.is_empty() {
+            let variants = sources.variants_in_parts(release, &release.parts().collect())?;
+            known.extend(
+                variants.into_iter().flat_map(|it| it.variant.details.kernels).map(|it| it.name),
+            );
+            missing.retain(|kernel| !known.iter().any(|name| symbol::is_named(name, kernel)));
+        }
         if let Some(kernel) = missing.first() {
             let version = &release.version;
             let problem =

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::Lockfile;
-use kpm_format::{Digest, PackageName, ProfileSpec, Requirement, Result};
+use kpm_format::{Digest, PackageName, ProfileSpec, Result};
+use kpm_resolver::Choices;
 use kpm_signing::VerifiedRelease;
 
 use crate::sources::Sources;
@@ -12,6 +13,7 @@ use crate::{Project, devices};
 pub mod budgets;
 mod catalog;
 mod folders;
+mod host_code;
 mod pins;
 mod reuse;
 mod stale;
@@ -37,15 +39,24 @@ pub struct Locker<'a> {
     holds_the_rest: bool,
     /// A publisher who may replace a pinned one.
     accepted: Option<Digest>,
+    /// Whether a package may gain host code.
+    allows_host_code: bool,
 }
 
-pub fn groups_of(releases: &Releases) -> Vec<Vec<&Requirement>> {
-    releases.values().flat_map(|release| release.requirements()).collect()
+pub fn choices_in(releases: &Releases) -> Choices<'_> {
+    Choices::of(releases.values().map(|release| &**release))
 }
 
 impl<'a> Locker<'a> {
     pub fn new(sources: &'a Sources<'a>, old: &'a Lockfile) -> Self {
-        Self { sources, old, moving: BTreeSet::new(), holds_the_rest: false, accepted: None }
+        Self {
+            sources,
+            old,
+            moving: BTreeSet::new(),
+            holds_the_rest: false,
+            accepted: None,
+            allows_host_code: false,
+        }
     }
 
     pub fn moving(self, moving: BTreeSet<PackageName>) -> Self {
@@ -58,6 +69,10 @@ impl<'a> Locker<'a> {
 
     pub fn accepting(self, accepted: Option<Digest>) -> Self {
         Self { accepted, ..self }
+    }
+
+    pub fn allowing_host_code(self, allows_host_code: bool) -> Self {
+        Self { allows_host_code, ..self }
     }
 
     /// The old lockfile if it is current, and otherwise a new one that changes as little as it can.
@@ -81,7 +96,7 @@ impl<'a> Locker<'a> {
         }
         let (releases, passed_over) = self.solve(project, &specs)?;
         passed_over.iter().for_each(|version| cx.note(format!("passed over {version}")));
-        let groups = groups_of(&releases);
+        let groups = choices_in(&releases);
         let profiles: BTreeMap<_, _> = specs
             .iter()
             .map(|(name, spec)| (name.clone(), devices::complete(cx, spec, &groups)))
@@ -94,6 +109,9 @@ impl<'a> Locker<'a> {
             |name: &PackageName| Some((name.clone(), self.sources.folders.locked(name)?.clone()));
         let folders = releases.keys().filter_map(folder).collect();
         let lock = Lockfile { profiles, packages, folders };
+        if !self.allows_host_code {
+            host_code::check_none_gained(&project.manifest, self.old, &lock)?;
+        }
         self.sources.warn_of_unused_supplements(&lock)?;
         for (name, new) in lock.packages.values().flat_map(|locked| &locked.supplements) {
             let old = self.old.releases().find(|(other, _)| *other == name).map(|(_, old)| old);

@@ -1,9 +1,10 @@
 //! What the lockfile fixes for one release: its publisher, and its tables for each profile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use kpm_format::lockfile::{LockedPackage, PinnedTable};
-use kpm_format::{Digest, Error, ErrorKind, Profile, Result};
+use kpm_format::{Code, Digest, Error, ErrorKind, Profile, Result};
+use kpm_resolver::builds;
 use kpm_signing::VerifiedRelease;
 
 use super::Locker;
@@ -29,10 +30,13 @@ impl Locker<'_> {
             if let Some(pin) = self.kept_pin(project, release, name, profile) {
                 pins.insert(name.clone(), pin);
             } else if kpm_resolver::serves(release, profile.api()) {
-                let tables = kpm_resolver::plan(release, profile, project.manifest.policy.into())?;
+                let options = project.manifest.policy.into();
+                let tables = kpm_resolver::plan(release, profile, options)?.into_iter();
+                let parts = builds::pin(release, profile, options).into_iter();
+                let tables = tables.map(|id| PinnedTable::new(release, id));
                 pins.insert(
                     name.clone(),
-                    tables.into_iter().map(|id| PinnedTable::new(release, id)).collect(),
+                    tables.chain(parts.map(|id| PinnedTable::of_part(release, id))).collect(),
                 );
             } else if !(self.old.profiles.contains_key(name)
                 && self.old.packages.contains_key(&release.name))
@@ -49,6 +53,7 @@ impl Locker<'_> {
             registry,
             publisher: release.publisher,
             release: release.digest(),
+            host_code: release.has_builds(),
             dependencies: release.dependencies.keys().cloned().collect(),
             pins,
             supplements: self.sources.locked_supplements(release)?,
@@ -70,6 +75,20 @@ impl Locker<'_> {
             .get(&release.name)
             .filter(|locked| locked.release == release.digest())?;
         let pin = locked.pins.get(name).filter(|_| self.old.profiles.get(name) == Some(profile))?;
+        if release.has_builds() {
+            let parts: HashMap<_, _> =
+                release.parts().map(|id| (release.part_digest(id), id)).collect();
+            let is_allowed = |pinned: &PinnedTable| {
+                let is_fallback = |code: &Code| code.is_fallback() && code.api().is_some();
+                parts.get(&pinned.table).is_some_and(|id| {
+                    project.manifest.policy.allows_ir()
+                        || !release.part(*id).codes().all(is_fallback)
+                })
+            };
+            let is_covered =
+                kpm_resolver::plan(release, profile, project.manifest.policy.into()).is_ok();
+            return (is_covered && pin.iter().all(is_allowed)).then(|| pin.clone());
+        }
         let keep = |pinned: &PinnedTable| match release.find_table(pinned.table) {
             // Its supplement was removed, or else the lockfile is damaged and will fail later.
             None => locked.supplements.is_empty().then(|| pinned.clone()),

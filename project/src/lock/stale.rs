@@ -67,9 +67,15 @@ pub fn as_locked<'a>(lock: &'a Lockfile, name: &str, spec: &ProfileSpec) -> Opti
 
 /// The manifest's direct and transitive dependencies.
 pub fn needed(lock: &Lockfile, manifest: &Manifest) -> BTreeSet<PackageName> {
+    reachable(lock, manifest.wanted().keys().collect())
+}
+
+/// These packages, and all that they depend on.
+pub(super) fn reachable<'a>(
+    lock: &'a Lockfile,
+    mut waiting: Vec<&'a PackageName>,
+) -> BTreeSet<PackageName> {
     let mut needed = BTreeSet::new();
-    let wanted = manifest.wanted();
-    let mut waiting: Vec<_> = wanted.keys().collect();
     while let Some(name) = waiting.pop() {
         if needed.insert(name.clone()) {
             waiting.extend(lock.packages.get(name).iter().flat_map(|locked| &locked.dependencies));

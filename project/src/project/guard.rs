@@ -24,7 +24,7 @@ pub(super) type Snapshot = [Option<Digest>; 2];
 impl Project {
     /// Locks and rereads the project, then runs a command that may [save](Self::save) it.
     pub fn change<T>(self, cx: &Context, mut command: impl FnMut(Self) -> Result<T>) -> Result<T> {
-        let _lock = lock(cx, &self.dir, File::try_lock, File::lock);
+        let _lock = lock_folder(cx, &self.dir);
         let mut attempt = || {
             let snapshot = Some(snapshot(&self.dir)?);
             command(Self { snapshot, ..Self::at(&self.dir)? })
@@ -63,6 +63,11 @@ fn snapshot(dir: &Path) -> Result<Snapshot> {
     let digest = |bytes: &[u8]| io::Result::Ok(Digest::of(bytes));
     let [manifest, lock] = GUARDED.map(|file| read_document(&dir.join(file), digest));
     Ok([manifest?, lock?])
+}
+
+/// Keeps other kpm commands out of a folder, where that can be done.
+pub(crate) fn lock_folder(cx: &Context, dir: &Path) -> Option<File> {
+    lock(cx, dir, File::try_lock, File::lock)
 }
 
 /// `None` where a folder cannot be locked.

@@ -21,6 +21,8 @@ mod drafts;
 mod edit;
 mod guard;
 
+pub(crate) use guard::lock_folder;
+
 const VARIABLE: &str = "KPM_PROJECT";
 
 pub struct Project {

@@ -6,14 +6,14 @@
 use std::path::Path;
 
 use kpm_format::{Digest, Profile, Result, ResultExt};
+use kpm_library::record::{self, Changes, SLIM_FILE};
 use kpm_store::atomic;
 use rayon::prelude::*;
 
 use super::file::SlimFile;
-use super::record::{self, Changes};
 use super::{Job, Outcome};
 use crate::Context;
-use crate::inputs::{Contents, SLIM_FILE};
+use crate::inputs::Contents;
 
 pub(super) fn slim(
     cx: &Context,
@@ -82,7 +82,7 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
     if let Some((distribution, dist_info)) = python {
         let (name, text) = (format!("{dist_info}/{SLIM_FILE}"), record::slim_file(profiles));
         write_if_changed(&Path::new(&distribution.place).join(&name), text.as_bytes())?;
-        changes.insert(name, (Digest::of(text.as_bytes()), text.len()));
+        changes.insert(name, (Digest::of(text.as_bytes()), text.len() as u64));
     }
     let folders = files.iter().map(|(job, ..)| atomic::folder_of(job.library.path.as_ref()));
     folders.clone().for_each(remove_staged);
@@ -94,7 +94,7 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
             0 if job.library.looks_slimmed && python.is_some() => file.read(|_| Ok(()))?,
             0 => return Ok(None),
         };
-        Ok(Some((job.library.short_path.clone(), (digest, *size))))
+        Ok(Some((job.library.short_path.clone(), (digest, *size as u64))))
     });
     let written = written.collect::<Result<Vec<_>>>()?;
     // A run that was killed may not have synced what it renamed.
@@ -102,7 +102,7 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
     let Some((distribution, dist_info)) = python else { return Ok(()) };
     changes.extend(written.into_iter().flatten());
     let path = Path::new(&distribution.place).join(dist_info).join("RECORD");
-    let updated = record::updated(&fs_err::read(&path)?, changes);
+    let updated = record::updated(&fs_err::read(&path)?, changes, |_| false);
     write_if_changed(&path, &updated.context(|| format!("cannot update `{}`", path.display()))?)
 }
 

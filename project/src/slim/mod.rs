@@ -2,7 +2,6 @@
 
 mod file;
 mod folder;
-mod record;
 mod wheel;
 
 use std::path::{Path, PathBuf};

@@ -4,14 +4,14 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use kpm_format::{Digest, Error, Profile, Result, ResultExt, limits};
+use kpm_library::record::{self, Changes, SLIM_FILE};
 use kpm_store::atomic::Staged;
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
 use super::file::SlimFile;
-use super::record::{self, Changes};
 use super::{Job, Slimmed};
-use crate::inputs::{Contents, Cursor, SLIM_FILE};
+use crate::inputs::{Contents, Cursor};
 
 pub(super) fn slim(
     path: &Path,
@@ -29,8 +29,7 @@ pub(super) fn slim(
     let names =
         (0..archive.len()).map(|index| Ok(archive.by_index_raw(index)?.name()?.into_owned()));
     let names = names.collect::<zip::result::ZipResult<Vec<_>>>().map_err(Error::new)?;
-    let is_record =
-        |name: &&String| name.ends_with(".dist-info/RECORD") && name.matches('/').count() == 1;
+    let is_record = |name: &&String| record::folder_of_record(name).is_some();
     let record = names.iter().find(is_record).ok_or_else(not_a_wheel)?;
     let output = folder.map(|folder| folder.join(path.file_name().unwrap_or_default()));
     if output.as_ref().is_some_and(|it| it.canonicalize().ok() == path.canonicalize().ok()) {
@@ -59,7 +58,7 @@ pub(super) fn slim(
                 if let Some(writer) = writer.as_mut().filter(|_| slim.removed_bytes() > 0) {
                     writer.start_file(name, options)?;
                     let digest = slim.read(|chunk| writer.write_all(chunk))?;
-                    changes.insert(name.clone(), (digest, contents.len()));
+                    changes.insert(name.clone(), (digest, contents.len() as u64));
                     continue;
                 }
             }
@@ -71,8 +70,8 @@ pub(super) fn slim(
         let (mut member, mut rows) = (archive.by_name(record)?, Vec::new());
         member.by_ref().take(limits::METADATA_BYTES.max).read_to_end(&mut rows)?;
         let kept = record::slim_file(profiles);
-        changes.insert(slim_file.clone(), (Digest::of(kept.as_bytes()), kept.len()));
-        let rows = record::updated(&rows, std::mem::take(&mut changes));
+        changes.insert(slim_file.clone(), (Digest::of(kept.as_bytes()), kept.len() as u64));
+        let rows = record::updated(&rows, std::mem::take(&mut changes), |_| false);
         let rows = rows.map_err(|error| io::Error::other(error.message))?;
         for (name, bytes) in [(&slim_file, kept.as_bytes()), (record, &rows)] {
             writer.start_file(name, options_of(&member))?;

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use indicatif::ProgressBar;
 use kpm_format::blob::Blob;
-use kpm_format::{Error, PackageName, Result, ResultExt};
+use kpm_format::{Diagnostic, Error, ErrorKind, PackageName, Result, ResultExt};
+use kpm_registry::RegistryError;
 use tokio::task::{JoinSet, block_in_place};
 
 use super::{Origin, Sources};
@@ -88,6 +89,16 @@ impl Sources<'_> {
             };
         }
         wait_until_at_most(0, running).await
+    }
+
+    /// Whether a token or a mirror keeps this frame of IR from the user. Offline, any absent one is.
+    pub(crate) fn is_withheld(&self, name: &PackageName, frame: &Blob) -> bool {
+        let Ok(Origin::Registry(connection)) = self.origin(name) else { return false };
+        // IR is fetched first, so if the store has all the rest, it was withheld.
+        !connection.is_live
+            || self.cx.wait(connection.client.blob(name, frame)).is_err_and(|error| {
+                matches!(error, RegistryError::Missing { .. }) || error.kind() == ErrorKind::Denied
+            })
     }
 
     /// The decompressed bytes of a blob that has been fetched.

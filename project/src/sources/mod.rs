@@ -19,12 +19,14 @@ use crate::{Context, Project};
 mod connection;
 mod fetch;
 mod folders;
+mod parts;
 mod publishers;
 mod releases;
 mod supplements;
 mod variants;
 
 pub use connection::Connection;
+pub(crate) use parts::modules_in;
 pub use releases::ReleaseId;
 pub use variants::{ListedVariant, ModuleVariant};
 

@@ -78,6 +78,7 @@ impl Sources<'_> {
     /// A lockfile's entry for a release, with no dependencies, pins or supplements.
     pub(super) fn locked_alone(&self, release: &VerifiedRelease) -> Result<LockedPackage> {
         Ok(LockedPackage {
+            host_code: false,
             version: release.version.clone(),
             registry: self.registry_id(&release.name)?,
             publisher: release.publisher,

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use kpm_format::blob::Blob;
+use kpm_format::library::PartId;
 use kpm_format::lockfile::PinnedTable;
 use kpm_format::release::TableId;
 use kpm_format::table::VariantDetails;
 use kpm_format::{Digest, Requirement, Result};
 use kpm_signing::VerifiedRelease;
 
-use super::Sources;
+use super::{Sources, modules_in};
 use crate::variants::TableReader;
 
 pub struct ListedVariant {
@@ -55,12 +56,38 @@ impl Sources<'_> {
         Ok(variants)
     }
 
+    /// The same for some of its libraries' parts. A module that has a binary there shows no IR.
+    pub fn variants_in_parts(
+        &self,
+        release: &VerifiedRelease,
+        parts: &BTreeSet<PartId>,
+    ) -> Result<Vec<ModuleVariant>> {
+        self.fetch(
+            parts.iter().map(|id| (&release.name, &release.blobs[release.part(*id).details])),
+        )?;
+        let mut all = Vec::new();
+        for (module, mut variants) in modules_in(release, parts, |blob| self.plain(blob))? {
+            let has_binary = variants.iter().any(|it| !it.requirement.code.is_ir());
+            variants.retain(|it| !(has_binary && it.requirement.code.is_ir()));
+            all.extend(
+                variants
+                    .into_iter()
+                    .map(|variant| ModuleVariant { module: module.clone(), variant }),
+            );
+        }
+        Ok(all)
+    }
+
     pub fn pinned_variants(
         &self,
         release: &VerifiedRelease,
         pin: &[PinnedTable],
     ) -> Result<Vec<ModuleVariant>> {
         let pinned: BTreeSet<_> = pin.iter().map(|pinned| pinned.table).collect();
+        if release.has_builds() {
+            let parts = release.parts().filter(|id| pinned.contains(&release.part_digest(*id)));
+            return self.variants_in_parts(release, &parts.collect());
+        }
         let all = release.tables().map(|(id, _)| id);
         let tables: Vec<_> = all.filter(|&id| pinned.contains(&release.table_digest(id))).collect();
         self.variants_in(release, &tables)

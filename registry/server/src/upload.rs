@@ -11,6 +11,7 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use kpm_format::blob::{Blob, BlobError};
+use kpm_format::library::Tree;
 use kpm_format::table::Directory;
 use kpm_format::{Digest, Hasher, PackageName, text};
 use kpm_registry::api::{Committed, Offer, Wanted};
@@ -143,6 +144,11 @@ async fn check_layers(state: &AppState, release: &VerifiedRelease) -> Result<(),
         let bytes = stored(index).await?;
         let check =
             move || directory.check(&shared, id, &shared.blobs[index].open_document(&bytes)?);
+        spawn_blocking(check).await.map_err(io::Error::from)??;
+    }
+    for build in release.builds.clone() {
+        let (shared, bytes) = (release.shared(), stored(build.tree).await?);
+        let check = move || Tree::of(&shared, &build, &shared.blobs[build.tree].open(&bytes)?);
         spawn_blocking(check).await.map_err(io::Error::from)??;
     }
     Ok(())

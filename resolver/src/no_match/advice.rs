@@ -31,9 +31,10 @@ pub(super) fn compute(
     profile: &Profile,
     options: Options,
     fits: Fits<'_>,
+    can_freeze: bool,
 ) -> Advice {
     let reasons: Vec<_> = listings.iter().flat_map(|listing| listing.reasons()).collect();
-    let mut advice = remedies(variants, profile, options, fits);
+    let mut advice = remedies(variants, profile, options, fits, can_freeze);
     if reasons.contains(&&Rejection::Unknown) {
         advice.push("upgrade kpm, which may then know a variant that fits".into());
     }
@@ -55,6 +56,7 @@ fn remedies(
     profile: &Profile,
     options: Options,
     fits: Fits<'_>,
+    can_freeze: bool,
 ) -> Vec<String> {
     let unchanged = Mode { profile: profile.clone(), features: Vec::new(), advice: String::new() };
     let mut found: Vec<(BTreeSet<&str>, String)> = Vec::new();
@@ -72,7 +74,8 @@ fn remedies(
                 // Without the flag, `kpm freeze` skips a device with no project profile.
                 let flag = changes.is_empty().then(|| profile.as_argument(" --profile "));
                 changes.insert("policy");
-                steps.push(format!("run `kpm freeze{}`, or {ALLOW_IR}", flag.unwrap_or_default()));
+                let freeze = format!("run `kpm freeze{}`, or ", flag.unwrap_or_default());
+                steps.push(format!("{}{ALLOW_IR}", if can_freeze { &freeze } else { "" }));
             }
             steps.retain(|step| !step.is_empty());
             if !steps.is_empty() && !found.iter().any(|(fewer, _)| fewer.is_subset(&changes)) {
@@ -130,7 +133,7 @@ fn other_devices(variants: &[&Requirement], options: Options, fits: Fits<'_>) ->
         let target = if let Target::Ptx(arch) = target { Target::Cubin(arch) } else { target };
         targets.entry(target.api()).or_default().insert(target);
     }
-    let each_alone: Vec<_> = variants.iter().map(|&variant| vec![variant]).collect();
+    let each_alone = Vec::from_iter(variants.iter().map(|&variant| vec![variant])).into();
     let example = |targets: &BTreeSet<Target>| {
         let specs = targets.iter().rev().filter_map(|target| target.to_string().parse().ok());
         let fitting = |spec: &ProfileSpec| fits(&complete(spec, &each_alone), options);

@@ -15,7 +15,7 @@ use self::advice::Advice;
 use self::listing::Listing;
 use crate::coverage::{any_loads, check_supported, code_variants, covers, required_groups};
 use crate::select::admit;
-use crate::{Options, Rejection, rules};
+use crate::{Options, Rejection, builds, rules};
 
 /// How many sections are shown in full.
 const MAX_SECTIONS: usize = 3;
@@ -61,7 +61,7 @@ impl NoMatch {
         let fits = |profile: &Profile, options| {
             requirements.iter().any(|variant| admit(variant, profile, options).is_ok())
         };
-        let advice = advice::compute(requirements, &[&listing], profile, options, &fits);
+        let advice = advice::compute(requirements, &[&listing], profile, options, &fits, true);
         Self {
             headline: headline(subject, requirements, profile),
             device: rules::of(profile).describe(),
@@ -75,7 +75,7 @@ impl NoMatch {
         subject: &str,
         (missing, needed): (usize, usize),
         variants: &[&Requirement],
-        profile: &Profile,
+        (profile, options): (&Profile, Options),
         judge: impl Fn(&Requirement) -> Result<(), Rejection>,
         fits: &dyn Fn(&Profile, Options) -> bool,
     ) -> Self {
@@ -84,13 +84,16 @@ impl NoMatch {
             headline += &format!(" for {missing} of its {needed} modules");
         }
         let listing = Listing::new(variants, profile, judge);
-        let advice = advice::compute(variants, &[&listing], profile, Options::default(), fits);
+        let advice = advice::compute(variants, &[&listing], profile, options, fits, false);
         let sections = vec![Section { modules: None, listing }];
         Self { headline, device: rules::of(profile).describe(), sections, advice }
     }
 
     /// For a release that does not cover the profile.
     pub(crate) fn of_release(release: &Release, profile: &Profile, options: Options) -> Self {
+        if let Some(build) = builds::nearest(release, profile) {
+            return builds::no_match(release, build, profile, options);
+        }
         let variants: Vec<_> = code_variants(release).collect();
         let mut headline = headline(&release.title(), &variants, profile);
         let mut sections = failing_modules(release, profile, options);
@@ -106,7 +109,7 @@ impl NoMatch {
         }
         let listings: Vec<_> = sections.iter().map(|section| &section.listing).collect();
         let fits = |profile: &Profile, options| covers(release, profile, options);
-        let advice = advice::compute(&variants, &listings, profile, options, &fits);
+        let advice = advice::compute(&variants, &listings, profile, options, &fits, true);
         Self { headline, device: rules::of(profile).describe(), sections, advice }
     }
 

@@ -173,6 +173,6 @@ fn a_missing_runtime_becomes_the_oldest_that_changes_no_choice() {
     ] {
         let owned: Vec<_> = groups.iter().map(|group| variants(group)).collect();
         let groups: Vec<_> = owned.iter().map(|group| group.iter().collect()).collect();
-        assert_eq!(complete(&parse(spec), &groups).to_string(), expected);
+        assert_eq!(complete(&parse(spec), &Vec::clone(&groups).into()).to_string(), expected);
     }
 }

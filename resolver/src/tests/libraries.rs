@@ -77,7 +77,7 @@ fn an_old_driver_is_no_builders_intent_and_the_advice_says_so() {
     library[1].variants[0].has_new_compression = true;
     let profile = newest(&parse("h100@12.2"));
     let verdict = judge(&library, &profile);
-    let no_match = verdict.no_match("it", &library, &profile);
+    let no_match = verdict.no_match("it", &library, &profile, Default::default());
     assert!(no_match.to_string().contains("for 1 of its 2 modules"), "{no_match}");
     assert!(no_match.hint().unwrap().starts_with("update the NVIDIA driver to 550.54.14"));
 }

@@ -118,6 +118,8 @@ pub(crate) fn release(groups: &[&str]) -> Release {
         tables: variants(text.trim_start_matches('?')).into_iter().map(&mut table).collect(),
     };
     Release {
+        builds: Vec::new(),
+        library_code: Vec::new(),
         original: None,
         name: parse("acme/blas"),
         version: parse("1.2.0"),

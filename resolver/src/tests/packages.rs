@@ -66,6 +66,7 @@ impl Project {
             Some((name.clone(), tables.iter().map(|&id| PinnedTable::new(&release, id)).collect()))
         });
         let locked = LockedPackage {
+            host_code: false,
             supplements: Default::default(),
             version: release.version.clone(),
             registry: None,

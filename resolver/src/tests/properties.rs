@@ -157,7 +157,7 @@ proptest! {
         gpu in one_of(&GPUS[2..]),
     ) {
         let all = variants(&module.join(" "));
-        let completed = complete(&parse(gpu), &[all.iter().collect()]);
+        let completed = complete(&parse(gpu), &vec![all.iter().collect()].into());
         let choice = |profile| select(&all, &profile, ANY).chosen();
         prop_assert_eq!(choice(completed), choice(device(&format!("{gpu}@13.5"))));
     }

@@ -112,6 +112,11 @@ impl Package {
             let message = format!("`{name}` {} is not installed", locked.version);
             Error::of_kind(ErrorKind::NotInstalled, message).with_hint(project.remedy(""))
         };
+        if locked.host_code {
+            let message = format!("`{name}` is a whole library, and has no modules to load");
+            return Err(Error::of_kind(ErrorKind::NotFound, message)
+                .with_hint("import it or link to it, as you would without kpm"));
+        }
         let store = &project.0.store;
         let registries = project.0.lock.bindings(name, &project.0.registries);
         let release = store.locked_release(name, locked, registries)?.ok_or_else(not_installed)?;
@@ -272,7 +277,7 @@ impl Package {
     fn assign_afresh(&self, device: &Device) -> Result<Assigned> {
         let Shared { project, locked, directory, .. } = &*self.0;
         let (lock, policy, release) = (&project.0.lock, project.0.policy, self.release());
-        let profile = kpm_resolver::complete(&device.spec, &release.requirements());
+        let profile = kpm_resolver::complete(&device.spec, &release.requirements().into());
         let profile = self.0.project.0.lock.describe(&profile);
         let named = device.named.as_deref();
         match kpm_resolver::assign(lock, locked, release, &profile, named, policy) {

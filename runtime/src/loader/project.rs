@@ -163,3 +163,8 @@ pub fn open_project(path: &Path, store: impl FnOnce() -> Result<Store>) -> Resul
 pub fn bundle_of(project: &Project) -> Option<(&Description, &Lockfile)> {
     Some((project.0.bundle.as_ref()?, &project.0.lock))
 }
+
+/// What it takes to read a release that the loading API does not serve.
+pub fn parts_of(project: &Project) -> (&Lockfile, Policy, &[Binding], &Store) {
+    (&project.0.lock, project.0.policy, &project.0.registries, &project.0.store)
+}

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
+mod folder;
 mod temporary;
 
+pub use folder::replace_folder;
 use temporary::Listed;
 pub use temporary::{Temporary, Uninterrupted, abandon_all, uninterrupted};
 
@@ -174,7 +176,11 @@ pub fn sync_tree(top: &Path) -> io::Result<()> {
     while let Some(folder) = folders.get(listed) {
         for entry in fs_err::read_dir(folder)? {
             let entry = entry?;
-            if entry.file_type()?.is_dir() { &mut folders } else { &mut files }.push(entry.path());
+            match entry.file_type()? {
+                kind if kind.is_dir() => folders.push(entry.path()),
+                kind if kind.is_file() => files.push(entry.path()),
+                _ => {}
+            }
         }
         listed += 1;
     }

@@ -114,6 +114,15 @@ impl Store {
         self.dir.join("files")
     }
 
+    pub fn builds_folder(&self) -> PathBuf {
+        self.dir.join("builds")
+    }
+
+    /// Where a release's builds are unpacked.
+    pub fn builds_of(&self, release: Digest) -> PathBuf {
+        self.builds_folder().join(release.hex())
+    }
+
     pub fn views_folder(&self) -> PathBuf {
         self.dir.join("views")
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::Result;
 
+use super::builds::remove_empty_folders;
 use super::usage::{Usage, is_gone, projects};
 use super::{StoreWriter, files_under, is_stale, named_by_digest, size_of, unless_gone};
 use crate::atomic::{create_folders, folder_of, is_staged};
@@ -77,6 +78,9 @@ impl StoreWriter {
         } else {
             unused.sort_by_cached_key(|file| Reverse(size_of(file)));
             self.remove_if_still_unused(&unused, &mut collected)?;
+            let builds = named_by_digest(&self.store.builds_folder())?.into_iter().map(|it| it.1);
+            let usage = Usage::read(&self.store)?;
+            builds.filter(|it| !usage.keeps(it)).for_each(|it| remove_empty_folders(&it));
         }
         if !is_undone {
             self.undo_other_collections()?;
@@ -88,6 +92,7 @@ impl StoreWriter {
         let store = &self.store;
         let mut files = self.compiled_files()?;
         files.extend(files_under(&store.files_folder())?);
+        files.extend(files_under(&store.builds_folder())?);
         for folder in [
             store.blobs_folder(),
             store.releases_folder(),
@@ -101,8 +106,10 @@ impl StoreWriter {
 
     /// What killed processes left.
     fn leftovers(&self) -> Result<Vec<PathBuf>> {
-        let is_temporary =
-            |file: &Path| is_staged(file) || file.starts_with(self.store.claims_folder());
+        let is_temporary = |file: &Path| {
+            file.ancestors().take_while(|it| *it != self.store.dir()).any(is_staged)
+                || file.starts_with(self.store.claims_folder())
+        };
         let mut files = files_under(self.store.dir())?;
         files.retain(|file| is_temporary(file) && is_stale(file));
         Ok(files)

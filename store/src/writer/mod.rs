@@ -12,9 +12,11 @@ use rayon::prelude::*;
 use crate::atomic::{self, Staged};
 use crate::{Compiled, Store};
 
+mod builds;
 mod gc;
 mod usage;
 
+pub use builds::{BuildIndex, IndexedFile, StoredBuild};
 pub use usage::Claim;
 
 /// A running process is assumed to touch its temporary files at least this often.
@@ -185,6 +187,7 @@ impl StoreWriter {
             let sound = Compiled::read(store, &path).map(place).as_ref() == Some(&path);
             verdicts.push((path, sound));
         }
+        verdicts.extend(self.verify_builds()?);
         for (record, folder) in usage::projects(store)? {
             verdicts.push((record, folder.is_some()));
         }

@@ -214,7 +214,7 @@ fn index_files(store: &Store, head: &VerifiedHead, packages: &Packages) -> Resul
 
 /// The files of a release, whose package it adds to `packages`.
 fn files_of(store: &Store, digest: Digest, packages: &mut Packages) -> Result<Vec<PathBuf>> {
-    let mut files = vec![store.release_path(digest)];
+    let mut files = vec![store.release_path(digest), store.builds_of(digest)];
     let Some(envelope) = store.release(digest)? else { return Ok(files) };
     if envelope.digest() != digest {
         return Err(damaged(&store.release_path(digest)));

@@ -188,3 +188,30 @@ fn slimming_an_environment() {
     }
     .under_every_fault();
 }
+
+#[test]
+fn upgrading_a_wheel_in_an_environment() {
+    let world = World::in_memory();
+    let Some(_) = world.venv(".venv") else { return };
+    for version in ["1", "2"] {
+        let file = format!("ops/lib{version}.so");
+        world.author.cuda_library(&format!("tree/{file}"), &["sm_80 sm_90"]);
+        let wheel = world.author.wheel(&format!("ops-{version}-py3-none-any"), "", &[&file]);
+        world.author.kpm(&format!("publish {wheel} --registry {}", World::REGISTRY)).succeeds();
+        world.kpm(&format!("install acme/ops@1 --profile {PROFILE}")).succeeds();
+    }
+    world.edit("kpm.toml", "\"acme/ops\" = \"1\"", "\"acme/ops\" = \"2\"");
+    world.kpm("lock").succeeds();
+    let site = world.site(".venv");
+    let is_of_builds = |call: &Call| call.step.contains(".venv") || call.step.contains("builds");
+    Job {
+        world: &world,
+        run: &|disk| disk.kpm(&world, "install --locked").into(),
+        view: &|| ["1", "2"].map(|it| contents(&world, &format!("{site}/ops/lib{it}.so"))).into(),
+        results: &["user/project/.venv"],
+        promise: &|_| false,
+        agree_after: &[],
+        only: &|kind, call| matches!(kind, Kind::Kill | Kind::Full) && is_of_builds(call),
+    }
+    .under_every_fault();
+}

@@ -33,6 +33,8 @@ impl Unsynced {
                 // What comes back into a store is collected again.
                 "unlink" if path.iter().any(|part| part == "store") => _ = self.names.remove(path),
                 "unlink" => _ = self.names.insert(path.clone()),
+                // As with pip and uv, a Python environment is not synced.
+                _ if path.iter().any(|part| part == ".venv") => {}
                 "rename" | "exchange" | "link" => {
                     let inside = self.names.iter().filter(|name| *name != source);
                     let mut unsynced = self.contents.iter().chain(inside);

@@ -1,8 +1,9 @@
 //! Shared libraries and wheels that hold GPU code, as a linker lays them out.
 
 use std::io::Write;
+use std::path::PathBuf;
 
-use super::{Run, Terminal, cubin, fixture, ptx};
+use super::{Run, Terminal, cubin, fixture, ptx, tool};
 
 /// A fat binary of the fixtures for targets such as `sm_80 compute_75`.
 pub(crate) fn fatbin(targets: &str) -> Vec<u8> {
@@ -46,6 +47,51 @@ impl Terminal {
     pub(crate) fn record(&self, site: &str, distribution: &str, files: &[&str]) {
         let rows: String = files.iter().map(|file| format!("{file},sha256=,1\r\n")).collect();
         self.write(format!("{site}/{distribution}.dist-info/RECORD"), rows);
+    }
+
+    /// The targets of a file's variants.
+    pub(crate) fn targets(&self, file: &str) -> String {
+        let report = self.kpm(&format!("inspect {file} --json")).succeeds().json();
+        let variants = report["variants"].as_array().unwrap().iter();
+        variants.map(|it| it["target"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Makes `dist/NAME.whl` of these files under `tree/`, and returns that path.
+    pub(crate) fn wheel(&self, name: &str, more_metadata: &str, files: &[&str]) -> String {
+        let [distribution, version, tag] = Vec::from_iter(name.splitn(3, '-'))[..] else {
+            panic!("{name}")
+        };
+        let own = ["METADATA", "WHEEL", "RECORD"]
+            .map(|it| format!("{distribution}-{version}.dist-info/{it}"));
+        let files: Vec<_> = files.iter().copied().chain(own.iter().map(String::as_str)).collect();
+        let contents = [
+            format!(
+                "Metadata-Version: 2.1\nName: {distribution}\nVersion: {version}\n{more_metadata}"
+            ),
+            format!("Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n"),
+            files.iter().map(|file| format!("{file},,\n")).collect(),
+        ];
+        own.iter().zip(contents).for_each(|(path, text)| self.write(format!("tree/{path}"), text));
+        self.zip(&format!("dist/{name}.whl"), "tree", &files);
+        format!("dist/{name}.whl")
+    }
+
+    /// Makes an empty Python environment, and returns its interpreter.
+    pub(crate) fn venv(&self, folder: &str) -> Option<PathBuf> {
+        Run::of(self.command(tool("PYTHON")?).args(["-m", "venv", "--without-pip", folder]))
+            .succeeds();
+        Some(self.path(folder).join("bin/python"))
+    }
+
+    pub(crate) fn site(&self, venv: &str) -> String {
+        let version =
+            fs_err::read_dir(self.path(venv).join("lib")).unwrap().next().unwrap().unwrap();
+        format!("{venv}/lib/{}/site-packages", version.file_name().display())
+    }
+
+    pub(crate) fn unzip(&self, archive: &str, folder: &str) {
+        let archive = zip::ZipArchive::new(fs_err::File::open(self.path(archive)).unwrap());
+        archive.unwrap().extract(self.path(folder)).unwrap();
     }
 
     /// Zips files of `folder`.

@@ -60,7 +60,7 @@ pub(crate) fn spelled_device(spec: &ProfileSpec) {
     if !TRIED.lock().unwrap().insert(spec.to_string()) {
         return;
     }
-    let profile = complete(spec, &EVERY_KIND.release.requirements());
+    let profile = complete(spec, &EVERY_KIND.release.requirements().into());
     // CUDA 13 renamed this one.
     assert!(spec.describes(&profile) || spec.to_string() == "sm_101");
     device(&profile);

@@ -35,7 +35,7 @@ impl<'a> From<&'a Cell> for ProfileJson<'a> {
             name: cell.name.as_deref(),
             profile: cell.profile.to_string(),
             pinned_by: cell.pinned_by.as_deref(),
-            code: count_code(&cell.release, cell.tables.iter().copied()),
+            code: count_code(&cell.release, cell.tables.iter().copied(), &cell.parts),
             status: cell.status,
             gap: cell.gap.is_some(),
             reasons: &cell.reasons,
@@ -89,7 +89,8 @@ fn rows(cell: &Cell) -> Vec<[String; 3]> {
     };
     let mut lines = Vec::new();
     if cell.status != Status::CannotRun {
-        let code = describe_code(&count_code(&cell.release, cell.tables.iter().copied()));
+        let code =
+            describe_code(&count_code(&cell.release, cell.tables.iter().copied(), &cell.parts));
         let pin = match &cell.pinned_by {
             Some(profile) if cell.name.as_ref() == Some(profile) => "pinned".into(),
             Some(profile) => format!("the pin of `{profile}` holds"),

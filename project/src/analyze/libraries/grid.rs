@@ -5,36 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use kpm_format::api::Api;
 use kpm_format::api::devices::DEVICES;
 use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, text};
+use kpm_resolver::alternatives::{self, Cell, VENDOR_APIS};
 use kpm_resolver::library::{Verdict, judge};
-use kpm_resolver::newest_supported;
+use kpm_resolver::{Options, newest_supported};
 
-use super::{Library, PassedOver, alternatives};
+use super::{Library, PassedOver};
 use crate::Context;
 use crate::devices::Requested;
 use crate::inputs::Distribution;
 
-/// A GPU has one of these, and may have Vulkan or OpenCL besides.
-const VENDOR_APIS: [Api; 2] = [Api::Cuda, Api::Hip];
 const MAX_NAMED: usize = 6;
 
 pub struct Column {
     /// As the user knows the device.
     pub name: String,
     pub profile: Profile,
-}
-
-/// Why a library that does not run on a device is no failure.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Excuse {
-    /// The library at this position runs in its place.
-    Alternative(usize),
-    /// It is for an API that the profile does not describe, and that the GPU may have too.
-    OtherApi,
-}
-
-pub struct Cell<'a> {
-    pub verdict: Verdict<'a>,
-    pub excuse: Option<Excuse>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,8 +57,12 @@ impl<'a> Grid<'a> {
     }
 
     pub fn for_columns(libraries: &'a [Library], columns: Vec<Column>) -> Self {
-        let sets = alternatives::sets(libraries);
-        let cells = columns.iter().map(|it| cells(libraries, &sets, &it.profile)).collect();
+        let sets = alternatives::sets(
+            libraries.iter().map(|it| (it.distribution.as_ref(), &*it.short_path)),
+        );
+        let modules: Vec<_> = libraries.iter().map(|it| &*it.modules).collect();
+        let cells = columns.iter().map(|it| alternatives::cells(&modules, &sets, &it.profile));
+        let cells = cells.collect();
         Self { libraries, columns, cells, sets, asked: Asked::Profiles }
     }
 
@@ -143,12 +132,6 @@ impl<'a> Grid<'a> {
     }
 }
 
-impl Cell<'_> {
-    pub fn fails(&self) -> bool {
-        !self.verdict.status.runs() && self.excuse.is_none()
-    }
-}
-
 impl Library {
     fn apis(&self) -> BTreeSet<Api> {
         self.modules.iter().map(|modules| modules.api).collect()
@@ -188,7 +171,7 @@ impl Library {
                 "link its device code, as `nvcc -dlink` does, or build it without `-rdc`",
             )
         } else {
-            verdict.no_match(&subject, &self.modules, profile).into()
+            verdict.no_match(&subject, &self.modules, profile, Options::default()).into()
         };
         if let Some((fact, remedy)) = self.slimmed_without(profile) {
             error.message += &format!("\n{fact}");
@@ -200,35 +183,6 @@ impl Library {
         }
         error
     }
-}
-
-fn cells<'a>(libraries: &'a [Library], sets: &[Vec<usize>], profile: &Profile) -> Vec<Cell<'a>> {
-    let api = profile.api();
-    let is_served = libraries.iter().any(|library| library.apis().contains(&api));
-    let names_a_vendor = match profile {
-        Profile::OpenCl(device) => device.arch.is_some(),
-        _ => api == Api::Metal || VENDOR_APIS.contains(&api),
-    };
-    let rules_out = |other: &Api| *other == api || (names_a_vendor && VENDOR_APIS.contains(other));
-    let cell = |library: &'a Library| {
-        let is_foreign =
-            is_served && !library.modules.is_empty() && !library.apis().iter().any(rules_out);
-        Cell {
-            verdict: judge(&library.modules, profile),
-            excuse: is_foreign.then_some(Excuse::OtherApi),
-        }
-    };
-    let mut cells: Vec<_> = libraries.iter().map(cell).collect();
-    for set in sets {
-        let best = set.iter().copied().max_by_key(|position| cells[*position].verdict.status);
-        if let Some(best) = best.filter(|best| cells[*best].verdict.status.runs()) {
-            for &position in set {
-                let cell = &mut cells[position];
-                cell.excuse = (!cell.verdict.status.runs()).then_some(Excuse::Alternative(best));
-            }
-        }
-    }
-    cells
 }
 
 fn requested_column(cx: &Context, requested: &Requested) -> Column {

@@ -23,8 +23,9 @@ impl Ignore {
         let parse = |typed: &String| {
             let portable = typed.trim().replace('\\', "/");
             let pattern = Pattern::new(portable.trim_start_matches("./").trim_end_matches('/'));
-            let refuse =
-                |error| Error::usage(format!("`--ignore {}`: {error}", text::excerpt(typed)));
+            let refuse = |error| {
+                Error::usage(format!("`{}` is no valid pattern: {error}", text::excerpt(typed)))
+            };
             Ok((pattern.map_err(refuse)?, AtomicBool::new(false)))
         };
         typed.iter().map(parse).collect::<Result<_>>().map(Self)
@@ -32,7 +33,7 @@ impl Ignore {
 
     /// A pattern matches a distribution's name, or any run of whole parts of the path that ends
     /// below the folder that was `named`.
-    pub(super) fn matches(
+    pub fn matches(
         &self,
         named: &[PathBuf],
         path: &str,
@@ -65,7 +66,7 @@ impl Ignore {
         matching.map(|(_, is_used)| is_used.store(true, Ordering::Relaxed)).count() > 0
     }
 
-    pub(super) fn unused(&self) -> impl Iterator<Item = &str> {
+    pub fn unused(&self) -> impl Iterator<Item = &str> {
         let unused = self.0.iter().filter(|(_, is_used)| !is_used.load(Ordering::Relaxed));
         unused.map(|(pattern, _)| pattern.as_str())
     }

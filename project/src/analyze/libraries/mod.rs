@@ -1,21 +1,24 @@
 //! `kpm check PATH`: whether each library in some files runs on each device.
 
-mod alternatives;
 mod grid;
 mod ignore;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-pub use grid::{Cell, Column, Excuse, Grid};
+pub use grid::{Column, Grid};
 pub use ignore::Ignore;
 use kpm_binary::library::FileKind;
 pub use kpm_binary::library::PassedOver;
 use kpm_format::library::Modules;
 use kpm_format::{Error, Result, text};
+pub use kpm_resolver::alternatives::{Cell, Excuse};
+use rayon::prelude::*;
 
 use crate::Context;
-use crate::inputs::{Distribution, Input, Installed, Origin, Reader, UNOPENED_ARCHIVES};
+use crate::inputs::{
+    Distribution, Input, Installed, Origin, Reader, UNOPENED_ARCHIVES, reason_to_skip,
+};
 
 /// Each thread keeps some of a file in memory, and more of them would only wait for the disk.
 const MAX_THREADS: usize = 4;
@@ -67,9 +70,19 @@ impl Finding {
         installed: &Installed,
         on_read: &(dyn Fn(usize) + Sync),
     ) -> Self {
-        let mut survey = kpm_binary::library::survey(input.contents, on_read);
-        let (kind, is_named) =
-            (FileKind::of(input.contents), matches!(input.origin, Origin::Named(_)));
+        let is_named = matches!(input.origin, Origin::Named(_));
+        Self::new(input.shown, input.contents, is_named, || owner_of(input, installed), on_read)
+    }
+
+    fn new(
+        shown: &str,
+        contents: &[u8],
+        is_named: bool,
+        owner: impl FnOnce() -> Option<(Distribution, String)>,
+        on_read: &(dyn Fn(usize) + Sync),
+    ) -> Self {
+        let (mut survey, kind) =
+            (kpm_binary::library::survey(contents, on_read), FileKind::of(contents));
         let is_loose = matches!(kind, FileKind::Kernels | FileKind::Compressed) && !is_named;
         let role = match &survey.modules[..] {
             // A static library's code is linked later, into some other file.
@@ -85,11 +98,11 @@ impl Finding {
                 .add("files in a format that kpm does not know, after searching their bytes");
         }
         let is_of_interest = role != Role::Nothing || !survey.damage.is_empty();
-        let owner = is_of_interest.then(|| owner_of(input, installed)).flatten();
+        let owner = is_of_interest.then(owner).flatten();
         let (distribution, short_path) =
-            owner.map_or((None, input.shown.into()), |it| (Some(it.0), it.1));
+            owner.map_or((None, shown.into()), |it| (Some(it.0), it.1));
         let library = Library {
-            path: input.shown.into(),
+            path: shown.into(),
             short_path,
             distribution,
             is_loose,
@@ -150,6 +163,23 @@ pub(crate) fn survey_in(
 }
 
 impl Survey {
+    /// Of one distribution's files, each with its path there.
+    pub fn of_members(members: &[(&str, &[u8])]) -> Self {
+        let searched = Vec::from_iter(
+            members.iter().filter(|(path, bytes)| reason_to_skip(bytes, path).is_none()),
+        );
+        let findings = searched.into_par_iter().with_max_len(1).map(|&(path, bytes)| {
+            Finding::new(
+                path,
+                bytes,
+                false,
+                || Some((Distribution::default(), path.into())),
+                &|_| (),
+            )
+        });
+        Self::of(findings.collect(), PassedOver::default(), Vec::new())
+    }
+
     pub(super) fn of(
         findings: Vec<Finding>,
         passed_over: PassedOver,

@@ -2,22 +2,78 @@
 
 use std::collections::BTreeMap;
 
+use kpm_format::Profile;
+use kpm_format::api::Api;
 use kpm_format::api::cuda::Sm;
 use kpm_format::api::devices::DEVICES;
 use kpm_format::api::hip::AmdTarget;
+use kpm_format::library::Modules;
 
-use super::Library;
+use crate::library::{Verdict, judge};
 
+/// A GPU has one of these, and may have Vulkan or OpenCL besides.
+pub const VENDOR_APIS: [Api; 2] = [Api::Cuda, Api::Hip];
 /// Each names a build by itself.
 const BACKENDS: [&str; 9] =
     ["cuda", "rocm", "hip", "vulkan", "opencl", "metal", "sycl", "xpu", "mps"];
 
-/// The positions of the libraries in each set. Most sets have one.
-pub(super) fn sets(libraries: &[Library]) -> Vec<Vec<usize>> {
+/// Why a library that does not run on a device is no failure.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Excuse {
+    /// The library at this position runs in its place.
+    Alternative(usize),
+    /// It is for an API that the profile does not describe, and that the GPU may have too.
+    OtherApi,
+}
+
+#[derive(Clone)]
+pub struct Cell<'a> {
+    pub verdict: Verdict<'a>,
+    pub excuse: Option<Excuse>,
+}
+
+impl Cell<'_> {
+    pub fn fails(&self) -> bool {
+        !self.verdict.status.runs() && self.excuse.is_none()
+    }
+}
+
+/// Each library's verdict, and whether a failure counts.
+pub fn cells<'a>(
+    libraries: &[&'a [Modules]],
+    sets: &[Vec<usize>],
+    profile: &Profile,
+) -> Vec<Cell<'a>> {
+    let api = profile.api();
+    let is_served = libraries.iter().any(|library| library.iter().any(|it| it.api == api));
+    let names_a_vendor = match profile {
+        Profile::OpenCl(device) => device.arch.is_some(),
+        _ => api == Api::Metal || VENDOR_APIS.contains(&api),
+    };
+    let rules_out = |other: &Api| *other == api || (names_a_vendor && VENDOR_APIS.contains(other));
+    let cell = |library: &&'a [Modules]| {
+        let is_foreign =
+            is_served && !library.is_empty() && !library.iter().any(|it| rules_out(&it.api));
+        Cell { verdict: judge(library, profile), excuse: is_foreign.then_some(Excuse::OtherApi) }
+    };
+    let mut cells: Vec<_> = libraries.iter().map(cell).collect();
+    for set in sets {
+        let best = set.iter().copied().max_by_key(|position| cells[*position].verdict.status);
+        if let Some(best) = best.filter(|best| cells[*best].verdict.status.runs()) {
+            for &position in set {
+                let cell = &mut cells[position];
+                cell.excuse = (!cell.verdict.status.runs()).then_some(Excuse::Alternative(best));
+            }
+        }
+    }
+    cells
+}
+
+/// The positions of the libraries in each set, from their distributions and paths. Most have one.
+pub fn sets<'a, D: Ord>(libraries: impl Iterator<Item = (Option<D>, &'a str)>) -> Vec<Vec<usize>> {
     let mut sets = BTreeMap::<_, Vec<_>>::new();
-    for (position, library) in libraries.iter().enumerate() {
-        let shared =
-            library.distribution.as_ref().map(|it| (it, pattern(library.short_path.as_str())));
+    for (position, (distribution, path)) in libraries.enumerate() {
+        let shared = distribution.map(|it| (it, pattern(path)));
         sets.entry(shared.ok_or(position)).or_default().push(position);
     }
     let mut sets: Vec<_> = sets.into_values().collect();
@@ -26,7 +82,7 @@ pub(super) fn sets(libraries: &[Library]) -> Vec<Vec<usize>> {
 }
 
 /// The path with `*` for each word that names a toolkit or a GPU, and with no version after `.so`.
-pub(super) fn pattern(path: &str) -> String {
+pub fn pattern(path: &str) -> String {
     let is_version = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     let path = match path.rsplit_once(".so.") {
         Some((library, version)) if is_version(version) => &path[..library.len() + ".so".len()],

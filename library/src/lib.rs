@@ -1,0 +1,15 @@
+//! Putting a release's builds together: slim or as they were, as files or as wheels.
+//!
+//! **Internal.** The `kpm` command pins this crate exactly, and any release may change its items.
+
+#![doc(hidden)]
+
+mod copies;
+pub mod record;
+mod slim_build;
+mod unpack;
+mod wheel;
+
+pub use slim_build::SlimBuild;
+pub use unpack::{Frames, Unpacked, Written};
+pub use wheel::is_written_by_kpm;

@@ -1,0 +1,131 @@
+//! The Python environment that wheels are installed into.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use kpm_format::{Error, Result, text};
+use serde::Deserialize;
+use uv_install_wheel::Layout;
+use uv_normalize::PackageName;
+use uv_pep440::Version;
+use uv_pep508::MarkerEnvironment;
+use uv_platform_tags::{Platform, Tags, TagsOptions};
+use uv_pypi_types::Scheme;
+
+use crate::Context;
+use crate::machine::child;
+use crate::machine::time_limit::TimeLimit;
+
+/// As `interpreter.py` prints it.
+#[derive(Deserialize)]
+pub(crate) struct Python {
+    executable: PathBuf,
+    pub(super) prefix: PathBuf,
+    scheme: Scheme,
+    search_path: Vec<PathBuf>,
+    /// Whether the system's package manager owns it.
+    is_managed: bool,
+    version: (u8, u8),
+    implementation_version: (u8, u8),
+    is_free_threaded: bool,
+    is_debug: bool,
+    platform: Platform,
+    pub(super) markers: MarkerEnvironment,
+}
+
+/// The version of each distribution.
+pub(super) type Held = BTreeMap<PackageName, Version>;
+
+/// The environment that was named, else `$VIRTUAL_ENV`, else the project's `.venv`.
+pub(super) fn locate(cx: &Context, named: Option<&Path>, project: &Path) -> Option<PathBuf> {
+    let own = || Some(project.join(".venv")).filter(|venv| venv.is_dir());
+    named.map(Path::to_owned).or_else(|| cx.environment.path("VIRTUAL_ENV")).or_else(own)
+}
+
+impl Python {
+    /// `place` is an environment's folder, or its interpreter.
+    pub(super) fn at(cx: &Context, place: &Path) -> Result<Self> {
+        let unusable = |why: String| {
+            Error::new(format!("`{}` is no Python environment\n{why}", place.display())).with_hint(
+                "make one with `uv venv` or `python3 -m venv .venv`, and name it with `--python`",
+            )
+        };
+        let inside = ["bin/python", "bin/python3", "Scripts/python.exe", "python.exe"];
+        let interpreter = match place.is_dir() {
+            true => inside.iter().map(|it| place.join(it)).find(|it| it.is_file()),
+            false => Some(place.to_owned()),
+        };
+        let interpreter = interpreter.ok_or_else(|| unusable("it has no `bin/python`".into()))?;
+        let mut command = child::command(&cx.environment, interpreter);
+        command.args(["-I", "-B", "-c", include_str!("interpreter.py")]);
+        let output = TimeLimit::for_asking(&cx.environment).output(&mut command);
+        let output = output.map_err(|error| unusable(error.to_string()))?;
+        let last_line =
+            |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or("").to_owned();
+        let python: Self = serde_json::from_str(&last_line(&output.stdout)).map_err(|error| {
+            unusable(match output.status.success() {
+                true => format!("its answer cannot be read: {error}"),
+                false => text::excerpt(&last_line(&output.stderr)),
+            })
+        })?;
+        if python.is_managed {
+            return Err(unusable("it belongs to the system's package manager".into()));
+        }
+        Ok(python)
+    }
+
+    /// Such as `CPython 3.12 on Linux x86_64 (glibc 2.36)`.
+    pub(super) fn describe(&self) -> String {
+        let name = self.markers.platform_python_implementation();
+        let (version, platform) = (self.markers.python_version(), &self.platform);
+        format!("{name} {version} on {} {}", platform.os(), platform.arch())
+    }
+
+    pub(super) fn tags(&self) -> Result<Tags> {
+        let options = TagsOptions {
+            manylinux_compatible: true,
+            gil_disabled: self.is_free_threaded,
+            debug_enabled: self.is_debug,
+            is_cross: false,
+        };
+        let (platform, name) = (self.platform.clone(), self.markers.implementation_name());
+        Tags::from_env(platform, self.version, name, self.implementation_version, options)
+            .map_err(Error::new)
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        Layout {
+            sys_executable: self.executable.clone(),
+            python_version: self.version,
+            os_name: self.markers.os_name().into(),
+            scheme: self.scheme.clone(),
+        }
+    }
+
+    /// All that it can import.
+    pub(super) fn held(&self) -> Held {
+        // Earlier folders win.
+        let all = self.search_path.iter().rev().flat_map(|folder| distributions_in(folder));
+        all.map(|(name, version, _)| (name, version)).collect()
+    }
+
+    /// The `.dist-info` folders that are its own.
+    pub(super) fn dist_infos(&self) -> Vec<(PackageName, PathBuf)> {
+        let mut folders = Vec::from(
+            [&self.scheme.purelib, &self.scheme.platlib].map(|it| it.canonicalize().ok()),
+        );
+        folders.dedup();
+        let all = folders.iter().flatten().flat_map(|folder| distributions_in(folder));
+        all.map(|(name, _, path)| (name, path)).collect()
+    }
+}
+
+fn distributions_in(
+    folder: &Path,
+) -> impl Iterator<Item = (PackageName, Version, PathBuf)> + use<> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
+        let name = entry.file_name();
+        let (name, version) = name.to_str()?.strip_suffix(".dist-info")?.rsplit_once('-')?;
+        Some((name.parse().ok()?, version.parse().ok()?, entry.path()))
+    })
+}

@@ -1,0 +1,99 @@
+//! Where a build's frames come from: a project's sources, or a bundle.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use kpm_format::blob::Blob;
+use kpm_format::{Error, ErrorKind, PackageName, Result, ResultExt, text};
+use kpm_library::{SlimBuild, Unpacked};
+use kpm_store::Store;
+
+use crate::Context;
+use crate::sources::Sources;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Supply<'a> {
+    Sources(&'a Sources<'a>),
+    /// A bundle, or a store as it is.
+    Stored(&'a Store),
+}
+
+impl Supply<'_> {
+    fn store(&self) -> &Store {
+        match self {
+            Self::Sources(sources) => &sources.store.store,
+            Self::Stored(store) => store,
+        }
+    }
+
+    /// Returns how many bytes it fetched.
+    pub(crate) fn fetch<'b>(
+        &self,
+        name: &'b PackageName,
+        blobs: impl IntoIterator<Item = &'b Blob>,
+    ) -> Result<u64> {
+        match self {
+            Self::Sources(sources) => {
+                let (ir, rest): (Vec<_>, Vec<_>) = blobs
+                    .into_iter()
+                    .map(|blob| (name, blob))
+                    .partition(|it| it.1.class.is_restricted());
+                Ok(sources.fetch(ir)? + sources.fetch(rest)?)
+            }
+            Self::Stored(_) => Ok(0),
+        }
+    }
+
+    /// Whether a token, a mirror or the bundle withholds this build's IR. It asks for one frame.
+    pub(super) fn withholds_ir(&self, slim: &SlimBuild<'_>) -> Result<bool> {
+        let lacks = |blob: &&Blob| {
+            let start = self.store().read(&self.store().blob_path(blob.digest), 0);
+            blob.class.is_restricted() && !matches!(start, Ok(Some(_)))
+        };
+        let smallest = slim.blobs().into_iter().filter(lacks).min_by_key(|blob| blob.size);
+        Ok(match (self, smallest) {
+            (_, None) => false,
+            (Self::Sources(sources), Some(frame)) => sources.is_withheld(&slim.release.name, frame),
+            (Self::Stored(_), Some(_)) => true,
+        })
+    }
+
+    /// The build's blobs have been fetched.
+    pub(crate) fn unpack(
+        &self,
+        cx: &Context,
+        slim: &SlimBuild<'_>,
+        folder: &Path,
+        modified: SystemTime,
+    ) -> Result<Unpacked> {
+        let _span = tracing::debug_span!("unpack").entered();
+        let bar = cx.progress("Unpacking", slim.blobs().iter().map(|blob| blob.plain).sum());
+        let store = self.store();
+        let frames = |blob: &Blob, memory| {
+            let plain = store.blob_into(blob, memory)?.ok_or_else(|| lacking(store, slim))?;
+            bar.inc(blob.plain);
+            Ok(plain)
+        };
+        let unpacked = match slim.unpack(folder, modified, &frames) {
+            Err(error) if error.kind == ErrorKind::NotInstalled && !store.is_bundle() => {
+                self.fetch(&slim.release.name, slim.blobs().into_iter().chain(slim.originals()))?;
+                fs_err::remove_dir_all(folder)?;
+                slim.unpack(folder, modified, &frames)
+            }
+            outcome => outcome,
+        };
+        unpacked.context(|| format!("cannot unpack `{}`", slim.build.name))
+    }
+}
+
+fn lacking(store: &Store, slim: &SlimBuild<'_>) -> Error {
+    let (holder, command) =
+        if store.is_bundle() { ("bundle", "bundle") } else { ("store", "install") };
+    let wanted = match &slim.profiles[..] {
+        [] => "every GPU".into(),
+        profiles => text::join(profiles),
+    };
+    let message = format!("the {holder} lacks some of {} for {wanted}", slim.release.title());
+    Error::of_kind(ErrorKind::NotInstalled, message)
+        .with_hint(format!("run `kpm {command}` in the project, for those profiles"))
+}
