@@ -103,7 +103,9 @@ pub(super) fn count_code<'a>(
     let kinds = modules_by_code(release, tables).into_iter().filter(|(code, _)| !code.is_file());
     let mut entries = BTreeMap::new();
     for part in parts.iter().map(|id| release.part(*id)) {
-        part.codes().for_each(|code| entries.entry(code.target_name()).or_insert((code, 0)).1 += part.entries);
+        part.codes().for_each(|code| {
+            entries.entry(code.target_name()).or_insert((code, 0)).1 += part.entries
+        });
     }
     // An entry's label does not say which toolkit built it.
     let entries = entries.into_iter().map(|(target, (code, count))| (code, count, target));

@@ -46,11 +46,12 @@ pub(super) fn of_wheel(
     if let Some(wanted) = wanted.filter(|wanted| !wanted.contains(&version)) {
         return Err(format!("it needs Python {wanted}"));
     }
-    let conflicts = requirements(wheel, python).filter_map(|Requirement { name, version_or_url, .. }| {
-        let VersionOrUrl::VersionSpecifier(wanted) = version_or_url? else { return None };
-        let found = held.get(&name).filter(|found| !wanted.contains(found))?;
-        Some(format!("it needs {name}{wanted}, and the environment has {found}"))
-    });
+    let conflicts =
+        requirements(wheel, python).filter_map(|Requirement { name, version_or_url, .. }| {
+            let VersionOrUrl::VersionSpecifier(wanted) = version_or_url? else { return None };
+            let found = held.get(&name).filter(|found| !wanted.contains(found))?;
+            Some(format!("it needs {name}{wanted}, and the environment has {found}"))
+        });
     match text::join(conflicts) {
         none if none.is_empty() => {
             Ok(Rank::Wheel(priority, name.version.clone(), name.build_tag().cloned()))
@@ -62,7 +63,8 @@ pub(super) fn of_wheel(
 /// The requirements that the environment lacks, as pip takes them.
 pub(super) fn missing(wheel: &Wheel, python: &Python, held: &Held) -> Vec<String> {
     let missing = requirements(wheel, python).filter(|it| !held.contains_key(&it.name));
-    let plain = |it| Requirement { marker: MarkerTree::TRUE, ..it }.to_string().replace([' ', '\''], "");
+    let plain =
+        |it| Requirement { marker: MarkerTree::TRUE, ..it }.to_string().replace([' ', '\''], "");
     missing.map(plain).collect()
 }
 

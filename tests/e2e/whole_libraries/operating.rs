@@ -109,11 +109,7 @@ fn a_yanked_wheel_is_passed_over_and_a_purge_names_the_files_that_live_on() {
     let owner = |line: &str| world.author.kpm(&format!("{line} --registry {}", World::REGISTRY));
     owner("yank acme/ops@1.1.0").succeeds();
     world.kpm("install acme/ops -p h100@12.4").succeeds().prints("1.0.0");
-    owner("purge acme/ops@1.1.0")
-        .succeeds()
-        .says("1.0.0")
-        .says(LIBRARY)
-        .never_mentions("__init__");
+    owner("purge acme/ops@1.1.0").succeeds().says("1.0.0").says(LIBRARY).never_mentions("__init__");
     world.other_machine("other").kpm("registry add main ../../registry").succeeds();
     fs_err::remove_dir_all(world.store()).unwrap();
     world.kpm("install --locked").succeeds();
