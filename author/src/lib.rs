@@ -5,10 +5,10 @@
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | `files`, [`keys`] | the files that a manifest's patterns name; private keys |
+//! | `files`, [`keys`], `triton` | the files that a manifest's patterns name; private keys; Triton's launch facts |
 //! | [`registry`], [`signer`] | writing to a registry; a publisher's keysets |
 //! | [`build`], [`pack`] | sources to variants; variants to a signed archive |
-//! | [`new`], [`import`], [`mod@test`], [`freeze`], [`publish`], [`owner`] | the other commands |
+//! | [`new`], [`import`], [`record`], [`mod@test`], [`freeze`], [`publish`], [`owner`] | the other commands |
 //!
 //! **Internal.** The `kpm` command pins this crate exactly, and any release may change its items.
 
@@ -19,11 +19,12 @@ mod files;
 pub mod freeze;
 pub mod import;
 pub mod keys;
-pub mod library;
 pub mod new;
 pub mod owner;
 pub mod pack;
 pub mod publish;
+pub mod record;
 pub mod registry;
 pub mod signer;
 pub mod test;
+mod triton;

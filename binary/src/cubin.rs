@@ -9,11 +9,11 @@ use object::LittleEndian as LE;
 use object::elf::{ET_EXEC, SHT_SYMTAB, STT_FUNC, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
-use super::driver_symbols;
 use super::elf::{Elf, Section};
 use super::error::{BinaryError, Result};
 use super::inspected::{Inspected, thread_count};
 use super::region::{Region, c_string};
+use super::{driver_symbols, grid_sync};
 
 pub(super) const FORMAT: &str = "cubin";
 
@@ -33,6 +33,8 @@ mod attribute {
     pub(super) const PARAMETER: u8 = 0x17;
     pub(super) const REGISTERS: u8 = 0x2f;
     pub(super) const TOOLKIT: u8 = 0x37;
+    pub(super) const REQUIRED_CLUSTER: u8 = 0x3d;
+    pub(super) const EXPLICIT_CLUSTER: u8 = 0x3e;
     pub(super) const LARGE_PARAMETER: u8 = 0x45;
     pub(super) const BARRIERS: u8 = 0x4c;
     pub(super) const ANNOTATIONS: u8 = 0x55;
@@ -147,6 +149,11 @@ fn kernels(elf: &Elf<'_>, sm: Sm) -> Result<Vec<Kernel>> {
         }
     }
 
+    let syncs_grid = |section: &&Section<'_>| grid_sync::in_sass(section.data.bytes, sm);
+    // A linked cubin keeps functions apart, and any of its kernels may call one.
+    let mut functions = code.iter().filter(|(name, _)| !symbols.contains_key(*name));
+    let a_function_syncs = functions.any(|(_, section)| syncs_grid(section));
+
     let mut kernels = Vec::new();
     for (name, symbol) in symbols {
         // A recursive kernel's stack is recorded as -1: unknown.
@@ -163,6 +170,7 @@ fn kernels(elf: &Elf<'_>, sm: Sm) -> Result<Vec<Kernel>> {
             stack_bytes: figure(attribute::STACK_BYTES),
             shared_bytes: Some(shared_bytes),
             reserved_shared_bytes: if reserves { RESERVED_SHARED_BYTES } else { 0 },
+            syncs_grid: a_function_syncs || code.get(name).is_some_and(syncs_grid),
             ..Kernel::default()
         };
         let records = records(infos.get(name).copied())?;
@@ -186,6 +194,8 @@ fn add_launch_facts(kernel: &mut Kernel, records: &[Record<'_>]) -> Result<()> {
         match *attribute {
             attribute::MAX_THREADS => kernel.max_threads = thread_count(block()?),
             attribute::REQUIRED_BLOCK => kernel.required_block = Some(block()?),
+            attribute::REQUIRED_CLUSTER => kernel.required_cluster = Some(block()?),
+            attribute::EXPLICIT_CLUSTER => kernel.needs_cluster = true,
             attribute::BARRIERS => kernel.barriers = value.bytes.first().map(|n| u32::from(*n)),
             attribute::PARAMETER | attribute::LARGE_PARAMETER => {
                 let packed = value.u32(8)?;

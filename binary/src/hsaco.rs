@@ -176,7 +176,13 @@ fn target(elf: &Elf<'_>, version: u8, named: Option<AmdTarget>) -> Result<AmdTar
 impl From<KernelMetadata> for Kernel {
     fn from(metadata: KernelMetadata) -> Self {
         let public = metadata.arguments.iter().filter(|a| !a.kind.starts_with("hidden_"));
+        let has = |kind| metadata.arguments.iter().any(|argument| argument.kind == kind);
+        // A compiler that cannot tell what a kernel uses lists every hidden argument. Only version
+        // 5 and later have a block count, and leave out the unused ones.
+        let lists_only_used = has("hidden_block_count_x")
+            && !(has("hidden_heap_v1") && has("hidden_hostcall_buffer"));
         Self {
+            syncs_grid: lists_only_used && has("hidden_multigrid_sync_arg"),
             parameters: Some(
                 public.map(|a| Parameter { offset: a.offset, size: a.size }).collect(),
             ),

@@ -21,6 +21,7 @@ mod elf;
 mod entry;
 mod error;
 mod fatbin;
+mod grid_sync;
 mod hsaco;
 mod inspected;
 pub mod library;

@@ -8,10 +8,10 @@ use kpm_format::kernel::{Kernel, Parameter};
 use kpm_format::{Code, text};
 use memchr::memmem;
 
-use super::driver_symbols;
 use super::error::{BinaryError, Result};
 use super::inspected::{Inspected, Layout, thread_count};
 use super::region::Region;
+use super::{driver_symbols, grid_sync};
 
 const MAX_TOKENS_BEFORE_NAME: usize = 32;
 
@@ -59,7 +59,7 @@ pub(super) fn read(text: &[u8]) -> Result<Inspected> {
     let target = target(&mut tokens)?;
 
     let mut kernels = Vec::new();
-    let mut shares_outside_kernels = false;
+    let (mut shares_outside_kernels, mut a_function_syncs) = (false, false);
     let mut previous: &[u8] = b"";
     let mut imports = Vec::new();
     while let Some(token) = tokens.next() {
@@ -69,7 +69,11 @@ pub(super) fn read(text: &[u8]) -> Result<Inspected> {
             }
             b".entry" => kernels.extend(kernel(&mut tokens)?),
             b".shared" => shares_outside_kernels |= previous != b".extern",
-            b"{" => shares_outside_kernels |= shared_bytes(tokens.block()?) != Some(0),
+            b"{" => {
+                let body = tokens.block()?;
+                shares_outside_kernels |= shared_bytes(body) != Some(0);
+                a_function_syncs |= grid_sync::in_ptx(body);
+            }
             _ => {}
         }
         previous = token;
@@ -79,6 +83,7 @@ pub(super) fn read(text: &[u8]) -> Result<Inspected> {
         // Only a compiler can tell which kernels reach those variables.
         kernels.iter_mut().for_each(|kernel| kernel.shared_bytes = None);
     }
+    kernels.iter_mut().for_each(|kernel| kernel.syncs_grid |= a_function_syncs);
     Ok(Inspected::new(Code::Ptx(Ptx { target, isa }), kernels, compiler))
 }
 
@@ -147,10 +152,14 @@ fn kernel(tokens: &mut Tokens<'_>) -> Result<Option<Kernel>> {
         match tokens.next().ok_or_else(|| tokens.expected("a kernel's body"))? {
             b".maxntid" => kernel.max_threads = thread_count(block_shape(tokens)?),
             b".reqntid" => kernel.required_block = Some(block_shape(tokens)?),
+            b".reqnctapercluster" => kernel.required_cluster = Some(block_shape(tokens)?),
+            b".explicitcluster" => kernel.needs_cluster = true,
             b".pragma" => while tokens.next().is_some_and(|token| token != b";") {},
             b";" => return Ok(None),
             b"{" => {
-                kernel.shared_bytes = shared_bytes(tokens.block()?);
+                let body = tokens.block()?;
+                kernel.shared_bytes = shared_bytes(body);
+                kernel.syncs_grid = grid_sync::in_ptx(body);
                 return Ok(Some(kernel));
             }
             _ => {}

@@ -29,6 +29,10 @@ impl Shell {
         Self { json, quiet, bars: MultiProgress::with_draw_target(target) }
     }
 
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
     /// Prints a command's result: `data` under `--json`, and otherwise the lines of `text`.
     pub(crate) fn print(&self, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let output = match self.json {

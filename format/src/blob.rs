@@ -9,6 +9,9 @@ use crate::document::{Document, DocumentError};
 use crate::limits::{self, Limit, LimitError};
 use crate::{Diagnostic, Digest, ErrorKind};
 
+/// A position in a release's list of blobs.
+pub type BlobIndex = usize;
+
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 const METADATA_LEVEL: i32 = 9;
 

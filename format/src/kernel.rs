@@ -48,6 +48,15 @@ pub struct Kernel {
     /// The one block size that it can be launched with.
     #[serde(skip_serializing_if = "is_default")]
     pub required_block: Option<[u32; 3]>,
+    /// The one cluster size that it can be launched with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub required_cluster: Option<[u32; 3]>,
+    /// Whether it must be launched in clusters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_cluster: bool,
+    /// Whether it waits for its whole grid, which takes a cooperative launch.
+    #[serde(skip_serializing_if = "is_default")]
+    pub syncs_grid: bool,
     /// The wavefront or subgroup size it was compiled for.
     #[serde(skip_serializing_if = "is_default")]
     pub subgroup_size: Option<u32>,
@@ -63,6 +72,14 @@ impl Kernel {
     pub fn block_shared_bytes(&self) -> Option<u64> {
         let own = self.shared_bytes?.saturating_sub(self.reserved_shared_bytes);
         Some(u64::from(own) + u64::from(self.launch.dynamic_shared_bytes))
+    }
+
+    pub fn cluster(&self) -> Option<[u32; 3]> {
+        self.required_cluster.or(self.launch.cluster)
+    }
+
+    pub fn is_cooperative(&self) -> bool {
+        self.syncs_grid || self.launch.cooperative
     }
 
     pub fn symbol(&self) -> &str {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::document::{Document, is_default};
 use crate::kernel::Kernel;
-use crate::launch::{Argument, Number, Passing, Scalar};
+use crate::launch::{Argument, Number, Scalar, Type};
 use crate::limits::Limit;
 use crate::{ModuleName, text};
 
@@ -61,16 +61,36 @@ impl Data {
         self.repeat.iter().copied().cycle().take(self.length as usize)
     }
 
-    /// The bytes of one cycle of `repeat`.
+    /// A buffer's bytes for one cycle of `repeat`, or all those of a number or a struct.
     fn pattern(&self, argument: &Argument) -> Result<Vec<u8>, String> {
-        if argument.passing == Passing::Value && self.length != 1 {
-            return Err(format!("`{argument}` takes one number, not {}", self.length));
-        }
-        let element = |&number: &Number| {
-            let bytes = argument.element.encode(number);
-            bytes.ok_or_else(|| format!("`{argument}` cannot hold {number}"))
+        let encode = |scalar: Scalar, number: Number| match scalar.encode(number) {
+            Some(bytes) => Ok(bytes[..scalar.size()].to_vec()),
+            None => Err(format!("`{argument}` cannot hold {number}")),
         };
-        Ok(self.repeat.iter().map(element).collect::<Result<Vec<_>, _>>()?.concat())
+        if let Some(pointer) = argument.pointer() {
+            let elements = self.repeat.iter().map(|number| encode(pointer.element, *number));
+            return Ok(elements.collect::<Result<Vec<_>, _>>()?.concat());
+        }
+        let mut places = Vec::new();
+        for (offset, leaf) in argument.kind.leaves() {
+            match leaf {
+                Type::Number(scalar) => places.push((offset, *scalar)),
+                Type::Pointer(_) => return Err(format!("a test cannot fill `{argument}`")),
+                _ => places.extend((offset..offset + leaf.size()).map(|at| (at, Scalar::U8))),
+            }
+        }
+        if places.len() as u64 != self.length {
+            let count = match places.len() {
+                1 => "one number".into(),
+                count => text::count(count, "number"),
+            };
+            return Err(format!("`{argument}` takes {count}, not {}", self.length));
+        }
+        let mut bytes = vec![0; argument.size()];
+        for ((offset, scalar), number) in places.into_iter().zip(self.numbers()) {
+            bytes[offset..][..scalar.size()].copy_from_slice(&encode(scalar, number)?);
+        }
+        Ok(bytes)
     }
 
     fn encode(&self, argument: &Argument) -> Result<Vec<u8>, String> {
@@ -78,12 +98,13 @@ impl Data {
     }
 
     fn size_as(&self, argument: &Argument) -> usize {
-        self.length as usize * argument.element.size()
+        argument.pointer().map_or(argument.size(), |it| self.length as usize * it.element.size())
     }
 }
 
 impl KnownAnswer {
     /// Each of the kernel's arguments with its initial bytes, or why the test does not match it.
+    /// An optional buffer that the test leaves out has none.
     pub fn inputs<'a>(&self, kernel: &'a Kernel) -> Result<Vec<(&'a Argument, Vec<u8>)>, String> {
         let declared = self.check(kernel)?.iter();
         declared.map(|argument| Ok((argument, self.starting_bytes(argument)?))).collect()
@@ -103,7 +124,7 @@ impl KnownAnswer {
         self.arguments.iter().try_for_each(|(name, given)| given.pattern(find(name)?).map(drop))?;
         for (name, expected) in &self.expect {
             let argument = find(name)?;
-            if argument.passing != Passing::Output {
+            if !argument.pointer().is_some_and(|pointer| pointer.is_written) {
                 return Err(format!(
                     "it expects a result in `{argument}`, which the kernel cannot write"
                 ));
@@ -117,7 +138,8 @@ impl KnownAnswer {
             expected.pattern(argument)?;
         }
         let is_given = |name| self.arguments.contains_key(name) || self.expect.contains_key(name);
-        match declared.iter().find(|argument| !is_given(&argument.name)) {
+        let is_optional = |it: &Argument| it.pointer().is_some_and(|pointer| pointer.is_optional);
+        match declared.iter().find(|it| !is_given(&it.name) && !is_optional(it)) {
             Some(argument) => Err(format!("it gives no value for `{argument}`")),
             None => Ok(declared),
         }
@@ -132,7 +154,7 @@ impl KnownAnswer {
 
     /// What is wrong with a buffer after the launch, if anything is.
     pub fn judge(&self, argument: &Argument, actual: &[u8]) -> Option<String> {
-        let (name, element) = (&argument.name, argument.element);
+        let (name, element) = (&argument.name, argument.pointer()?.element);
         let expected = self.expect.get(name)?;
         let actual = actual.chunks(element.size()).map(|bytes| element.decode(bytes));
         let (mut count, mut shown) = (0, Vec::new());

@@ -38,6 +38,7 @@ mod target;
 mod target_list;
 pub mod text;
 mod toml_file;
+pub mod triton;
 mod version;
 
 pub use code::{Code, Opaque};

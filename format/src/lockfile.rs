@@ -52,6 +52,9 @@ pub struct LockedPackage {
     /// Whether it is a whole library. Only the user may let that change.
     #[serde(default)]
     pub host_code: bool,
+    /// Whether it serves Triton, and so runs Triton's host module. Likewise.
+    #[serde(default)]
+    pub triton: bool,
     #[serde(default)]
     pub dependencies: Vec<PackageName>,
     /// Keyed by the name of each profile that the package covers.
@@ -173,6 +176,9 @@ impl Lockfile {
             if package.host_code {
                 writeln!(out, "host_code = true")?;
             }
+            if package.triton {
+                writeln!(out, "triton = true")?;
+            }
             write_dependencies(out, &package.dependencies)?;
             for (profile, tables) in &package.pins {
                 writeln!(out, "pins.{} = [", key(profile))?;
@@ -279,6 +285,7 @@ mod tests {
             publisher: digest,
             release: digest,
             host_code: false,
+            triton: false,
             dependencies: Vec::new(),
             pins: BTreeMap::new(),
             supplements: BTreeMap::new(),

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kpm_binary::library::fatbin_header;
+use kpm_format::blob::BlobIndex;
 use kpm_format::library::{Container, File, PartId, Span};
-use kpm_format::release::BlobIndex;
 
 use crate::SlimBuild;
 

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use fs_err::File;
 use kpm_binary::library::bundle_of;
 use kpm_format::blob::Blob;
-use kpm_format::library::{Container, Link, Span, Tree};
+use kpm_format::library::{Container, Link, Span};
 use kpm_format::{Digest, Hasher, Result};
 
 use crate::SlimBuild;
@@ -49,7 +49,7 @@ impl SlimBuild<'_> {
         modified: SystemTime,
         frames: Frames<'_>,
     ) -> Result<Unpacked> {
-        let tree = Tree::of(self.release, self.build, &frames(self.tree(), Vec::new())?)?;
+        let tree = self.release.tree_of(self.build, &frames(self.tree(), Vec::new())?)?;
         let (files, left_out): (Vec<_>, Vec<_>) = tree.files.iter().partition(|it| self.has(it));
         let paths = files.iter().map(|it| &it.path).chain(tree.links.iter().map(|it| &it.path));
         let parents = paths.filter_map(|path| Some(path.rsplit_once('/')?.0));

@@ -7,7 +7,6 @@ use std::time::SystemTime;
 
 use kpm_format::archive::{Archive, ArchiveError};
 use kpm_format::blob::{Blob, BlobError};
-use kpm_format::library::Tree;
 use kpm_format::table::{Details, Directory, Table};
 use kpm_format::{Digest, Error, Result, ResultExt};
 use kpm_library::{SlimBuild, Written};
@@ -100,7 +99,7 @@ impl OpenArchive {
         let counts = counts.sum::<Result<usize>>()?;
         for build in &release.builds {
             let tree = self.plain(&release.blobs[build.tree])?;
-            Tree::of(release, build, &tree).context(|| unusable(&self.path))?;
+            release.tree_of(build, &tree).context(|| unusable(&self.path))?;
         }
         Ok(counts + release.parts().map(|id| release.part(id).entries).sum::<usize>())
     }

@@ -11,6 +11,7 @@
 //! | [`sources`] | registries, archives and folders, read through the store |
 //! | [`lock`] | solving versions, pinning code, and enforcing budgets |
 //! | [`libraries`] | choosing a whole library's build, unpacking it, and installing it for Python |
+//! | [`triton`] | whether a recorded package serves an environment |
 //! | [`install`] | choosing each device's code, fetching it, and compiling IR |
 //! | [`analyze`], [`export`], [`edit`], [`slim`] | the other commands |
 //!
@@ -36,6 +37,7 @@ mod reporter;
 pub mod slim;
 pub mod sources;
 pub mod spec;
+pub mod triton;
 pub mod variants;
 
 pub use context::{Context, Draft, DraftPacker, Settings};

@@ -4,18 +4,22 @@ use std::collections::BTreeSet;
 
 use kpm_format::library::{Build, Modules, PartId};
 use kpm_format::release::Release;
-use kpm_format::{Code, Profile, text};
+use kpm_format::{Code, Profile};
 
 use crate::alternatives::{self, Cell};
 use crate::library::Status;
-use crate::{NoMatch, Options, Slimming};
+use crate::{Options, Slimming};
 
-fn modules_of<'a>(release: &'a Release, build: &Build) -> Vec<&'a [Modules]> {
+pub(crate) fn modules_of<'a>(release: &'a Release, build: &Build) -> Vec<&'a [Modules]> {
     build.libraries.iter().map(|it| &*release.library_code[it.code].modules).collect()
 }
 
 /// Each library that the device needs, by its position in the build.
-fn needed<'a>(release: &'a Release, build: &Build, profile: &Profile) -> Vec<(usize, Cell<'a>)> {
+pub(crate) fn needed<'a>(
+    release: &'a Release,
+    build: &Build,
+    profile: &Profile,
+) -> Vec<(usize, Cell<'a>)> {
     let sets = alternatives::sets(build.libraries.iter().map(|it| (Some(()), &*it.path)));
     let cells = alternatives::cells(&modules_of(release, build), &sets, profile);
     let best = |set: &Vec<usize>| {
@@ -45,23 +49,6 @@ pub fn best_status(release: &Release, profile: &Profile) -> Status {
 
 pub fn covers(release: &Release, build: &Build, profile: &Profile, options: Options) -> bool {
     status(release, build, profile).suffices(options)
-}
-
-/// Why a build does not cover the device.
-pub fn no_match(release: &Release, build: &Build, profile: &Profile, options: Options) -> NoMatch {
-    let (needed, modules) = (needed(release, build, profile), modules_of(release, build));
-    let worst = needed.iter().min_by_key(|(_, cell)| cell.verdict.status);
-    match worst.filter(|_| release.apis_of(build).contains(&profile.api())) {
-        Some((position, cell)) => {
-            let path = text::escape_controls(&build.libraries[*position].path);
-            let subject = format!("`{path}` of {}", release.title());
-            cell.verdict.no_match(&subject, modules[*position], profile, options)
-        }
-        None => {
-            let all = modules.concat();
-            crate::library::judge(&all, profile).no_match(&release.title(), &all, profile, options)
-        }
-    }
 }
 
 /// The build that is nearest to covering the device.

@@ -18,6 +18,7 @@ pub mod common_gpus;
 mod complete;
 mod coverage;
 pub mod library;
+mod newest;
 mod no_match;
 mod occupancy;
 mod plan;
@@ -30,8 +31,9 @@ pub mod solve;
 mod tests;
 
 pub use assign::{AssignError, Assignment, assign};
-pub use complete::{Choices, complete, newest, newest_supported};
+pub use complete::{Choices, complete};
 pub use coverage::{best_table, frozen_from, serves};
+pub use newest::{newest, newest_supported};
 pub use no_match::NoMatch;
 pub use occupancy::Occupancy;
 pub use plan::plan;

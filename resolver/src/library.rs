@@ -8,10 +8,9 @@ use kpm_format::api::cuda::{CudaTarget, Suffix};
 use kpm_format::api::devices::DEVICES;
 use kpm_format::api::metal::Platform;
 use kpm_format::library::{Modules, Variant};
-use kpm_format::{Code, MajorMinor, Profile, ProfileSpec, Requirement, Target};
+use kpm_format::{Code, MajorMinor, Profile, ProfileSpec, Target};
 
-use crate::select::admit;
-use crate::{NoMatch, Options, Rejection, check, newest, rules};
+use crate::{Options, Rejection, check, newest, rules};
 
 /// Code is a leftover if another GPU gets over this many times as much.
 const LEFTOVER_RATIO: u64 = 20;
@@ -71,29 +70,6 @@ pub struct Verdict<'a> {
 impl Verdict<'_> {
     pub fn missing_count(&self) -> usize {
         count(self.missing.iter().copied())
-    }
-
-    /// Why `library` does not run, and what would help. `subject` starts the headline.
-    pub fn no_match(
-        &self,
-        subject: &str,
-        library: &[Modules],
-        profile: &Profile,
-        options: Options,
-    ) -> NoMatch {
-        let shown =
-            if self.missing.is_empty() { library.iter().collect() } else { self.missing.clone() };
-        let variants: Vec<_> = shown.iter().flat_map(|modules| &modules.variants).collect();
-        let requirements: Vec<_> = variants.iter().map(|variant| &variant.requirement).collect();
-        let reason = |requirement: &Requirement| {
-            let mut alike = variants.iter().filter(|variant| variant.requirement == *requirement);
-            alike.try_for_each(|variant| check_variant(variant, profile))?;
-            admit(requirement, profile, options)
-        };
-        let fits = |profile: &Profile, options| judge(library, profile).status.suffices(options);
-        let denied = if options.allow_ir { 0 } else { self.from_ir };
-        let share = (self.missing_count() + denied, self.needed);
-        NoMatch::of_library(subject, share, &requirements, (profile, options), reason, &fits)
     }
 }
 
@@ -285,7 +261,7 @@ fn status_of(modules: &Modules, profile: &Profile) -> Status {
 }
 
 /// A package's variants reach the driver decompressed. A library's reach it as they are stored.
-fn check_variant(variant: &Variant, profile: &Profile) -> Result<(), Rejection> {
+pub(crate) fn check_variant(variant: &Variant, profile: &Profile) -> Result<(), Rejection> {
     check(&variant.requirement, profile)?;
     let (needs, runtime) = match profile {
         Profile::Cuda(cuda) => (MajorMinor::new(12, 4), cuda.runtime),

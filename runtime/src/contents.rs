@@ -8,17 +8,15 @@ use kpm_format::blob::Blob;
 use kpm_format::document::Document;
 use kpm_format::release::TableId;
 use kpm_format::table::{Directory, Table, UnparsedDetails, VariantDetails};
-use kpm_format::{Digest, Error, ErrorKind, ModuleName, Result};
+use kpm_format::{Digest, Error, ErrorKind, Result};
 use kpm_signing::VerifiedRelease;
 use kpm_store::Store;
 
 use crate::frames::Frames;
-pub(crate) use crate::sync::lock;
+use crate::lookup::Listed;
+use crate::sync::lock;
 
 type ByTable<T> = Mutex<HashMap<TableId, Arc<T>>>;
-
-/// Each kernel's module, and its name.
-type KernelNames = Vec<(ModuleName, String)>;
 
 #[derive(Debug)]
 pub(crate) struct Contents {
@@ -26,7 +24,7 @@ pub(crate) struct Contents {
     store: Store,
     tables: ByTable<Table>,
     details: ByTable<UnparsedDetails>,
-    kernel_names: ByTable<KernelNames>,
+    kernels: ByTable<Vec<Listed>>,
     frames: Frames,
 }
 
@@ -47,8 +45,8 @@ fn cached<T>(cache: &ByTable<T>, id: TableId, make: impl FnOnce() -> Result<T>) 
 
 impl Contents {
     pub(crate) fn new(release: VerifiedRelease, store: Store) -> Self {
-        let (tables, details, kernel_names, frames) = Default::default();
-        Self { release, store, tables, details, kernel_names, frames }
+        let (tables, details, kernels, frames) = Default::default();
+        Self { release, store, tables, details, kernels, frames }
     }
 
     pub(crate) fn directory(&self) -> Result<Directory> {
@@ -98,14 +96,18 @@ impl Contents {
         cached(&self.tables, id, || self.document(self.release.table(id).table))
     }
 
-    pub(crate) fn kernel_names(&self, id: TableId) -> Result<Arc<KernelNames>> {
-        cached(&self.kernel_names, id, || {
-            let (details, mut names) = (self.details(id)?, Vec::new());
+    pub(crate) fn kernels(&self, id: TableId) -> Result<Arc<Vec<Listed>>> {
+        cached(&self.kernels, id, || {
+            let (details, mut listed) = (self.details(id)?, Vec::new());
             for module in self.table(id)?.modules.keys() {
-                let kernels = details.of(module.as_str())?.kernels;
-                names.extend(kernels.into_iter().map(|kernel| (module.clone(), kernel.name)));
+                listed.extend(details.of(module.as_str())?.kernels.into_iter().map(|it| Listed {
+                    module: module.clone(),
+                    name: it.name,
+                    constants: it.launch.constants,
+                    assumes: it.launch.assumes.unwrap_or_default(),
+                }));
             }
-            Ok(names)
+            Ok(listed)
         })
     }
 

@@ -43,6 +43,14 @@ impl Device {
         Some(&self.local.as_ref()?.name)
     }
 
+    /// What [`Project::device`](crate::Project::device) takes for a device in this machine, such
+    /// as `cuda:1`.
+    pub fn id(&self) -> Option<String> {
+        let (local, here) = (self.local.as_ref()?, under(self.spec.api()).ok()?);
+        let position = here.iter().position(|other| other.local.as_ref() == Some(local))?;
+        Some(format!("{}:{position}", self.api()))
+    }
+
     pub(crate) fn from_text(text: &str, lock: &Lockfile) -> Result<Self> {
         let text = text.trim();
         if let Some(profile) = lock.profiles.get(text) {

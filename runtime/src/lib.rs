@@ -74,6 +74,7 @@ mod error;
 mod frames;
 mod launch;
 mod loader;
+mod lookup;
 mod sync;
 
 // The `pub` items of these modules are reachable only through `internal`.
@@ -94,14 +95,19 @@ pub use loader::project::Project;
 /// stable, and any release may change it.
 #[doc(hidden)]
 pub mod internal {
+    pub use kpm_format::launch::Scalar;
+
     pub use crate::device::{api_of, device_with_profile, is_started, read_profile};
     pub use crate::driver::{
         DeviceClass, Driver, LocalDevice, NoDevice, Value, driver, probe, rocm_folder,
         set_python_path,
     };
-    pub use crate::launch::{argument_from_bytes, argument_of, bind};
+    pub use crate::launch::{add_binary_facts, argument_from_bytes, argument_of, bind};
+    pub use crate::loader::kernel::facts_of;
     pub use crate::loader::module::code_of;
-    pub use crate::loader::package::{apis_of, files_digest, is_ir_file};
-    pub use crate::loader::project::{bundle_of, open_project, parts_of};
+    pub use crate::loader::package::{apis_of, files_digest, is_ir_file, triton_binary};
+    pub use crate::loader::project::{
+        bundle_of, nearest_project, open_project, parts_of, triton_packages,
+    };
     pub use crate::selector::Selector;
 }

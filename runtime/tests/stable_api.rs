@@ -38,6 +38,7 @@ fn stable_functions<'a>() -> BTreeSet<&'a str> {
 
         Device::local: fn() -> Vec<Device>;
         Device::api: fn(&Device) -> &'static str;
+        Device::id: fn(&Device) -> Option<String>;
         Device::name: fn(&Device) -> Option<&str>;
 
         Package::name: fn(&Package) -> &str;
@@ -75,12 +76,23 @@ fn stable_functions<'a>() -> BTreeSet<&'a str> {
         Kernel::registers: fn(&Kernel) -> Option<u32>;
         Kernel::shared_bytes: fn(&Kernel) -> Option<u32>;
         Kernel::block: fn(&Kernel) -> Option<[u32; 3]>;
+        Kernel::cluster: fn(&Kernel) -> Option<[u32; 3]>;
+        Kernel::grid_multiplier: fn(&Kernel) -> [u32; 3];
+        Kernel::is_cooperative: fn(&Kernel) -> bool;
+        Kernel::assumptions: fn(&Kernel) -> Vec<String>;
+        Kernel::constants: fn(&Kernel) -> Vec<(String, String)>;
 
         Launch::grid: fn([u32; 3]) -> Launch;
         Launch::block: fn(Launch, [u32; 3]) -> Launch;
         Launch::dynamic_shared_bytes: fn(Launch, u32) -> Launch;
         Launch::stream: fn(Launch, *mut c_void) -> Launch;
+        Launch::cluster: fn(Launch, [u32; 3]) -> Launch;
+        Launch::cooperative: fn(Launch) -> Launch;
         Argument::device_pointer: fn(u64) -> Argument<'static>;
+        Argument::device_buffer: fn(u64, usize) -> Argument<'static>;
+        Argument::null: fn() -> Argument<'static>;
+        Argument::bytes: fn(&[u8]) -> Argument<'static>;
+        Argument::fields: fn([Argument<'a>; 2]) -> Argument<'a>;
 
         Error::kind: fn(&Error) -> ErrorKind;
     })
@@ -140,8 +152,8 @@ fn every_public_method_is_named() {
         ("Package", include_str!("../src/loader/package.rs")),
         ("Module", include_str!("../src/loader/module.rs")),
         ("Kernel", include_str!("../src/loader/kernel.rs")),
-        ("Launch", include_str!("../src/launch.rs")),
-        ("Argument", include_str!("../src/launch.rs")),
+        ("Launch", include_str!("../src/launch/mod.rs")),
+        ("Argument", include_str!("../src/launch/argument.rs")),
         ("Error", include_str!("../src/error.rs")),
     ];
     let mut public = BTreeSet::new();
@@ -149,6 +161,7 @@ fn every_public_method_is_named() {
         let mut is_inside = false;
         for line in source.lines() {
             if line.starts_with("impl") {
+                let line = line.replace("impl<'a>", "impl");
                 is_inside = line.split([' ', '<']).nth(1) == Some(owner) && !line.contains(" for ");
             } else if is_inside
                 && line.starts_with("    pub ")

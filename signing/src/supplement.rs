@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use kpm_format::release::{BlobIndex, Release, TableId, TableRef};
+use kpm_format::blob::BlobIndex;
+use kpm_format::release::{Release, TableId, TableRef};
 use kpm_format::{Code, Digest};
 
 use crate::TrustError;

@@ -28,7 +28,7 @@ fn packed() -> Terminal {
 }
 
 /// Installs libkpm and then moves it, to `../prefix`.
-fn with_libkpm(user: &Terminal) -> Terminal {
+pub(crate) fn with_libkpm(user: &Terminal) -> Terminal {
     let mut install = user.command(repository().join("runtime/capi/install"));
     Run::of(install.arg("../staged here").arg(c_libraries())).succeeds();
     fs_err::rename(user.path("../staged here"), user.path("../prefix")).unwrap();

@@ -63,7 +63,11 @@ fn check(driver: &str, headers: &Path, opening: &str) -> usize {
 #[test]
 fn the_cuda_bindings_agree_with_cuda_h() {
     let Some(headers) = tool("CUDA_HEADERS") else { return };
-    assert!(check("cuda", &headers, "#include <cuda.h>") >= 70);
+    let opening = "#include <cuda.h>
+        static_assert(offsetof(CUlaunchConfig, sharedMemBytes) == 24);
+        static_assert(offsetof(CUlaunchConfig, attrs) == 40 && sizeof(CUlaunchConfig) == 56);
+        static_assert(offsetof(CUlaunchAttribute, value) == 8 && sizeof(CUlaunchAttribute) == 72);";
+    assert!(check("cuda", &headers, opening) >= 78);
 }
 
 #[test]

@@ -20,6 +20,8 @@ using Stream = void *;
 using Void = void *;
 using Out = void *;
 using Uuid = uint8_t[16];
+// Its fields are compared apart.
+using Config = void;
 // Rust gives a driver more room for it than it needs.
 using Properties = void;
 

@@ -3,6 +3,8 @@
 //
 //   STAND_IN_LOG    a file that gains a line for each load, compilation and launch
 //   STAND_IN_TRACE  if set, the log also has each launch's shape, each wait and each unloading
+//   STAND_IN_KERNELS  if set, other kernels than `saxpy` launch too, and only leave a line in the log.
+//                   It lists their parameters' sizes, such as "4 12", for the line to have their bytes
 //   STAND_IN_FAULT  FUNCTION:crash, FUNCTION:hang, FUNCTION:ERROR_NUMBER, or saxpy:wrong
 #define _GNU_SOURCE
 #include <elf.h>
@@ -90,7 +92,7 @@ static int allocate(Address *address, size_t bytes) {
   return 0;
 }
 
-// A module, and its one function, is the number of the GPU that it was loaded on.
+// A module is the number of the GPU that it was loaded on.
 static int load(int **module, const char *what, int gpu) {
   record("load", what, gpu);
   *module = malloc(sizeof **module);
@@ -104,18 +106,41 @@ static int unload(int *module) {
   return 0;
 }
 
-static int find_function(int **function, int *module, const char *name) {
-  *function = module;
-  return strcmp(name, "saxpy") ? NOT_FOUND : 0;
+typedef struct Function { int gpu; char name[128]; struct Function *next; } Function;
+
+static int find_function(Function **function, int *module, const char *name) {
+  static Function *all;
+  if (strcmp(name, "saxpy") && !getenv("STAND_IN_KERNELS")) return NOT_FOUND;
+  *function = calloc(1, sizeof **function);
+  (*function)->gpu = *module;
+  snprintf((*function)->name, sizeof (*function)->name, "%s", name);
+  (*function)->next = __atomic_exchange_n(&all, *function, __ATOMIC_SEQ_CST);
+  return 0;
 }
 
-typedef struct { unsigned gx, gy, gz, bx, by, bz, shared; void *stream; } Shape;
+typedef struct { unsigned gx, gy, gz, bx, by, bz, shared; void *stream; unsigned cooperative, cluster[3]; } Shape;
 
-static int saxpy(const int *function, int gpu, Shape s, void **parameters) {
-  if (*function != gpu) return INVALID_CONTEXT;
+static int describe(const char *name, const char *shape, int gpu, Shape s, void **parameters) {
+  char *line;
+  size_t length;
+  FILE *out = open_memstream(&line, &length);
+  fprintf(out, "%s %s%s", name, shape, s.cooperative ? " cooperative" : "");
+  if (s.cluster[0]) fprintf(out, " cluster %ux%ux%u", s.cluster[0], s.cluster[1], s.cluster[2]);
+  const char *sizes = setting("STAND_IN_KERNELS");
+  for (int size, used; sscanf(sizes, "%d%n", &size, &used) == 1; sizes += used, parameters++)
+    for (int i = 0; i < size; i++) fprintf(out, i ? "%02x" : " %02x", ((unsigned char *)*parameters)[i]);
+  fclose(out);
+  record("launch", line, gpu);
+  free(line);
+  return 0;
+}
+
+static int launch(const Function *function, int gpu, Shape s, void **parameters) {
+  if (function->gpu != gpu) return INVALID_CONTEXT;
   char shape[128];
   snprintf(shape, sizeof shape, "<<<%ux%ux%u, %ux%ux%u, %u, %#lx>>>", s.gx, s.gy, s.gz, s.bx, s.by,
            s.bz, s.shared, (unsigned long)s.stream);
+  if (strcmp(function->name, "saxpy")) return describe(function->name, shape, gpu, s, parameters);
   trace("queue", shape, gpu);
   record("launch", "saxpy", gpu);
   unsigned n = *(int *)parameters[0], threads = s.gx * s.bx;

@@ -75,7 +75,7 @@ int hipModuleLoadData(int **module, const void *image) {
 }
 
 int hipModuleUnload(int *module) { return unload(module); }
-int hipModuleGetFunction(int **function, int *module, const char *name) { return find_function(function, module, name); }
+int hipModuleGetFunction(Function **function, int *module, const char *name) { return find_function(function, module, name); }
 int hipStreamSynchronize(void *stream) { MAY_FAIL; trace("wait", "for stream", numbers[current]); return 0; }
 int hipDeviceSynchronize(void) { trace("wait", "for device", numbers[current]); return 0; }
 int hipMalloc(Address *address, size_t bytes) { return allocate(address, bytes); }
@@ -83,8 +83,13 @@ int hipFree(Address address) { free(host(address)); return 0; }
 int hipMemcpyHtoD(Address to, const void *from, size_t bytes) { memcpy(host(to), from, bytes); return 0; }
 int hipMemcpyDtoH(void *to, Address from, size_t bytes) { memcpy(to, host(from), bytes); return 0; }
 
-int hipModuleLaunchKernel(int *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+int hipModuleLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                           unsigned bz, unsigned shared, void *stream, void **parameters, void **extra) {
   MAY_FAIL;
-  return saxpy(function, numbers[current], (Shape){gx, gy, gz, bx, by, bz, shared, stream}, parameters);
+  return launch(function, numbers[current], (Shape){gx, gy, gz, bx, by, bz, shared, stream}, parameters);
+}
+
+int hipModuleLaunchCooperativeKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                                     unsigned by, unsigned bz, unsigned shared, void *stream, void **parameters) {
+  return launch(function, numbers[current], (Shape){gx, gy, gz, bx, by, bz, shared, stream, 1}, parameters);
 }

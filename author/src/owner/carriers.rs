@@ -139,7 +139,7 @@ impl Search<'_> {
     async fn tree(&self, release: &Release, build: &Build) -> Result<Option<Tree>, RegistryError> {
         let blob = &release.blobs[build.tree];
         let plain = self.stored(release, blob).await?.and_then(|it| blob.open(&it).ok());
-        Ok(plain.and_then(|plain| Tree::of(release, build, &plain).ok()))
+        Ok(plain.and_then(|plain| release.tree_of(build, &plain).ok()))
     }
 
     async fn readme(

@@ -274,7 +274,10 @@ fn read_module(
                 let size = requirement.declared.subgroup_size;
                 kernels.iter_mut().for_each(|kernel| kernel.subgroup_size = size);
             }
-            requirement.add_shared_memory(kernels);
+            // Triton tries configurations that do not fit, and needs their binaries to find that out.
+            if declared.triton.is_none() {
+                requirement.add_shared_memory(kernels);
+            }
             match variants.get(&requirement) {
                 Some(first) if first.digest != variant.digest => {
                     let (first, second) = (first.path.display(), path.display());

@@ -1,10 +1,11 @@
 //! Merging the manifest's kernel declarations with what the binaries record, and checking both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::kernel::Kernel;
 use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
 use kpm_format::manifest::{KernelEntry, Manifest};
+use kpm_format::triton::TritonBuild;
 use kpm_format::{Code, Error, Result, symbol, text};
 
 use super::collect::Collected;
@@ -51,6 +52,10 @@ pub(super) fn apply(
         let symbol = kernel.symbol().to_owned();
         (kernel.symbol, kernel.name, kernel.launch) =
             ((symbol != *name).then_some(symbol), name.clone(), entry.facts());
+        kernel.launch.check_operands().map_err(|problem| {
+            Error::new(format!("kernel `{name}` has a length or an assumption in which {problem}"))
+                .with_hint("name an integer argument, or a field of one such as `shape.rows`")
+        })?;
         check(kernel).map_err(|error| {
             error.context(format!("the declaration of kernel `{name}` contradicts its {code}"))
         })?;
@@ -78,12 +83,43 @@ fn check(kernel: &Kernel) -> Result<()> {
             ));
         }
     }
-    match (kernel.launch.block, kernel.required_block) {
-        (Some(block), Some(required)) if block != required => {
-            Err(Error::new(format!("declared block: {block:?}\nrequired block: {required:?}")))
+    for (what, declared, required) in [
+        ("block", kernel.launch.block, kernel.required_block),
+        ("cluster", kernel.launch.cluster, kernel.required_cluster),
+    ] {
+        if let Some((declared, required)) = declared.zip(required).filter(|(a, b)| a != b) {
+            let message = format!("declared {what}: {declared:?}\nrequired {what}: {required:?}");
+            return Err(Error::new(message));
         }
-        _ => Ok(()),
     }
+    Ok(())
+}
+
+/// Each entry under `[triton]`, with the kinds of binary that its modules have.
+pub(super) fn triton_builds(
+    manifest: &Manifest,
+    collected: &Collected,
+) -> Result<Vec<TritonBuild>> {
+    let mut code: BTreeMap<_, _> = manifest.triton.keys().map(|id| (id, BTreeSet::new())).collect();
+    for (name, module) in &manifest.modules {
+        let Some(id) = &module.triton else { continue };
+        let kinds = code.get_mut(id).ok_or_else(|| {
+            Error::new(format!(
+                "module `{name}` names `{}`, which is not under [triton]",
+                text::excerpt(id)
+            ))
+            .with_hint("restore that entry, or run `kpm record` again into a new folder")
+        })?;
+        let variants = collected.module(name).into_iter().flat_map(|it| it.variants.requirements());
+        kinds.extend(variants.map(|requirement| requirement.code.clone()));
+    }
+    let build = |(id, code): (&String, BTreeSet<_>)| TritonBuild {
+        id: id.clone(),
+        version: manifest.triton[id].version.clone(),
+        python: manifest.triton[id].python.clone(),
+        code: code.into_iter().collect(),
+    };
+    Ok(code.into_iter().map(build).collect())
 }
 
 /// The manifest's tests, each checked against every variant that it may run on.

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use indicatif::ProgressBar;
-use kpm_format::blob::{Blob, Class};
+use kpm_format::blob::{Blob, BlobIndex, Class};
 use kpm_format::known_answer::KnownAnswers;
-use kpm_format::release::{BlobIndex, Group, TableRef};
+use kpm_format::release::{Group, TableRef};
 use kpm_format::table::{Details, Directory};
 use kpm_format::{Digest, Requirement, Result};
 use kpm_project::Context;

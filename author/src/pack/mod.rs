@@ -18,8 +18,8 @@ use kpm_store::atomic::{Staged, cannot_write};
 use semver::{Version, VersionReq};
 
 use self::collect::Collected;
+use self::library::Library;
 use crate::build::Built;
-use crate::library::Library;
 use crate::signer::Signer;
 use crate::{build, keys};
 
@@ -29,6 +29,7 @@ pub(crate) mod collect;
 mod coverage;
 mod declared;
 pub(crate) mod layers;
+pub mod library;
 pub(crate) mod plan;
 mod program_binary;
 pub(crate) mod readme;
@@ -239,6 +240,7 @@ fn assemble(
         groups: layers.groups,
         builds: Vec::new(),
         library_code: Vec::new(),
+        triton: declared::triton_builds(&project.manifest, collected)?,
         blobs: layers.blobs,
     };
     if !built.is_partial {

@@ -61,14 +61,14 @@ impl PackingFlags {
 
 #[derive(clap::Args)]
 pub(super) struct PythonFlag {
-    /// The environment for wheels, or its interpreter [default: $VIRTUAL_ENV, else the project's .venv]
+    /// The Python environment, or its interpreter [default: $VIRTUAL_ENV, else the project's .venv]
     #[arg(long, value_name = "VENV")]
     pub(super) python: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub(super) struct HostCodeFlag {
-    /// Let a package that had only GPU code become a whole library
+    /// Let a package that had only GPU code gain host code
     #[arg(long)]
     pub(super) allow_host_code: bool,
 }

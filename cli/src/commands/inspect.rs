@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
 use kpm_format::kernel::{Kernel, Parameter};
-use kpm_format::launch::Argument;
+use kpm_format::launch::{Argument, Assumption, Constants};
 use kpm_format::text::columns;
 use kpm_format::{Code, Result, symbol, text};
 use kpm_project::Context;
@@ -73,6 +73,11 @@ struct LaunchJson<'a> {
     hidden_arguments: &'a [Argument],
     block: Option<[u32; 3]>,
     dynamic_shared_bytes: u32,
+    assumes: Option<&'a [Assumption]>,
+    constants: &'a Constants,
+    grid_multiplier: Option<[u32; 3]>,
+    cluster: Option<[u32; 3]>,
+    cooperative: bool,
 }
 
 impl<'a> KernelJson<'a> {
@@ -95,6 +100,11 @@ impl<'a> KernelJson<'a> {
                 hidden_arguments: &kernel.launch.hidden_arguments,
                 block: kernel.launch.block,
                 dynamic_shared_bytes: kernel.launch.dynamic_shared_bytes,
+                assumes: kernel.launch.assumes.as_deref(),
+                constants: &kernel.launch.constants,
+                grid_multiplier: kernel.launch.grid_multiplier,
+                cluster: kernel.cluster(),
+                cooperative: kernel.is_cooperative(),
             },
         }
     }
@@ -195,7 +205,7 @@ fn describe(listing: &Listing, module: &ListedModule, variant: &ListedVariant) -
 fn kernel_table(kernels: &[Kernel], code: &Code) -> String {
     type Cell = fn(&KernelJson) -> Option<String>;
     let kernels: Vec<_> = kernels.iter().map(|kernel| KernelJson::new(kernel, code)).collect();
-    let all: [(&str, Cell); 8] = [
+    let all: [(&str, Cell); 11] = [
         ("  kernel", |kernel| Some(format!("  {}", kernel.demangled))),
         ("registers", |kernel| kernel.registers.map(|count| count.to_string())),
         ("scalar", |kernel| kernel.scalar_registers.map(|count| count.to_string())),
@@ -207,6 +217,12 @@ fn kernel_table(kernels: &[Kernel], code: &Code) -> String {
                 .parameters
                 .as_ref()
                 .map(|list| text::join(list.iter().map(|parameter| parameter.size)))
+        }),
+        ("cluster", |kernel| kernel.launch.cluster.map(|[x, y, z]| format!("{x}x{y}x{z}"))),
+        ("cooperative", |kernel| kernel.launch.cooperative.then(|| "yes".into())),
+        ("constants", |kernel| {
+            let pairs = kernel.launch.constants.iter().map(|(name, it)| format!("{name}={it}"));
+            Some(text::join(pairs)).filter(|text| !text.is_empty())
         }),
         ("occupancy", |kernel| kernel.occupancy.map(|occupancy| occupancy.to_string())),
     ];

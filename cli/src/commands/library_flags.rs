@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use kpm_author::library::{Library, Request};
 use kpm_author::pack::Subject;
+use kpm_author::pack::library::{Library, Request};
 use kpm_format::manifest::{Concern, Package};
 use kpm_format::{Error, Namespace, PackageName, Result, text};
 use kpm_project::{Context, Project};

@@ -25,6 +25,7 @@ mod path;
 mod profile;
 mod publish;
 mod purge;
+mod record;
 #[cfg(test)]
 mod reference;
 mod registry;
@@ -93,6 +94,7 @@ pub(crate) enum Command {
     New(new::Args),
     Key(key::Args),
     Import(import::Args),
+    Record(record::Args),
     Build(build::Args),
     Pack(pack::Args),
     Publish(publish::Args),
@@ -134,6 +136,7 @@ impl Command {
             Self::New(args) => args.run(shell, cx),
             Self::Key(args) => args.run(shell, cx),
             Self::Import(args) => args.run(shell, cx),
+            Self::Record(args) => args.run(shell, cx),
             Self::Build(args) => args.run(shell, cx),
             Self::Pack(args) => args.run(shell, cx),
             Self::Publish(args) => args.run(shell, cx),

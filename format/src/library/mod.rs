@@ -10,9 +10,7 @@ mod build;
 mod tree;
 
 pub use build::{Build, ContainerGroup, Library, LibraryCode, Part, PartId, Wheel};
-pub use tree::{
-    BundleLayout, Container, Entry, EntryDetails, File, Link, PartDetails, Span, Tree, check_path,
-};
+pub use tree::{BundleLayout, Container, Entry, File, Link, Span, Tree, check_path};
 
 /// Modules of one library that have the same variants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

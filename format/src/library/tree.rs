@@ -5,12 +5,10 @@ use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
-use super::Build;
-use crate::blob::BlobError;
+use super::LibraryCode;
+use crate::blob::{Blob, BlobIndex};
 use crate::document::{Document, is_default};
-use crate::release::{BlobIndex, Release};
-use crate::table::VariantDetails;
-use crate::{Digest, Requirement, limits, text};
+use crate::{Digest, limits, text};
 
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_ALIGNMENT: u64 = 4096;
@@ -36,7 +34,7 @@ pub struct File {
     /// Its bytes outside the containers, in order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spans: Vec<Span>,
-    /// A position in [`Release::library_code`], if it has containers.
+    /// A position in the release's `library_code`, if it has containers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub code: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -87,27 +85,6 @@ pub struct Link {
     pub target: String,
 }
 
-/// The variants in a part, for those who ask. An install never fetches it.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct PartDetails {
-    pub variants: Vec<EntryDetails>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EntryDetails {
-    /// A position among its file's containers.
-    pub container: usize,
-    pub requirement: Requirement,
-    /// Of the variant once it is decompressed.
-    pub digest: Digest,
-    pub size: u64,
-    pub details: VariantDetails,
-}
-
-impl Document for PartDetails {
-    const NAME: &'static str = "kernel details";
-}
-
 impl Span {
     pub fn total<'a>(spans: impl IntoIterator<Item = &'a Self>) -> u64 {
         spans.into_iter().fold(0, |sum, Self(_, _, length)| length.saturating_add(sum))
@@ -143,12 +120,12 @@ impl Container {
 
 impl File {
     /// Whether its spans and containers make exactly its size, from frames that the release has.
-    fn is_sound(&self, release: &Release) -> bool {
+    pub(crate) fn is_sound(&self, blobs: &[Blob], code: &[LibraryCode]) -> bool {
         let fits = |&Span(frame, offset, length): &Span| {
             let end = offset.checked_add(length);
-            release.blobs.get(frame).zip(end).is_some_and(|(blob, end)| end <= blob.plain)
+            blobs.get(frame).zip(end).is_some_and(|(blob, end)| end <= blob.plain)
         };
-        let groups = self.code.and_then(|it| release.library_code.get(it)).map(|it| &it.groups);
+        let groups = self.code.and_then(|it| code.get(it)).map(|it| &it.groups);
         let (mut end, mut contained) = (0, 0);
         for container in &self.containers {
             let parts = groups.and_then(|all| all.get(container.group)).map(|it| it.parts.len());
@@ -165,18 +142,6 @@ impl File {
 }
 
 impl Tree {
-    /// Reads the plain bytes of a build's tree, and checks them against its release.
-    pub fn of(release: &Release, build: &Build, plain: &[u8]) -> Result<Self, BlobError> {
-        let tree = Self::from_json(plain)?;
-        match tree.files.iter().find(|file| !file.is_sound(release)) {
-            None => Ok(tree),
-            Some(file) => Err(BlobError::Invalid {
-                digest: release.blobs[build.tree].digest,
-                problem: format!("`{}` disagrees with its release", text::excerpt(&file.path)),
-            }),
-        }
-    }
-
     /// Checks that nothing can land outside the build's folder, by its name or through a link.
     pub fn check_places<'a>(
         others: impl IntoIterator<Item = &'a str>,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::ModuleName;
 use crate::known_answer::{Data, KnownAnswer};
-use crate::launch::{Argument, LaunchFacts};
+use crate::launch::{Argument, Assumption, LaunchFacts};
 
 /// One to three sizes. Those left out are 1.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -34,6 +34,31 @@ pub struct KernelEntry {
     hidden_arguments: Option<Vec<Argument>>,
     block: Option<Dimensions>,
     dynamic_shared_bytes: Option<u32>,
+    assumes: Option<Vec<Assumption>>,
+    constants: Option<BTreeMap<String, Constant>>,
+    grid_multiplier: Option<Dimensions>,
+    cluster: Option<Dimensions>,
+    cooperative: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "a constant is a number, true, false or text")]
+enum Constant {
+    Bool(bool),
+    Integer(i64),
+    Float(f64),
+    Text(String),
+}
+
+impl Constant {
+    fn text(&self) -> String {
+        match self {
+            Self::Bool(value) => value.to_string(),
+            Self::Integer(value) => value.to_string(),
+            Self::Float(value) => format!("{value:?}"),
+            Self::Text(value) => value.clone(),
+        }
+    }
 }
 
 impl KernelEntry {
@@ -45,15 +70,26 @@ impl KernelEntry {
             hidden_arguments: self.hidden_arguments.or(defaults.hidden_arguments),
             block: self.block.or(defaults.block),
             dynamic_shared_bytes: self.dynamic_shared_bytes.or(defaults.dynamic_shared_bytes),
+            assumes: self.assumes.or(defaults.assumes),
+            constants: self.constants.or(defaults.constants),
+            grid_multiplier: self.grid_multiplier.or(defaults.grid_multiplier),
+            cluster: self.cluster.or(defaults.cluster),
+            cooperative: self.cooperative.or(defaults.cooperative),
         }
     }
 
     pub fn facts(&self) -> LaunchFacts {
+        let constants = self.constants.iter().flatten();
         LaunchFacts {
             arguments: self.arguments.clone(),
             hidden_arguments: self.hidden_arguments.clone().unwrap_or_default(),
             block: self.block.map(|block| block.0),
             dynamic_shared_bytes: self.dynamic_shared_bytes.unwrap_or(0),
+            assumes: self.assumes.clone(),
+            constants: constants.map(|(name, value)| (name.clone(), value.text())).collect(),
+            grid_multiplier: self.grid_multiplier.map(|multiplier| multiplier.0),
+            cluster: self.cluster.map(|cluster| cluster.0),
+            cooperative: self.cooperative.unwrap_or(false),
         }
     }
 }

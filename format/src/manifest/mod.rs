@@ -22,7 +22,7 @@ pub use build::{Build, CommandTemplate, Compiler, Flags, Program};
 pub use concern::Concern;
 pub use launch::{KernelEntry, TestEntry};
 pub use library::Library;
-pub use package::{FileEntry, Module, Package, Readme};
+pub use package::{FileEntry, Module, Package, Readme, TritonEntry};
 pub use project::{Binding, Dependency, Enforcement, Policy, ProfileEntry, Registry};
 
 pub const FILE_NAME: &str = "kpm.toml";
@@ -33,6 +33,8 @@ pub struct Manifest {
     pub package: Option<Package>,
     pub build: Build,
     pub library: Option<Library>,
+    /// By the ID that `kpm record` gave each.
+    pub triton: BTreeMap<String, TritonEntry>,
     #[serde(deserialize_with = "distinct_keys")]
     pub modules: BTreeMap<ModuleName, Module>,
     #[serde(deserialize_with = "distinct_keys")]

@@ -58,6 +58,13 @@ fn publishable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Ver
     Package::parse_version(&String::deserialize(deserializer)?).map_err(de::Error::custom)
 }
 
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TritonEntry {
+    pub version: String,
+    pub python: String,
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Module {
@@ -70,6 +77,8 @@ pub struct Module {
     /// Appended to the flags of `[build]`.
     pub flags: Flags,
     pub optional: bool,
+    /// The entry under `[triton]` that it was recorded under.
+    pub triton: Option<String>,
     pub allow: Vec<Concern>,
     shared_bytes: Option<u32>,
     avoid_drivers: Vec<DriverRange>,

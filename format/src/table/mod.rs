@@ -11,8 +11,10 @@ use crate::kernel::Kernel;
 use crate::{Digest, ModuleName, Requirement, limits};
 
 mod directory;
+mod parts;
 
 pub use directory::Directory;
+pub use parts::{EntryDetails, PartDetails};
 
 /// One variant of every module in a group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,6 +118,12 @@ impl FromIterator<Self> for Details {
 
 impl Document for Details {
     const NAME: &'static str = "kernel details";
+    const CRITICAL: &'static [&'static str] = &["launch_shapes"];
+
+    fn critical(&self) -> &'static [&'static str] {
+        let mut kernels = self.modules.values().flat_map(|variant| &variant.kernels);
+        if kernels.any(|kernel| kernel.launch.shapes_the_launch()) { Self::CRITICAL } else { &[] }
+    }
 }
 
 /// [`Details`] with each module's entry unparsed. They can be megabytes, and a load needs only one.
@@ -126,6 +134,7 @@ pub struct UnparsedDetails {
 
 impl Document for UnparsedDetails {
     const NAME: &'static str = Details::NAME;
+    const CRITICAL: &'static [&'static str] = Details::CRITICAL;
 }
 
 impl FromIterator<Self> for UnparsedDetails {

@@ -1,6 +1,7 @@
 //! `kpm check`: what each package gives each device, from metadata alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use kpm_format::library::PartId;
 use kpm_format::lockfile::Lockfile;
@@ -14,7 +15,7 @@ use crate::devices::Requested;
 use crate::lock::budgets::Audit;
 use crate::lock::{Locker, Releases, as_locked, budgets, choices_in};
 use crate::sources::{ModuleVariant, Sources};
-use crate::{Context, Project, devices};
+use crate::{Context, Project, devices, triton};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -54,7 +55,12 @@ impl Cell {
 }
 
 /// Sorted by package, then by device. If `typed` is empty, it checks the manifest's profiles.
-pub fn check(cx: &Context, project: &Project, typed: &[String]) -> Result<Vec<Cell>> {
+pub fn check(
+    cx: &Context,
+    project: &Project,
+    typed: &[String],
+    python: Option<&Path>,
+) -> Result<Vec<Cell>> {
     let sources = &Sources::new(cx, project)?;
     let mut requested = Requested::parse_all(cx, typed, Some(project))?;
     if requested.is_empty() {
@@ -83,7 +89,9 @@ pub fn check(cx: &Context, project: &Project, typed: &[String]) -> Result<Vec<Ce
         (named.clone(), request.with_driver(profile))
     };
     let devices: Vec<_> = requested.into_iter().map(device).collect();
-    let fleet = Fleet { sources, project, lock: &lock, releases: &releases };
+    let triton =
+        triton::Environment::find(cx, releases.values().map(|it| &**it), python, &project.dir)?;
+    let fleet = Fleet { sources, project, lock: &lock, releases: &releases, triton };
     let pairs = releases.values().flat_map(|release| devices.iter().map(move |d| (release, d)));
     pairs.map(|(release, (name, profile))| fleet.cell(release, name.as_deref(), profile)).collect()
 }
@@ -111,6 +119,7 @@ struct Fleet<'a> {
     project: &'a Project,
     lock: &'a Lockfile,
     releases: &'a Releases,
+    triton: Option<triton::Environment>,
 }
 
 impl Fleet<'_> {
@@ -147,6 +156,14 @@ impl Fleet<'_> {
         cell.status = if ir.is_some() { Status::Ir } else { Status::Binary };
         cell.reasons.extend(ir.map(|ir| kpm_resolver::why_chosen(ir, device)));
         cell.reasons.extend(near.iter().map(ToString::to_string));
+        if let Some(problem) = triton::problem(release, self.triton.as_ref(), device) {
+            // With no Triton in sight, the modules may be meant for direct loading.
+            if self.triton.is_some() {
+                cell.status = Status::CannotRun;
+                cell.gap = Some(triton::as_error(release, device, &problem));
+            }
+            cell.reasons.push(problem);
+        }
         let budget = self.project.manifest.budgets.get(&release.name);
         let mut code = self.sources.variants_in(release, &tables)?;
         if release.has_builds() {

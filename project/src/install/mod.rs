@@ -18,7 +18,7 @@ use crate::libraries::{Chosen, Destination, Placed, Supply};
 use crate::lock::{Locker, Resolution, budgets};
 use crate::sources::{Origin, Sources};
 use crate::spec::{Subject, compatible_with, is_package_folder};
-use crate::{Context, Event, Project, bundle_to_read};
+use crate::{Context, Event, Project, bundle_to_read, triton};
 
 pub(crate) mod choose;
 pub mod compile;
@@ -90,6 +90,7 @@ fn install_into(cx: &Context, mut project: Project, options: &Options) -> Result
     let _claim = sources.claim(&resolution.lock)?;
     let fetched_bytes = fetch(&sources, &resolution, &selections)? + builds.fetch()?;
     let libraries = builds.install()?;
+    warn_of_triton(cx, &resolution, &selections, &destination);
     let compiled = if options.compile { compile(&sources, &resolution, &selections)? } else { 0 };
     match options.locked {
         true => project.save_drafts(&resolution.lock)?,
@@ -157,6 +158,26 @@ fn fetch(sources: &Sources, resolution: &Resolution, selections: &[Selection]) -
         Directory::of(release, &names).context(|| format!("cannot use {}", release.title()))?;
     }
     Ok(bytes)
+}
+
+/// It only warns, since Triton can still compile, and the environment may be finished later.
+fn warn_of_triton(
+    cx: &Context,
+    resolution: &Resolution,
+    selections: &[Selection],
+    destination: &Destination<'_>,
+) {
+    let releases = resolution.releases.values().map(|release| &**release);
+    let found = triton::Environment::find(cx, releases, destination.python, destination.project);
+    let environment = found.inspect_err(|error| cx.warn(error)).unwrap_or_default();
+    let mut said = BTreeSet::new();
+    for Selection { package, profile, .. } in selections {
+        let release = &resolution.releases[package];
+        let problem = triton::problem(release, environment.as_ref(), profile);
+        if let Some(problem) = problem.filter(|it| said.insert((package, it.clone()))) {
+            cx.warn(triton::as_error(release, profile, &problem));
+        }
+    }
 }
 
 /// Compiles the IR that this machine's devices got. Returns how many variants.

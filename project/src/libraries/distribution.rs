@@ -118,7 +118,8 @@ impl Distribution<'_> {
             mode,
             &state,
         );
-        match installed.map_err(failed).and_then(|()| keep_sparse(folder, site, index)) {
+        let installed = installed.map_err(failed).and_then(|()| check_record(&dist_info, &rows));
+        match installed.and_then(|()| keep_sparse(folder, site, index)) {
             Ok(()) => fs_err::remove_dir_all(undo)?,
             Err(error) => return finish_removal(self.python, &undo).and(Err(error)),
         }
@@ -180,6 +181,19 @@ fn finish_removal(python: &Python, undo: &Path) -> Result<()> {
         true => Ok(fs_err::remove_dir_all(undo)?),
         false => Ok(()),
     }
+}
+
+/// `install_wheel` does not report a failure to write the last of its `RECORD`.
+fn check_record(dist_info: &Path, expected: &[u8]) -> Result<()> {
+    let (path, lines) = (dist_info.join("RECORD"), |text| memchr::memchr_iter(b'\n', text).count());
+    let written = fs_err::read(&path)?;
+    if written.ends_with(b"\n") && lines(&written) >= lines(expected) {
+        return Ok(());
+    }
+    // Writing again usually fails as the first write did, and so gives the cause.
+    atomic::write(&path, expected)?;
+    Err(Error::new(format!("failed to write all of `{}`", path.display()))
+        .with_hint("check the disk's free space, and run the command again"))
 }
 
 /// A copy to another file system has the zeros written out.

@@ -2,7 +2,7 @@
 
 mod distribution;
 mod fit;
-mod python;
+pub(crate) mod python;
 mod supply;
 mod wanted;
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::{Error, Result, text};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use uv_install_wheel::Layout;
 use uv_normalize::PackageName;
 use uv_pep440::Version;
@@ -37,39 +38,52 @@ pub(crate) struct Python {
 pub(super) type Held = BTreeMap<PackageName, Version>;
 
 /// The environment that was named, else `$VIRTUAL_ENV`, else the project's `.venv`.
-pub(super) fn locate(cx: &Context, named: Option<&Path>, project: &Path) -> Option<PathBuf> {
+pub(crate) fn locate(cx: &Context, named: Option<&Path>, project: &Path) -> Option<PathBuf> {
     let own = || Some(project.join(".venv")).filter(|venv| venv.is_dir());
     named.map(Path::to_owned).or_else(|| cx.environment.path("VIRTUAL_ENV")).or_else(own)
 }
 
+fn unusable(place: &Path, why: impl std::fmt::Display) -> Error {
+    Error::new(format!("`{}` is no Python environment\n{why}", place.display())).with_hint(
+        "make one with `uv venv` or `python3 -m venv .venv`, and name it with `--python`",
+    )
+}
+
+/// Runs a script whose last line is JSON. `place` is an environment's folder, or its interpreter.
+pub(crate) fn ask<T: DeserializeOwned>(
+    cx: &Context,
+    place: &Path,
+    arguments: &[&str],
+) -> Result<T> {
+    let inside = ["bin/python", "bin/python3", "Scripts/python.exe", "python.exe"];
+    let interpreter = match place.is_dir() {
+        true => inside.iter().map(|it| place.join(it)).find(|it| it.is_file()),
+        false => Some(place.to_owned()),
+    };
+    let interpreter = interpreter.ok_or_else(|| unusable(place, "it has no `bin/python`"))?;
+    let mut command = child::command(&cx.environment, interpreter);
+    let output = TimeLimit::for_asking(&cx.environment).output(command.arg("-B").args(arguments));
+    let output = output.map_err(|error| unusable(place, error))?;
+    let last_line = |bytes| {
+        let text = String::from_utf8_lossy(bytes);
+        text.lines().rfind(|line| !line.starts_with("hint: ")).unwrap_or("").to_owned()
+    };
+    serde_json::from_str(&last_line(&output.stdout)).map_err(|error| {
+        match output.status.success() {
+            true => unusable(place, format!("its answer cannot be read: {error}")),
+            false => {
+                let why = text::excerpt(&last_line(&output.stderr));
+                Error::new(format!("the Python of `{}` failed\n{why}", place.display()))
+            }
+        }
+    })
+}
+
 impl Python {
-    /// `place` is an environment's folder, or its interpreter.
     pub(super) fn at(cx: &Context, place: &Path) -> Result<Self> {
-        let unusable = |why: String| {
-            Error::new(format!("`{}` is no Python environment\n{why}", place.display())).with_hint(
-                "make one with `uv venv` or `python3 -m venv .venv`, and name it with `--python`",
-            )
-        };
-        let inside = ["bin/python", "bin/python3", "Scripts/python.exe", "python.exe"];
-        let interpreter = match place.is_dir() {
-            true => inside.iter().map(|it| place.join(it)).find(|it| it.is_file()),
-            false => Some(place.to_owned()),
-        };
-        let interpreter = interpreter.ok_or_else(|| unusable("it has no `bin/python`".into()))?;
-        let mut command = child::command(&cx.environment, interpreter);
-        command.args(["-I", "-B", "-c", include_str!("interpreter.py")]);
-        let output = TimeLimit::for_asking(&cx.environment).output(&mut command);
-        let output = output.map_err(|error| unusable(error.to_string()))?;
-        let last_line =
-            |bytes| String::from_utf8_lossy(bytes).lines().last().unwrap_or("").to_owned();
-        let python: Self = serde_json::from_str(&last_line(&output.stdout)).map_err(|error| {
-            unusable(match output.status.success() {
-                true => format!("its answer cannot be read: {error}"),
-                false => text::excerpt(&last_line(&output.stderr)),
-            })
-        })?;
+        let python: Self = ask(cx, place, &["-I", "-c", include_str!("interpreter.py")])?;
         if python.is_managed {
-            return Err(unusable("it belongs to the system's package manager".into()));
+            return Err(unusable(place, "it belongs to the system's package manager"));
         }
         Ok(python)
     }

@@ -6,7 +6,7 @@ use kpm_format::library::Build;
 use kpm_format::lockfile::LockedPackage;
 use kpm_format::{Error, ErrorKind, Profile, Result, text};
 use kpm_library::SlimBuild;
-use kpm_resolver::{Options, builds};
+use kpm_resolver::{NoMatch, Options, builds};
 use kpm_signing::VerifiedRelease;
 use serde::{Deserialize, Serialize};
 
@@ -95,7 +95,7 @@ impl<'a> Wanted<'a> {
             let (rank, covered) = (fit(build)?, self.covered(build, options));
             let mut required = self.targets.iter().filter(|it| it.is_local || !has_local);
             if let Some(Target { profile, .. }) = required.find(|it| !covered.contains(it)) {
-                let why = builds::no_match(release, build, profile, options).to_string();
+                let why = NoMatch::of_build(release, build, profile, options).to_string();
                 return Err(why.lines().next().unwrap_or_default().to_owned());
             }
             let worst = covered.iter().map(|it| builds::status(release, build, &it.profile)).min();

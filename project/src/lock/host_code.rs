@@ -1,20 +1,24 @@
 //! Host code runs with all of a user's rights, so an update never brings it unasked.
 
-use kpm_format::lockfile::Lockfile;
+use kpm_format::lockfile::{LockedPackage, Lockfile};
 use kpm_format::manifest::Manifest;
 use kpm_format::{Error, Result};
 
 use super::stale::reachable;
 
+fn has_host_code(locked: &LockedPackage) -> bool {
+    locked.host_code || locked.triton
+}
+
 pub(super) fn check_none_gained(manifest: &Manifest, old: &Lockfile, new: &Lockfile) -> Result<()> {
     let is_gained = |name: &&_| {
         let is_asked_for =
             !old.packages.contains_key(*name) && manifest.dependencies.contains_key(*name);
-        new.packages.get(*name).is_some_and(|it| it.host_code)
-            && !old.packages.get(*name).is_some_and(|it| it.host_code)
+        new.packages.get(*name).is_some_and(has_host_code)
+            && !old.packages.get(*name).is_some_and(has_host_code)
             && !is_asked_for
     };
-    for (name, before) in old.packages.iter().filter(|(_, locked)| !locked.host_code) {
+    for (name, before) in old.packages.iter().filter(|(_, locked)| !has_host_code(locked)) {
         let Some(after) = new.packages.get(name) else { continue };
         let Some(gained) = reachable(new, vec![name]).iter().find(is_gained).cloned() else {
             continue;

@@ -54,6 +54,7 @@ impl Locker<'_> {
             publisher: release.publisher,
             release: release.digest(),
             host_code: release.has_builds(),
+            triton: !release.triton.is_empty(),
             dependencies: release.dependencies.keys().cloned().collect(),
             pins,
             supplements: self.sources.locked_supplements(release)?,

@@ -36,7 +36,9 @@ impl Locker<'_> {
         // A merge can leave a lockfile that is well formed and disagrees with its releases.
         for (name, release) in &releases {
             let locked = &self.old.packages[name];
-            if locked.host_code != release.has_builds() {
+            if locked.host_code != release.has_builds()
+                || locked.triton == release.triton.is_empty()
+            {
                 return Ok(Err(format!("it is wrong about whether `{name}` has host code")));
             }
             let unmet = |(dependency, requirement): &(&PackageName, &semver::VersionReq)| {

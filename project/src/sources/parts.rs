@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use kpm_format::Result;
 use kpm_format::blob::Blob;
 use kpm_format::document::Document;
-use kpm_format::library::{EntryDetails, PartDetails, PartId};
+use kpm_format::library::PartId;
 use kpm_format::release::Release;
+use kpm_format::table::{EntryDetails, PartDetails};
 
 use super::ListedVariant;
 use crate::module_names::{self, KernelNames, Namer};

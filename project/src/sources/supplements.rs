@@ -79,6 +79,7 @@ impl Sources<'_> {
     pub(super) fn locked_alone(&self, release: &VerifiedRelease) -> Result<LockedPackage> {
         Ok(LockedPackage {
             host_code: false,
+            triton: false,
             version: release.version.clone(),
             registry: self.registry_id(&release.name)?,
             publisher: release.publisher,

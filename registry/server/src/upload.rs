@@ -11,7 +11,6 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use kpm_format::blob::{Blob, BlobError};
-use kpm_format::library::Tree;
 use kpm_format::table::Directory;
 use kpm_format::{Digest, Hasher, PackageName, text};
 use kpm_registry::api::{Committed, Offer, Wanted};
@@ -148,7 +147,7 @@ async fn check_layers(state: &AppState, release: &VerifiedRelease) -> Result<(),
     }
     for build in release.builds.clone() {
         let (shared, bytes) = (release.shared(), stored(build.tree).await?);
-        let check = move || Tree::of(&shared, &build, &shared.blobs[build.tree].open(&bytes)?);
+        let check = move || shared.tree_of(&build, &shared.blobs[build.tree].open(&bytes)?);
         spawn_blocking(check).await.map_err(io::Error::from)??;
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The error when nothing fits: the device, why each variant was rejected, and what would help.
 
 mod advice;
+mod libraries;
 mod listing;
 
 use std::cmp::Reverse;
@@ -71,7 +72,7 @@ impl NoMatch {
     }
 
     /// For a library, of whose `needed` modules `missing` do not load.
-    pub(crate) fn of_library(
+    fn of_library(
         subject: &str,
         (missing, needed): (usize, usize),
         variants: &[&Requirement],
@@ -92,7 +93,7 @@ impl NoMatch {
     /// For a release that does not cover the profile.
     pub(crate) fn of_release(release: &Release, profile: &Profile, options: Options) -> Self {
         if let Some(build) = builds::nearest(release, profile) {
-            return builds::no_match(release, build, profile, options);
+            return Self::of_build(release, build, profile, options);
         }
         let variants: Vec<_> = code_variants(release).collect();
         let mut headline = headline(&release.title(), &variants, profile);

@@ -120,6 +120,7 @@ pub(crate) fn release(groups: &[&str]) -> Release {
     Release {
         builds: Vec::new(),
         library_code: Vec::new(),
+        triton: Vec::new(),
         original: None,
         name: parse("acme/blas"),
         version: parse("1.2.0"),

@@ -67,6 +67,7 @@ impl Project {
         });
         let locked = LockedPackage {
             host_code: false,
+            triton: false,
             supplements: Default::default(),
             version: release.version.clone(),
             registry: None,

@@ -23,7 +23,17 @@
 #define KPM_OUTPUT 3
 
 // `data` is an address on the CUDA or HIP device, or the CPU. The type and count are not used.
+// NULL is nothing, for an optional pointer.
 #define KPM_DEVICE 4
+
+// Like `KPM_DEVICE`, with a type and a count that are checked.
+#define KPM_DEVICE_ARRAY 5
+
+// `data` is a struct, or raw bytes, to pass by value. The count is its size; the type is not used.
+#define KPM_BYTES 6
+
+// `data` is `count` more arguments: a struct's fields, which kpm lays out as they are declared.
+#define KPM_FIELDS 7
 
 #define KPM_I8 1
 
@@ -45,6 +55,8 @@
 #define KPM_F32 9
 
 #define KPM_F64 10
+
+#define KPM_BOOL 11
 
 // How a call ended. Later versions may add failures.
 enum kpm_status
@@ -76,6 +88,9 @@ typedef int32_t kpm_status;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// A list of this machine's devices.
+typedef struct kpm_devices kpm_devices;
+
 // One kernel of a module.
 typedef struct kpm_kernel kpm_kernel;
 
@@ -87,6 +102,18 @@ typedef struct kpm_package kpm_package;
 
 // A folder with a `kpm.lock`, or a bundle.
 typedef struct kpm_project kpm_project;
+
+// One device. Later versions add fields at the end.
+typedef struct kpm_device_facts {
+  // What to pass as a `device`, such as `cuda:1`.
+  const char *id;
+  // Such as `cuda`, `opencl` or `cpu`.
+  const char *api;
+  // The product's name.
+  const char *name;
+  // Such as `sm_90@12.4`.
+  const char *profile;
+} kpm_device_facts;
 
 // What it takes to launch a kernel. Later versions add fields at the end.
 typedef struct kpm_kernel_facts {
@@ -105,15 +132,26 @@ typedef struct kpm_kernel_facts {
   int64_t shared_bytes;
   // Registers for each thread, or -1 if the module does not record them.
   int64_t registers;
+  // The blocks in each cluster, or zeros.
+  uint32_t cluster[3];
+  // The blocks that a launch starts for each one in the caller's grid.
+  uint32_t grid_multiplier[3];
+  // What its code assumes, such as `n % 16 == 0`, then NULL.
+  const char *const *assumptions;
+  // What it was compiled for, such as `BLOCK=1024`, then NULL.
+  const char *const *constants;
+  // Whether all its blocks must run at once.
+  bool is_cooperative;
 } kpm_kernel_facts;
 
 // The shape of a launch. Start from zeros: later versions add fields at the end.
 typedef struct kpm_launch {
   // `sizeof(kpm_launch)`.
   size_t size;
-  // The blocks. A zero after the first counts as 1. A CPU kernel is called once.
+  // The blocks. A zero after the first counts as 1, and if the first is zero nothing runs.
+  // For any other grid, a CPU kernel is called once.
   uint32_t grid[3];
-  // The threads in each block, likewise. All zeros is the size that the kernel declares.
+  // The threads in each block, filled likewise. All zeros is the size that the kernel declares.
   uint32_t block[3];
   // For each block. Zero is what the kernel declares.
   uint32_t dynamic_shared_bytes;
@@ -121,17 +159,21 @@ typedef struct kpm_launch {
   bool use_stream;
   // A CUDA or HIP stream to queue on. Without host buffers, the launch then does not wait.
   void *stream;
+  // The blocks in each cluster, filled likewise. All zeros is what the kernel declares.
+  uint32_t cluster[3];
+  // Not zero: run all blocks at once. A kernel that is known to need this gets it anyway.
+  uint32_t cooperative;
 } kpm_launch;
 
 // One argument of a launch. Host memory is copied to a GPU, and an output is copied back.
 // It never grows: later versions add ways of passing.
 typedef struct kpm_argument {
-  // `KPM_VALUE`, `KPM_INPUT`, `KPM_OUTPUT` or `KPM_DEVICE`.
+  // Such as `KPM_VALUE` or `KPM_INPUT`.
   uint32_t passing;
   // The type of the number or of the buffer's elements, such as `KPM_F32`.
   uint32_t element;
   const void *data;
-  // The elements in an input or an output.
+  // The elements in a buffer.
   size_t count;
 } kpm_argument;
 
@@ -163,6 +205,17 @@ typedef struct kpm_module_facts {
 extern "C" {
 #endif // __cplusplus
 
+// Lists this machine's devices, the preferred first. One GPU appears once for each API.
+// This opens each installed driver.
+kpm_status kpm_devices_list(struct kpm_devices **out);
+
+// The device at `index`, which lasts until the list is freed. NULL past the end, or for NULL.
+const struct kpm_device_facts *kpm_devices_describe(const struct kpm_devices *devices,
+                                                    size_t index);
+
+// Frees a list of devices. NULL is allowed.
+void kpm_devices_free(struct kpm_devices *devices);
+
 // Frees a kernel. NULL is allowed.
 void kpm_kernel_free(struct kpm_kernel *kernel);
 
@@ -178,7 +231,7 @@ kpm_status kpm_module_kernel(const struct kpm_module *module,
                              struct kpm_kernel **out);
 
 // Runs a kernel on its module's device. The arguments are checked against what the package
-// declares, but for their lengths: each buffer must be as large as the kernel takes it to be.
+// declares. A buffer with no declared length, or given as `KPM_DEVICE`, must be long enough.
 kpm_status kpm_kernel_launch(const struct kpm_kernel *kernel,
                              const struct kpm_launch *launch,
                              const struct kpm_argument *arguments,
@@ -224,7 +277,8 @@ kpm_status kpm_package_modules(const struct kpm_package *package,
                                const char *device,
                                const char *const **out);
 
-// Finds a kernel by its name alone. `device` is as for `kpm_package_module`.
+// Finds a kernel by its name alone, or with constants: `matmul{BLOCK=128}`.
+// `device` is as for `kpm_package_module`.
 kpm_status kpm_package_kernel(const struct kpm_package *package,
                               const char *name,
                               const char *device,

@@ -30,6 +30,27 @@ struct DevicePointer {
   const void *address;
 };
 
+// The same with a count, so that its type and length are checked.
+template <class T>
+struct DeviceArray {
+  T *address;
+  size_t count;
+};
+template <class T>
+DeviceArray(T *, size_t) -> DeviceArray<T>;
+
+// Passes any object by value, as its bytes. A struct that is no container needs no such wrapping.
+template <class T>
+kpm_argument bytes(const T &value) {
+  static_assert(std::is_trivially_copyable_v<T>, "a kernel gets only the bytes of an argument");
+  return {KPM_BYTES, 0, std::addressof(value), sizeof value};
+}
+
+struct Device {
+  // `id` is what to pass as a `device`, such as `cuda:1`.
+  std::string id, api, name, profile;
+};
+
 // Nothing in here is stable, but for each handle's constructor and `get`.
 namespace detail {
 
@@ -63,9 +84,20 @@ template <class T>
 constexpr uint32_t element() {
   static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "kernels take numbers of up to 64 bits");
   constexpr uint32_t width = sizeof(T) == 1 ? 0 : sizeof(T) == 2 ? 1 : sizeof(T) == 4 ? 2 : 3;
+  if (std::is_same_v<std::remove_cv_t<T>, bool>) return KPM_BOOL;
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? KPM_F32 : KPM_F64;
   return (std::is_signed_v<T> ? KPM_I8 : KPM_U8) + width;
 }
+
+template <class T, class = void>
+constexpr bool is_container = false;
+template <class T>
+constexpr bool is_container<T, std::void_t<decltype(std::data(std::declval<T &>()))>> = true;
+
+template <class T>
+constexpr bool is_device_array = false;
+template <class T>
+constexpr bool is_device_array<DeviceArray<T>> = true;
 
 template <class T>
 kpm_argument argument(T &given) {
@@ -74,8 +106,16 @@ kpm_argument argument(T &given) {
     return given;
   } else if constexpr (std::is_same_v<Plain, DevicePointer>) {
     return {KPM_DEVICE, 0, given.address, 0};
+  } else if constexpr (std::is_null_pointer_v<Plain>) {
+    return {KPM_DEVICE, 0, nullptr, 0};
+  } else if constexpr (is_device_array<Plain>) {
+    using Element = std::remove_pointer_t<decltype(given.address)>;
+    return {KPM_DEVICE_ARRAY, element<Element>(), given.address, given.count};
   } else if constexpr (std::is_arithmetic_v<Plain>) {
     return {KPM_VALUE, element<Plain>(), &given, 1};
+  } else if constexpr (!is_container<T>) {
+    static_assert(std::is_class_v<Plain>, "wrap a pointer in a DeviceArray, or cast an enum");
+    return bytes(given);
   } else {
     using Element = std::remove_pointer_t<decltype(std::data(given))>;
     constexpr uint32_t passing = std::is_const_v<Element> ? KPM_INPUT : KPM_OUTPUT;
@@ -89,10 +129,19 @@ kpm_argument argument(T &given) {
 inline kpm_launch grid(uint32_t x, uint32_t y = 1, uint32_t z = 1) {
   kpm_launch launch{};
   launch.size = sizeof launch;
-  launch.grid[0] = x;
+  launch.grid[0] = y && z ? x : 0;
   launch.grid[1] = y;
   launch.grid[2] = z;
   return launch;
+}
+
+// This machine's devices, the preferred first.
+inline std::vector<Device> devices() {
+  detail::Handle<kpm_devices, kpm_devices_free> list(detail::create<kpm_devices>(kpm_devices_list));
+  std::vector<Device> all;
+  while (auto *device = kpm_devices_describe(list.get(), all.size()))
+    all.push_back({device->id, device->api, device->name, device->profile});
+  return all;
 }
 
 class Module;
@@ -103,7 +152,8 @@ class Kernel : public detail::Handle<kpm_kernel, kpm_kernel_free> {
   const kpm_kernel_facts *operator->() const noexcept { return kpm_kernel_describe(get()); }
   Module module() const;
 
-  // Each argument is a number, a contiguous container, a DevicePointer or a kpm_argument.
+  // Each argument is a number, a bool, a contiguous container, a struct, a DeviceArray, a
+  // DevicePointer, nullptr or a kpm_argument.
   template <class... Arguments>
   void launch(const kpm_launch &shape, Arguments &&...arguments) const {
     const std::array<kpm_argument, sizeof...(Arguments)> list{detail::argument(arguments)...};

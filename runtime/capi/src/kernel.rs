@@ -35,11 +35,22 @@ pub struct kpm_kernel_facts {
     pub shared_bytes: i64,
     /// Registers for each thread, or -1 if the module does not record them.
     pub registers: i64,
+    /// The blocks in each cluster, or zeros.
+    pub cluster: [u32; 3],
+    /// The blocks that a launch starts for each one in the caller's grid.
+    pub grid_multiplier: [u32; 3],
+    /// What its code assumes, such as `n % 16 == 0`, then NULL.
+    pub assumptions: *const *const c_char,
+    /// What it was compiled for, such as `BLOCK=1024`, then NULL.
+    pub constants: *const *const c_char,
+    /// Whether all its blocks must run at once.
+    pub is_cooperative: bool,
 }
 
 impl kpm_kernel {
     pub(crate) fn new(kernel: Kernel) -> Self {
         let mut texts = Texts::default();
+        let constants = kernel.constants().into_iter().map(|(name, it)| format!("{name}={it}"));
         let facts = kpm_kernel_facts {
             name: texts.keep(kernel.name()),
             symbol: texts.keep(kernel.symbol()),
@@ -49,6 +60,11 @@ impl kpm_kernel {
             dynamic_shared_bytes: kernel.dynamic_shared_bytes(),
             shared_bytes: kernel.shared_bytes().map_or(-1, i64::from),
             registers: kernel.registers().map_or(-1, i64::from),
+            cluster: kernel.cluster().unwrap_or_default(),
+            grid_multiplier: kernel.grid_multiplier(),
+            assumptions: texts.keep_all(kernel.assumptions()),
+            constants: texts.keep_all(constants.collect()),
+            is_cooperative: kernel.is_cooperative(),
         };
         Self { kernel, facts, _texts: texts }
     }

@@ -8,6 +8,7 @@
 )]
 
 mod boundary;
+pub mod devices;
 pub mod kernel;
 pub mod launch;
 pub mod module;

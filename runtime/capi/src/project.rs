@@ -140,7 +140,8 @@ pub unsafe extern "C" fn kpm_package_modules(
     })
 }
 
-/// Finds a kernel by its name alone. `device` is as for `kpm_package_module`.
+/// Finds a kernel by its name alone, or with constants: `matmul{BLOCK=128}`.
+/// `device` is as for `kpm_package_module`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kpm_package_kernel(
     package: Option<&kpm_package>,

@@ -5,6 +5,7 @@ saxpy[grid, block](n, a, x, y)
 """
 
 from . import _native
+from ._command import install
 from ._errors import (
     ArgumentError,
     DriverError,
@@ -27,6 +28,7 @@ __all__ = [
     "NotInstalledError",
     "NothingFitsError",
     "Package",
+    "install",
     "load",
 ]
 __version__: str = _native.VERSION
@@ -34,3 +36,10 @@ __version__: str = _native.VERSION
 # Tracebacks and pickles name each by its module, and only this one is stable.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    """`kpm.torch` and `kpm.triton` import their frameworks, so each loads at its first use."""
+    if name not in ("torch", "triton"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return __import__(name, globals(), level=1)

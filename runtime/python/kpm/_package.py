@@ -3,36 +3,55 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from . import _launch, _memory, _native
+from . import _native, _project
 from ._errors import ArgumentError
-from ._fork import gate
 
-_Extent = int | tuple[int, ...] | list[int]
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 def load(name: str, *, project: str | os.PathLike[str] | None = None) -> Package:
     """Opens a locked package, such as `acme/blas`, and verifies its signature.
 
     `project` is a project's folder or a bundle. It defaults to `$KPM_PROJECT`, or else the nearest
-    one from the current folder upwards.
+    one from the current folder upwards, or from the running script's folder.
     """
-    with gate:
-        _native.set_python_path([folder or "." for folder in sys.path if isinstance(folder, str)])
-        native = _native.Package(name, None if project is None else os.fspath(project))
-    return Package(native)
+    return _open(name, None if project is None else os.path.abspath(project))
 
 
-class Package:
+def _open(name: str, path: str | None) -> Package:
+    _native.set_python_path([folder or "." for folder in sys.path if isinstance(folder, str)])
+    if path is None:
+        project, _ = _project.find(lambda found: name in found.packages())
+    else:
+        project = _native.Project(path)
+    return Package(project.package(name), path)
+
+
+def _module(package: Package, name: str, device: str | None) -> Module:
+    return package.module(name, device=device)
+
+
+class _Shared:
+    """It never changes, so a copy is the thing itself. Unpickling loads it again."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+class Package(_Shared):
     """A verified package, from `load`. It keeps what it loads for each device in this machine."""
 
-    def __init__(self, native: _native.Package) -> None:
-        self._native = native
+    def __init__(self, native: _native.Package, project: str | None) -> None:
+        self._native, self._project = native, project
         self.name, self.version = native.identity()
 
     def module(self, name: str, *, device: str | None = None) -> Module:
@@ -41,31 +60,36 @@ class Package:
         `device` is one in this machine, such as `cuda:1` or `cpu`, or a profile, such as
         `sm_90@12.4`. It defaults to the first GPU that fits, or with no GPU here to the CPU.
         """
-        with gate:
-            native = self._native.module(name, device)
-        return Module(self, native)
+        return Module(self, self._native.module(name, device), device)
 
     def modules(self, *, device: str | None = None) -> tuple[str, ...]:
         """The names of the modules and data files a device gets, in the fastest load order."""
-        with gate:
-            return tuple(self._native.modules(device))
+        return tuple(self._native.modules(device))
 
-    def kernel(self, name: str, *, device: str | None = None) -> Kernel:
-        """Finds a kernel by its name alone. `device` is as for `module`."""
-        with gate:
-            native = self._native.holder(name, device)
-        return Module(self, native).kernel(name)
+    def kernel(
+        self, name: str, *, device: str | None = None, constants: Mapping[str, object] | None = None
+    ) -> Kernel:
+        """Finds a kernel by its name alone. `device` is as for `module`. Where several modules
+        have the kernel, `constants` such as `{"BLOCK": 1024}` choose one."""
+        if constants:
+            name += "{" + ",".join(f"{key}={value}" for key, value in constants.items()) + "}"
+        native, found = self._native.holder(name, device)
+        return Module(self, native, device).kernel(found if name.endswith("}") else name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open, (self.name, self._project)
 
     def __repr__(self) -> str:
         return f"<kpm.Package {self.name} {self.version}>"
 
 
-class Module:
+class Module(_Shared):
     """The variant of a module that was chosen for a device."""
 
-    def __init__(self, package: Package, native: _native.Module) -> None:
+    def __init__(self, package: Package, native: _native.Module, device: str | None) -> None:
         facts = native.facts()
         self._package, self._native, self._api = package, native, facts["api"]
+        self._device = device
         self.name = facts["name"]
         self.kind = facts["kind"]
         self.target = facts["target"]
@@ -105,20 +129,24 @@ class Module:
             )
         if name not in sys.modules:
             raise ArgumentError(f"kpm imports no framework\nhint: import {name} first")
-        gate.check_driver(self._api)
+        self._native.check_driver()
         return sys.modules[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _module, (self._package, self.name, self._device)
 
     def __repr__(self) -> str:
         return f"<kpm.Module {self.name}: {self.kind} for {self.target}>"
 
 
-class Kernel:
+class Kernel(_native.Kernel, _Shared):
     """One kernel of a module. `kernel[grid, block](*arguments)` launches it."""
 
+    def __new__(cls, module: Module, name: str) -> Self:
+        return super().__new__(cls, module._package._native, module._native, name)
+
     def __init__(self, module: Module, name: str) -> None:
-        self._native = module._native.kernel(name)
-        self._on_devices: dict[str, Kernel] = {}
-        facts = self._native.facts()
+        facts = self._facts()
         self.module = module
         self.name = name
         self.symbol = facts["symbol"]
@@ -126,33 +154,14 @@ class Kernel:
         self.hidden_arguments = tuple(facts["hidden_arguments"])
         self.block = facts["block"]
         self.dynamic_shared_bytes = facts["dynamic_shared_bytes"]
+        self.cluster = facts["cluster"]
+        self.grid_multiplier = facts["grid_multiplier"]
+        self.is_cooperative = facts["is_cooperative"]
+        self.assumptions = tuple(facts["assumptions"])
+        self.constants = facts["constants"]
 
-    def __getitem__(
-        self, shape: tuple[_Extent, _Extent | None] | tuple[_Extent, _Extent | None, int]
-    ) -> Callable[..., None]:
-        """Takes the grid, the block and, optionally, the bytes of dynamic shared memory."""
-        return functools.partial(self._run, _launch.shape_of(shape))
-
-    def _run(self, shape: _launch.Shape, *values: object) -> None:
-        try:
-            device = _launch.sole_device(values)
-            kernel = self._on(device) if device else self
-            api = kernel.module._api
-            gate.check_driver(api)
-            stream = _memory.current_stream(values) if device else None
-            bound = _launch.bind(kernel.arguments, values, api, device, stream)
-        except ArgumentError as error:
-            problem = ArgumentError(f"cannot launch `{self.name}`\n  {error}")
-            raise problem from error.__cause__
-        arguments = [(each.passing, each.element, each.word, each.size) for each in bound]
-        with gate:
-            kernel._native.launch(shape, stream, arguments)
-
-    def _on(self, device: str) -> Kernel:
-        if device not in self._on_devices:
-            module = self.module._package.module(self.module.name, device=device)
-            self._on_devices[device] = module.kernel(self.name)
-        return self._on_devices[device]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, (self.module, self.name)
 
     def __repr__(self) -> str:
         arguments = "..." if self.arguments is None else ", ".join(self.arguments)

@@ -34,6 +34,7 @@ class Tensor:
         name, offset = (b"dltensor_versioned", 32) if max_version else (b"dltensor", 0)
         start = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
         ctypes.c_uint64.from_address(start + offset).value ^= 1 << 62
+        (ctypes.c_int32 * 2).from_address(start + offset + 8)[:] = 2, self.gpu
         return capsule
 
 
@@ -52,17 +53,19 @@ def test_host_buffers_run_everywhere(blas, device):
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
-        ((8, 2.0, ones()), "which is 4, and got 3"),
+        ((8, 2.0, ones()), "got no `y`"),
         ((2**31, 2.0, ones(), ones()), "`n: i32` cannot hold 2147483648"),
         ((2**200, 2.0, ones(), ones()), "`n: i32` cannot hold"),
         ((1.5, 2.0, ones(), ones()), "`n: i32` cannot hold 1.5"),
         ((8, 1e60, ones(), ones()), "`a: f32` cannot hold"),
         ((8, ones(), ones(), ones()), "was given an array"),
         ((8, 2.0, 0, ones()), "was given a number"),
+        ((8, 2.0, np.float32(1), ones()), "was given a number"),
+        ((9, 2.0, ones(9), ones()), "needs 9 elements, and was given 8"),
         ((8, 2.0, [1.0], ones()), "was given list"),
-        ((8, 2.0, None, Tensor(ones(), 0)), "was given None"),
+        ((8, 2.0, None, ones()), "is not optional"),
         ((8, 2.0, np.frombuffer(bytes(33), "f", offset=1), ones()), "not aligned"),
-        ((8, 2.0, np.ones(8), ones()), "an array of f64"),
+        ((8, 2.0, np.ones(8), ones()), "was given f64"),
         ((8, 2.0, ones().astype(">f4"), ones()), "buffer format"),
         ((4, 2.0, ones()[::2], ones()), "not contiguous"),
         ((4, 2.0, Tensor(ones()[::2], 0), Tensor(ones(), 0)), "not contiguous"),
@@ -77,7 +80,7 @@ def test_arguments_are_checked(blas, arguments, problem):
         blas.kernel("saxpy", device="cpu")[1, 1](*arguments)
 
 
-@pytest.mark.parametrize("shape", [4, (0, 1), (1, 2**32), ((1, 1, 1, 1), 1), (1.0, 1), (1, 1, -1)])
+@pytest.mark.parametrize("shape", [4, (-1, 1), (1, 0), (1, 2**32), ((1, 1, 1, 1), 1), (1.0, 1), (1, 1, -1)])
 def test_shapes_are_checked(blas, shape):
     with pytest.raises(kpm.ArgumentError):
         blas.kernel("saxpy", device="cpu")[shape]
@@ -134,21 +137,21 @@ def test_a_module_outlasts_a_kernel_that_is_still_queued(driver_log, monkeypatch
     ]
 
 
-def test_a_stand_in_for_a_pytorch_tensor_needs_no_export(blas, monkeypatch):
+def test_a_stand_in_for_a_pytorch_tensor_on_a_gpu_gives_its_stream(blas, monkeypatch):
     class TorchTensor(Tensor):
-        dtype, device, __dlpack__ = "torch.float32", None, None
+        requires_grad, __dlpack__ = False, None
 
-        def __init__(self, host, gpu):
-            super().__init__(host, gpu)
-            self.data_ptr = lambda: host.ctypes.data ^ 1 << 62
-            self.numel, self.element_size = lambda: host.size, lambda: host.itemsize
-            self.is_contiguous = lambda: True
+    def to_dlpack(tensor):
+        return Tensor.__dlpack__(tensor, stream=None)
 
-    cuda = SimpleNamespace(current_stream=lambda _: SimpleNamespace(cuda_stream=0xDEF))
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=TorchTensor, cuda=cuda))
+    written = []
+    core = SimpleNamespace(_to_dlpack=to_dlpack, _cuda_getCurrentRawStream=lambda _: 0xDEF)
+    autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=written.append))
+    torch = SimpleNamespace(Tensor=TorchTensor, _C=core, autograd=autograd)
+    monkeypatch.setitem(sys.modules, "torch", torch)
     x, y = Tensor(ones(), 1), TorchTensor(ones(), 1)
     blas.kernel("saxpy")[1, 256](8, 2.0, x, y)
-    assert (y.host == 3).all() and x.streams == [0xDEF]
+    assert (y.host == 3).all() and x.streams == [0xDEF] and written == [y]
 
 
 def test_threads_share_a_package(blas):

@@ -1,6 +1,10 @@
+import copy
 import hashlib
+import os
+import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import kpm
 import numpy as np
@@ -17,7 +21,7 @@ def test_a_module_gives_its_bytes_and_facts(blas):
     names = {"block_sums", "matmul", "saxpy"}
     assert set(blas.modules()) == set(blas.modules(device="cpu")) == names
     kernel = module.kernel("saxpy")
-    assert kernel.arguments == ("n: i32", "a: f32", "x: *const f32", "y: *f32")
+    assert kernel.arguments == ("n: i32", "a: f32", "x: *const f32[n]", "y: *f32[n]")
     assert (kernel.symbol, kernel.block, kernel.dynamic_shared_bytes) == ("saxpy", (256, 1, 1), 0)
 
 
@@ -49,3 +53,27 @@ def test_pyopencl_takes_a_module_in_one_call(blas):
     program.saxpy(queue, (256,), (256,), np.int32(256), np.float32(2), *buffers)
     cl.enqueue_copy(queue, y, buffers[1])
     assert (y == 3).all()
+
+
+def test_a_kernel_is_copied_and_pickled(blas):
+    kernel, y = blas.kernel("saxpy", device="cpu"), np.ones(1, np.float32)
+    assert copy.deepcopy([kernel])[0] is copy.copy(kernel) is kernel
+    restored = pickle.loads(pickle.dumps(kernel))
+    restored[1, 1](1, 2.0, y, y)
+    assert y == 3 and restored.module.digest == kernel.module.digest
+
+
+def test_the_module_is_the_command_and_installs(tmp_path, tmp_path_factory, capsys):
+    version = subprocess.check_output([sys.executable, "-m", "kpm", "--version"], text=True)
+    assert version == f"kpm {kpm.__version__}\n"
+    with pytest.raises(kpm.NothingFitsError, match="sm_60"):
+        kpm.install(Path("../blas.kpkg").resolve(), profile="sm_60@12.4", project=tmp_path)
+    kpm.install(Path("../blas.kpkg").resolve(), project=tmp_path)
+    assert "example/blas 1.0.0" in capsys.readouterr().out
+
+    # The project beside a script is found, from a folder that has none or has another.
+    other = tmp_path_factory.mktemp("other")
+    kpm.install(Path(os.environ["LAUNCH_PTX"]).with_name("launch.kpkg"), profile="cpu", project=other)
+    (tmp_path / "script.py").write_text("import kpm; kpm.load('example/blas')")
+    for folder in ("/", other):
+        subprocess.run([sys.executable, tmp_path / "script.py"], cwd=folder, check=True)

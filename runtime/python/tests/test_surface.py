@@ -10,11 +10,16 @@ ArgumentError(Error, ValueError)
 DriverError(Error)
 Error(Exception)
 IntegrityError(Error)
-Kernel.__getitem__(shape)
+Kernel.__getitem__(key, /)
 Kernel.arguments
+Kernel.assumptions
 Kernel.block
+Kernel.cluster
+Kernel.constants
 Kernel.dynamic_shared_bytes
+Kernel.grid_multiplier
 Kernel.hidden_arguments
+Kernel.is_cooperative
 Kernel.module
 Kernel.name
 Kernel.symbol
@@ -32,11 +37,12 @@ Module.to_pyopencl(context)
 NotFoundError(Error, LookupError)
 NotInstalledError(Error)
 NothingFitsError(Error)
-Package.kernel(name, *, device=None)
+Package.kernel(name, *, device=None, constants=None)
 Package.module(name, *, device=None)
 Package.modules(*, device=None)
 Package.name
 Package.version
+install(*packages, profile=(), project=None)
 load(name, *, project=None)
 """
 

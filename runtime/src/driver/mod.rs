@@ -130,6 +130,8 @@ pub struct Call<'call, 'data> {
     /// Blocks, not threads, under every API.
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
+    pub(crate) cluster: Option<[u32; 3]>,
+    pub(crate) is_cooperative: bool,
     pub(crate) dynamic_shared_bytes: u32,
     /// A CUDA or HIP stream.
     pub(crate) stream: Option<*mut c_void>,
@@ -144,8 +146,15 @@ pub enum Value<'a> {
     Input(&'a [u8]),
     /// Host memory that is copied to the device, and back afterwards.
     Output(&'a mut [u8]),
-    /// An address on the device. Every API takes zero, as a null pointer.
-    Pointer(u64),
+    /// An address on the device, with its size in bytes if that is known.
+    Pointer(u64, Option<usize>),
+    /// Bytes that are passed by value, and buffers whose addresses go into them at these offsets.
+    Struct(Vec<u8>, Vec<(usize, Value<'a>)>),
+}
+
+impl Value<'_> {
+    /// Every API takes this.
+    pub(crate) const NULL: Self = Self::Pointer(0, None);
 }
 
 /// `None` for an API that kpm packages and resolves, but cannot run.

@@ -41,6 +41,42 @@ impl<A: StreamApi> Allocations<'_, A> {
         // SAFETY: it was just allocated with this size.
         unsafe { self.0.upload(address, host) }.map(|()| address)
     }
+
+    /// A number's bits, or a buffer's address. A struct gets the addresses of its buffers.
+    fn word_of(&mut self, value: &mut Value<'_>) -> Result<u64, DriverError> {
+        match value {
+            Value::Scalar(_, bytes) => Ok(u64::from_ne_bytes(*bytes)),
+            Value::Pointer(address, _) => Ok(*address),
+            Value::Input(host) => self.copy_of(host),
+            Value::Output(host) => self.copy_of(host),
+            Value::Struct(bytes, buffers) => {
+                for (offset, buffer) in buffers {
+                    bytes[*offset..][..8].copy_from_slice(&self.word_of(buffer)?.to_le_bytes());
+                }
+                Ok(0)
+            }
+        }
+    }
+
+    /// `addresses` has those of the copies, in the order that `word_of` made them.
+    fn copy_back(
+        &self,
+        value: &mut Value<'_>,
+        addresses: &mut impl Iterator<Item = u64>,
+    ) -> Result<(), DriverError> {
+        match value {
+            Value::Input(_) => _ = addresses.next(),
+            Value::Output(host) => {
+                // SAFETY: `copy_of` allocated it with this size.
+                addresses.next().map(|at| unsafe { self.0.download(host, at) }).transpose()?;
+            }
+            Value::Struct(_, buffers) => {
+                buffers.iter_mut().try_for_each(|(_, it)| self.copy_back(it, addresses))?;
+            }
+            Value::Scalar(..) | Value::Pointer(..) => {}
+        }
+        Ok(())
+    }
 }
 
 impl<A: StreamApi> Drop for Allocations<'_, A> {
@@ -73,15 +109,14 @@ impl Launcher {
         start: impl FnOnce(&Call<'_, '_>, Stream, *mut *mut c_void) -> Result<(), DriverError>,
     ) -> Result<(), DriverError> {
         let mut allocations = Allocations(api, Vec::new());
-        let word = |value: &Value| match value {
-            Value::Scalar(_, bytes) => Ok(u64::from_ne_bytes(*bytes)),
-            Value::Pointer(address) => Ok(*address),
-            Value::Input(host) => allocations.copy_of(host),
-            Value::Output(host) => allocations.copy_of(host),
+        let words = call.arguments.iter_mut().map(|value| allocations.word_of(value));
+        let mut words: Vec<u64> = words.collect::<Result<_, _>>()?;
+        let parameter = |(value, word): (&mut Value<'_>, &mut u64)| match value {
+            Value::Struct(bytes, _) => bytes.as_mut_ptr().cast(),
+            _ => ptr::from_mut(word).cast(),
         };
-        let mut words: Vec<u64> = call.arguments.iter().map(word).collect::<Result<_, _>>()?;
         let mut parameters: Vec<*mut c_void> =
-            words.iter_mut().map(|word| ptr::from_mut(word).cast()).collect();
+            call.arguments.iter_mut().zip(&mut words).map(parameter).collect();
         let (stream, has_copies) =
             (call.stream.unwrap_or(ptr::null_mut()), !allocations.1.is_empty());
         if has_copies && !stream.is_null() {
@@ -95,12 +130,7 @@ impl Launcher {
         } else {
             self.has_queued.store(true, Ordering::Relaxed);
         }
-        for (value, address) in call.arguments.iter_mut().zip(words) {
-            if let Value::Output(host) = value {
-                // SAFETY: `copy_of` allocated it with this size.
-                unsafe { api.download(host, address) }?;
-            }
-        }
-        Ok(())
+        let mut addresses = allocations.1.iter().copied();
+        call.arguments.iter_mut().try_for_each(|it| allocations.copy_back(it, &mut addresses))
     }
 }

@@ -24,6 +24,10 @@ impl Kernel {
         &self.module.kernel_facts()[self.index]
     }
 
+    fn launch_facts(&self) -> &kpm_format::kernel::Kernel {
+        &self.module.launch_facts()[self.index]
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.facts().name
@@ -39,7 +43,8 @@ impl Kernel {
         self.facts().symbol()
     }
 
-    /// Runs it on the module's device. The arguments are checked against what the package declares.
+    /// Runs it on the module's device. The arguments are checked against what the package declares:
+    /// their types, their lengths, and what the code assumes of them.
     ///
     /// # Safety
     /// This runs the package's code. Each buffer must be as large as the kernel expects, and a
@@ -53,7 +58,9 @@ impl Kernel {
         let loaded = self.module.loaded().map_err(crate::Error)?;
         let api = self.module.device().map_or(Api::Cpu, device::api_of);
         let arguments = arguments.into_iter().collect();
-        let call = launch::bind(self.facts(), api, launch, arguments).map_err(crate::Error)?;
+        let call =
+            launch::bind(self.launch_facts(), api, launch, arguments).map_err(crate::Error)?;
+        let Some(call) = call else { return Ok(()) };
         // SAFETY: `bind` checked the arguments' types, and the caller vouches for the rest.
         unsafe { loaded.launch(call) }.map_err(|DriverError(error)| {
             let message = format!("kernel `{}` failed\n{error}", self.name());
@@ -61,7 +68,7 @@ impl Kernel {
         })
     }
 
-    /// Its declared arguments, such as `n: i32` and `x: *const f32`.
+    /// Its declared arguments, such as `n: i32` and `x: *const f32[n]`.
     pub fn arguments(&self) -> Option<Vec<String>> {
         Some(self.facts().launch.arguments.as_ref()?.iter().map(ToString::to_string).collect())
     }
@@ -95,6 +102,36 @@ impl Kernel {
     pub fn block(&self) -> Option<[u32; 3]> {
         self.facts().launch.block.or(self.facts().required_block)
     }
+
+    /// The blocks in each cluster, if it is declared or compiled for clusters.
+    pub fn cluster(&self) -> Option<[u32; 3]> {
+        self.launch_facts().cluster()
+    }
+
+    /// The blocks that a launch starts for each one in the caller's grid.
+    pub fn grid_multiplier(&self) -> [u32; 3] {
+        self.facts().launch.grid_multiplier.unwrap_or([1; 3])
+    }
+
+    /// Whether all its blocks must run at once, as `grid.sync()` requires.
+    pub fn is_cooperative(&self) -> bool {
+        self.launch_facts().is_cooperative()
+    }
+
+    /// What its code assumes of the arguments, such as `n % 16 == 0`.
+    pub fn assumptions(&self) -> Vec<String> {
+        self.facts().launch.assumes.iter().flatten().map(ToString::to_string).collect()
+    }
+
+    /// The names and values of the constants that it was compiled for, such as `BLOCK` and `1024`.
+    pub fn constants(&self) -> Vec<(String, String)> {
+        self.facts().launch.constants.clone().into_iter().collect()
+    }
+}
+
+/// What the package declares of it.
+pub fn facts_of(kernel: &Kernel) -> &kpm_format::launch::LaunchFacts {
+    &kernel.facts().launch
 }
 
 impl fmt::Debug for Kernel {

@@ -9,7 +9,7 @@ use kpm_store::{Compiled, Store};
 use crate::contents::Variant;
 use crate::driver::{self, DriverError, Loaded, LocalDevice};
 use crate::sync::OnceOk;
-use crate::{Device, Kernel};
+use crate::{Device, Kernel, launch};
 
 /// The variant of a module that was chosen for a device. Cloning it is cheap.
 #[derive(Clone)]
@@ -22,6 +22,7 @@ struct Shared {
     /// Data files are not chosen: every device gets them.
     choice: Option<Choice>,
     compiled: OnceLock<Option<Compiled>>,
+    launch_facts: OnceLock<Vec<kpm_format::kernel::Kernel>>,
     loaded: OnceOk<Box<dyn Loaded>>,
 }
 
@@ -48,6 +49,7 @@ impl Module {
             variant,
             choice,
             compiled: OnceLock::new(),
+            launch_facts: OnceLock::new(),
             loaded: OnceOk::new(),
         }))
     }
@@ -136,6 +138,15 @@ impl Module {
 
     pub(crate) fn kernel_facts(&self) -> &[kpm_format::kernel::Kernel] {
         &self.0.variant.details.kernels
+    }
+
+    /// Its kernels' facts, with those that only a launch needs and that take reading the bytes.
+    pub(crate) fn launch_facts(&self) -> &[kpm_format::kernel::Kernel] {
+        self.0.launch_facts.get_or_init(|| {
+            let mut kernels = self.kernel_facts().to_vec();
+            launch::add_binary_facts(&mut kernels, &self.0.requirement.code, self.bytes());
+            kernels
+        })
     }
 
     fn compiled(&self) -> Option<&Compiled> {

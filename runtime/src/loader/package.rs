@@ -9,13 +9,14 @@ use kpm_format::lockfile::LockedPackage;
 use kpm_format::release::{Release, TableId};
 use kpm_format::table::Directory;
 use kpm_format::{
-    Digest, Error, ErrorKind, ModuleName, PackageName, Profile, Result, symbol, text,
+    Digest, Error, ErrorKind, ModuleName, PackageName, Profile, Requirement, Result, triton,
 };
 use kpm_resolver::{AssignError, Assignment, NoMatch};
 
 use crate::contents::Contents;
 use crate::default_device::first_fitting;
 use crate::loader::module::Choice;
+use crate::lookup::{self, Listed};
 use crate::sync::lock;
 use crate::{Device, Kernel, Module, Project};
 
@@ -91,9 +92,10 @@ impl Package {
     }
 
     /// Finds a kernel by its name alone. It is an error if several of the device's modules have it.
+    /// Constants in braces choose among those: `matmul{BLOCK_M=128, num_warps=8}`.
     pub fn kernel_for(&self, name: &str, device: &Device) -> Result<Kernel, crate::Error> {
-        let module = self.module_with_kernel(name, device).map_err(crate::Error)?;
-        self.module_for(module.as_str(), device)?.kernel(name)
+        let found = self.find_kernel(name, device).map_err(crate::Error)?;
+        self.module_for(found.module.as_str(), device)?.kernel(&found.name)
     }
 
     /// The first GPU that this package covers. The CPU or a software device is used only if this
@@ -219,29 +221,14 @@ impl Package {
         Ok(Module::new(name, requirement, self.0.contents.variant(id, name)?, choice))
     }
 
-    fn module_with_kernel(&self, name: &str, device: &Device) -> Result<ModuleName> {
+    fn find_kernel(&self, name: &str, device: &Device) -> Result<Listed> {
         let mut tables = Vec::new();
         for id in &self.assign(device)?.assignment.tables {
-            let names = self.0.contents.kernel_names(*id);
-            tables.push(names.map_err(|error| error.or_hint(self.0.project.remedy("")))?);
+            let listed = self.0.contents.kernels(*id);
+            tables.push(listed.map_err(|error| error.or_hint(self.0.project.remedy("")))?);
         }
-        let kernels = || tables.iter().flat_map(|names| names.iter());
-        let found = symbol::find(kernels().map(|(_, kernel)| kernel.as_str()), name)?;
-        let found = found.and_then(|position| kernels().nth(position)).map(|(_, kernel)| kernel);
-        let holders = kernels().filter(|(_, it)| Some(it) == found).map(|(module, _)| module);
-        match holders.collect::<Vec<_>>().as_slice() {
-            [module] => Ok((*module).clone()),
-            [] => {
-                let message = format!("`{}` has no kernel `{name}` for `{device}`", self.name());
-                Err(Error::not_found(message, name, kernels().map(|(_, known)| known.as_str())))
-            }
-            several => {
-                let modules = text::excerpt(&text::join(several));
-                let message = format!("several modules have a kernel `{name}`: {modules}");
-                let error = Error::usage(message);
-                Err(error.with_hint("load one of them, and ask it for the kernel"))
-            }
-        }
+        let kernels: Vec<_> = tables.iter().flat_map(|listed| listed.iter()).collect();
+        lookup::find(&kernels, name, self.name(), device).cloned()
     }
 
     fn group_of(&self, module: &str) -> Result<usize> {
@@ -314,4 +301,31 @@ pub fn is_ir_file(package: &Package, name: &str) -> bool {
 /// The APIs that it has code for.
 pub fn apis_of(package: &Package) -> BTreeSet<Api> {
     package.release().apis()
+}
+
+/// A module's binary for exactly this architecture. It opens no driver, as Inductor's workers fork.
+pub fn triton_binary(
+    package: &Package,
+    module: &str,
+    architecture: &str,
+) -> Result<Vec<u8>, crate::Error> {
+    let read = || {
+        let (release, group) = (package.release(), package.group_of(module)?);
+        let is_wanted =
+            |it: &Requirement| triton::architecture(&it.code).is_some_and(|it| it == architecture);
+        let table = release.groups[group].requirements().position(is_wanted);
+        let table = table.ok_or_else(|| {
+            let message = format!("module `{module}` has no binary for {architecture}");
+            Error::of_kind(ErrorKind::NothingFits, message)
+        })?;
+        match package.0.contents.variant(TableId { group, table }, module) {
+            Err(error) if error.kind == ErrorKind::NotInstalled => {
+                let message = format!("{} is not installed for {architecture}", release.title());
+                let remedy = package.0.project.remedy(&format!(" --profile {architecture}"));
+                Err(Error::of_kind(error.kind, message).with_hint(remedy))
+            }
+            variant => Ok(variant?.bytes),
+        }
+    };
+    read().map_err(crate::Error)
 }

@@ -34,9 +34,8 @@ impl Project {
     /// Opens `$KPM_PROJECT`, or else the nearest project or bundle folder from the current folder
     /// upwards, or else the current folder's only `.kbundle` file.
     pub fn discover() -> Result<Self, crate::Error> {
-        Self::open(
-            path_from_env("KPM_PROJECT").map_or_else(nearest_project, Ok).map_err(crate::Error)?,
-        )
+        let nearest = || nearest_project(&std::env::current_dir()?);
+        Self::open(path_from_env("KPM_PROJECT").map_or_else(nearest, Ok).map_err(crate::Error)?)
     }
 
     /// Opens a project's folder, a bundle's folder, or a `.kbundle` file.
@@ -144,10 +143,10 @@ fn names_in(lock: &Lockfile) -> Vec<String> {
     names.into_iter().map(PackageName::to_string).collect()
 }
 
-fn nearest_project() -> Result<PathBuf> {
-    let current = std::env::current_dir()?;
-    let dir = find_upwards(&current, lockfile::FILE_NAME);
-    dir.or_else(|| bundle::sole_bundle_in(&current)).ok_or_else(|| {
+/// The project or bundle in `current` or above it.
+pub fn nearest_project(current: &Path) -> Result<PathBuf> {
+    let dir = find_upwards(current, lockfile::FILE_NAME);
+    dir.or_else(|| bundle::sole_bundle_in(current)).ok_or_else(|| {
         let message = format!("there is no kpm.lock in `{}` or above it", current.display());
         Error::of_kind(ErrorKind::NotFound, message)
             .with_hint("run `kpm install` in the project, or set KPM_PROJECT to it or a bundle")
@@ -167,4 +166,10 @@ pub fn bundle_of(project: &Project) -> Option<(&Description, &Lockfile)> {
 /// What it takes to read a release that the loading API does not serve.
 pub fn parts_of(project: &Project) -> (&Lockfile, Policy, &[Binding], &Store) {
     (&project.0.lock, project.0.policy, &project.0.registries, &project.0.store)
+}
+
+/// The locked packages that serve Triton.
+pub fn triton_packages(project: &Project) -> Vec<String> {
+    let serving = project.0.lock.packages.iter().filter(|(_, locked)| locked.triton);
+    serving.map(|(name, _)| name.to_string()).collect()
 }

@@ -13,7 +13,7 @@ mod temporary;
 
 pub use folder::replace_folder;
 use temporary::Listed;
-pub use temporary::{Temporary, Uninterrupted, abandon_all, uninterrupted};
+pub use temporary::{Temporary, Uninterrupted, abandon_all, is_stopping, uninterrupted};
 
 /// The prefix of staged files' names. Nothing reads such a file.
 pub const STAGING_PREFIX: &str = ".kpm-tmp-";

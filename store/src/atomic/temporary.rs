@@ -34,6 +34,11 @@ pub fn abandon_all() {
     std::mem::forget(work);
 }
 
+/// Whether [`abandon_all`] is waiting.
+pub fn is_stopping() -> bool {
+    work().is_stopping
+}
+
 /// Delays [`abandon_all`], for steps that must not be separated.
 #[must_use = "it lasts until it is dropped"]
 pub struct Uninterrupted(());

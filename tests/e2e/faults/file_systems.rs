@@ -84,7 +84,7 @@ fn a_bundle_that_can_neither_be_swapped_nor_put_back_is_kept() {
     let earlier = contents_under(&world.path("out"));
     let fault = Fault { kind: Kind::Onwards, step: "rename user/project/out".into(), nth: 1 };
     let disk = Disk::new(&world_folder(&world), "plain-renames", Some(fault));
-    let said = disk.kpm(&world, "bundle out").exits(1).says("the earlier bundle is now").stderr;
+    let said = disk.kpm(&world, "bundle out").exits(1).says("the earlier folder is now").stderr;
     assert_eq!(contents_under(said.rsplit('`').nth(1).unwrap().as_ref()), earlier);
 }
 

@@ -223,7 +223,10 @@ fn without_the_right_to_ir_a_library_has_none_and_still_runs() {
         "tree/ops/jit.ptx",
         fs_err::read(fixture(&crate::support::ptx("compute_75"))).unwrap(),
     );
-    publish(&world, &author.wheel("acme_ops-2.0-py3-none-any", "", &[LIBRARY, "ops/jit.ptx"]));
+    let cubin = fs_err::read(fixture(&crate::support::cubin("sm_90"))).unwrap();
+    author.write("tree/ops/jit.cubin", cubin);
+    let files = [LIBRARY, "ops/jit.ptx", "ops/jit.cubin"];
+    publish(&world, &author.wheel("acme_ops-2.0-py3-none-any", "", &files));
     let token =
         author.kpm(&format!("token create c --read acme --no-ir --registry {}", World::REGISTRY));
     let server = author.serve(World::REGISTRY);

@@ -63,7 +63,7 @@ fn the_audit_sees_inside_a_wheel() {
     author.write("host.c", "const char *where = \"/home/dev/ops/host.c\";");
     Run::of(author.command("cc").args("-g -shared -fPIC host.c -o tree/ops/host.so".split(' ')))
         .succeeds();
-    author.link("tree/ops/jit.so", &[(".rodata", fatbin("compute_75"))]);
+    author.link("tree/ops/jit.so", &[(".rodata", fatbin("sm_90 compute_75"))]);
     let files = [LIBRARY, "ops/k.py", "ops/k.cu", "ops/host.so", "ops/jit.so"];
     let pack =
         format!("pack {} --name acme/ops", author.wheel("acme_ops-1.0-py3-none-any", "", &files));

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use base64::Engine;
-use kpm_format::blob::{Blob, Class};
+use kpm_format::blob::{Blob, BlobIndex, Class};
 use kpm_format::document::Document;
 use kpm_format::kernel::Kernel;
-use kpm_format::release::{BlobIndex, Group, Release, TableRef};
+use kpm_format::release::{Group, Release, TableRef};
 use kpm_format::{Code, Digest, Requirement};
 use kpm_signing::{Envelope, PrivateKey, Publisher};
 use kpm_store::bundle::Description;

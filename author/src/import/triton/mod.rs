@@ -7,15 +7,14 @@ mod ttir;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use kpm_format::launch::Argument;
-use kpm_format::{Error, ModuleName, PackageName, Result, limits, text};
+use kpm_format::{Error, ModuleName, PackageName, Result, limits};
 use kpm_project::{Context, module_names};
 use semver::Version;
-use toml_edit::Value;
 
-use self::compiled::{Compiled, File};
+use self::compiled::Compiled;
 use super::ImportReport;
 use super::folder::{Folder, MODULES};
+use crate::triton::{Binary, file_entry};
 
 /// A kernel's own folder, a cache of those, and a folder that holds the cache.
 const PATTERNS: [&str; 3] = ["*.json", "*/*.json", "*/*/*.json"];
@@ -59,12 +58,12 @@ pub fn import(
         }
         for member in members {
             let ptx = member.binary.path.with_extension("ptx");
-            let ptx = (with_ptx && ptx.is_file()).then(|| File::read(ptx)).transpose()?;
+            let ptx = (with_ptx && ptx.is_file()).then(|| Binary::read(ptx)).transpose()?;
             for file in std::iter::once(&member.binary).chain(&ptx) {
                 let (target, extension) = (module_names::target(&file.code), file.code.extension());
                 let path = format!("{MODULES}/{module}.{target}.{extension}");
                 fs_err::copy(&file.path, folder.scratch().join(&path))?;
-                manifest += &file_entry(module, &path, member);
+                manifest += &file_entry(module, &path, &member.name, &member.launch);
                 *imported.entries.entry(file.code.kind().into()).or_default() += 1;
                 imported.variants += 1;
                 findings.extend(file.findings.iter().map(|it| (it.concern, it.evidence.clone())));
@@ -115,22 +114,4 @@ fn modules(mut compiled: Vec<Compiled>) -> Result<BTreeMap<ModuleName, Vec<Compi
         }
     }
     Ok(modules)
-}
-
-fn file_entry(module: &ModuleName, path: &str, compiled: &Compiled) -> String {
-    let Compiled { name, launch, assumptions, .. } = compiled;
-    let list = |arguments: &[Argument]| Value::from_iter(arguments.iter().map(Argument::to_string));
-    let files = format!("modules.\"{module}\".files");
-    let mut lines = vec![
-        format!("\n[[{files}]]\npath = \"{path}\""),
-        format!("[{files}.kernels.{}]", toml_edit::Key::new(name)),
-    ];
-    if !assumptions.is_empty() {
-        lines.push(format!("# The code assumes that {}.", text::join(assumptions)));
-    }
-    lines.extend(launch.arguments.as_deref().map(|it| format!("arguments = {}", list(it))));
-    lines.push(format!("hidden_arguments = {}", list(&launch.hidden_arguments)));
-    lines.extend(launch.block.map(|block| format!("block = {block:?}")));
-    lines.push(format!("dynamic_shared_bytes = {}\n", launch.dynamic_shared_bytes));
-    lines.join("\n")
 }

@@ -30,6 +30,9 @@ pub(crate) struct Args {
     /// 'libcufile*'
     #[arg(long, value_name = "PATTERN", requires = "paths")]
     ignore: Vec<String>,
+    /// The environment to compare Triton packages with [default: $VIRTUAL_ENV, else the project's .venv]
+    #[arg(long, value_name = "VENV", conflicts_with = "paths")]
+    python: Option<PathBuf>,
     #[command(flatten)]
     offline: OfflineFlag,
 }
@@ -38,7 +41,7 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let cx = &self.offline.apply(cx);
         if self.paths.is_empty() {
-            project::run(shell, cx, &self.profiles)
+            project::run(shell, cx, &self.profiles, self.python.as_deref())
         } else {
             libraries::run(shell, cx, &self)
         }

@@ -1,5 +1,7 @@
 //! `kpm check` in a project.
 
+use std::path::Path;
+
 use kpm_format::text::columns;
 use kpm_format::{Error, ErrorKind, Result, symbol, text};
 use kpm_project::analyze::check::{Cell, Lowest, Status, check};
@@ -45,7 +47,12 @@ impl<'a> From<&'a Cell> for ProfileJson<'a> {
     }
 }
 
-pub(super) fn run(shell: &Shell, cx: &Context, profiles: &[String]) -> Result<()> {
+pub(super) fn run(
+    shell: &Shell,
+    cx: &Context,
+    profiles: &[String],
+    python: Option<&Path>,
+) -> Result<()> {
     let project = Project::find(cx).map_err(|error| match Project::try_find(cx) {
         Ok(None) => {
             let hint = error.hint.clone().map(|hint| hint + "\n").unwrap_or_default();
@@ -53,7 +60,7 @@ pub(super) fn run(shell: &Shell, cx: &Context, profiles: &[String]) -> Result<()
         }
         _ => error,
     })?;
-    let cells = check(cx, &project, profiles)?;
+    let cells = check(cx, &project, profiles, python)?;
     let by_package = || cells.chunk_by(|a, b| a.release.name == b.release.name);
     let packages = by_package().map(|cells| PackageJson {
         release: (&cells[0].release).into(),

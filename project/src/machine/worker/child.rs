@@ -7,7 +7,9 @@ use kpm_format::Code;
 use kpm_format::kernel::Kernel;
 use kpm_format::known_answer::KnownAnswer;
 use kpm_runtime::Launch;
-use kpm_runtime::internal::{Driver, LocalDevice, argument_from_bytes, bind, driver, probe};
+use kpm_runtime::internal::{
+    Driver, LocalDevice, add_binary_facts, argument_from_bytes, bind, driver, probe,
+};
 use serde::Serialize;
 
 use super::channel::Channel;
@@ -71,6 +73,9 @@ fn run(
 ) -> Result<Option<String>, String> {
     let loaded = driver_of(device)?.load(device, code, bytes).map_err(|error| error.0)?;
     let Some((kernel, test)) = test else { return Ok(None) };
+    let mut kernels = [kernel.clone()];
+    add_binary_facts(&mut kernels, code, bytes);
+    let [kernel] = &kernels;
     let mut buffers: Vec<_> = test
         .inputs(kernel)?
         .into_iter()
@@ -83,6 +88,7 @@ fn run(
     let launch = test.block.into_iter().fold(Launch::grid(test.grid), Launch::block);
     let call =
         bind(kernel, device.profile.api(), launch, arguments).map_err(|error| error.to_string())?;
+    let call = call.ok_or("the test's grid is empty")?;
     #[expect(unsafe_code)]
     // SAFETY: the test's author vouches for its sizes, and a mistake harms only this process.
     unsafe { loaded.launch(call) }.map_err(|error| error.0)?;

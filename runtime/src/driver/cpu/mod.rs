@@ -2,17 +2,19 @@
 
 #![expect(unsafe_code)]
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use kpm_format::Code;
-use kpm_format::launch::{Number, Scalar};
 use libloading::Library;
 
+use self::abi::{AnyKernel, Frame};
 use super::library::cause;
-use super::{Call, Driver, DriverError, Loaded, LocalDevice, NoDevice, Value};
+use super::{Call, Driver, DriverError, Loaded, LocalDevice, NoDevice};
+use crate::sync::lock;
 
+mod abi;
 mod probe;
-
-const MAX_FLOATS: usize = 8;
-const MAX_WORDS: usize = 24;
 
 pub(super) struct Cpu;
 
@@ -37,7 +39,7 @@ impl Driver for Cpu {
         if !matches!(code, Code::Cpu(_)) {
             return Err(DriverError(format!("{code} must be compiled before a CPU can run it")));
         }
-        Ok(Box::new(SharedObject(open_from_memory(bytes)?)))
+        Ok(Box::new(SharedObject { library: open_from_memory(bytes)?, kernels: Mutex::default() }))
     }
 }
 
@@ -74,66 +76,37 @@ fn open_from_memory(_: &[u8]) -> Result<Library, DriverError> {
     Err(DriverError("kpm launches CPU kernels on Linux only".into()))
 }
 
-struct SharedObject(Library);
+struct SharedObject {
+    library: Library,
+    /// `dlsym` takes longer than the rest of a launch.
+    kernels: Mutex<BTreeMap<String, AnyKernel>>,
+}
 
-type Word = u64;
-
-/// On x86-64 and aarch64 Linux, integers and floats fill separate registers in order, further
-/// integers go on the stack in whole words, and the caller cleans up. So a call of this type
-/// passes the right arguments to any function that takes no more of either.
-#[rustfmt::skip]
-type AnyKernel = unsafe extern "C" fn(
-    f64, f64, f64, f64, f64, f64, f64, f64,
-    Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word,
-    Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word,
-);
-
-impl Loaded for SharedObject {
-    unsafe fn launch(&self, call: Call<'_, '_>) -> Result<(), DriverError> {
-        let (mut floats, mut words) = (Vec::new(), Vec::new());
-        for value in call.arguments {
-            match value {
-                // A narrower float lies in the low bits of its register.
-                Value::Scalar(scalar, bytes) if scalar.is_float() => {
-                    floats.push(f64::from_le_bytes(bytes))
-                }
-                Value::Scalar(scalar, bytes) => words.push(widen(scalar, bytes)),
-                Value::Input(buffer) => words.push(buffer.as_ptr().expose_provenance() as Word),
-                Value::Output(buffer) => {
-                    words.push(buffer.as_mut_ptr().expose_provenance() as Word)
-                }
-                Value::Pointer(address) => words.push(address),
-            }
+impl SharedObject {
+    fn kernel(&self, symbol: &str) -> Result<AnyKernel, DriverError> {
+        let mut kernels = lock(&self.kernels);
+        if let Some(kernel) = kernels.get(symbol) {
+            return Ok(*kernel);
         }
-        if floats.len() > MAX_FLOATS || words.len() > MAX_WORDS {
-            return Err(DriverError(format!(
-                "the limit for a CPU kernel is {MAX_FLOATS} float arguments and {MAX_WORDS} \
-                 others"
-            )));
-        }
-        floats.resize(MAX_FLOATS, 0.0);
-        words.resize(MAX_WORDS, 0);
-        let (f, w) = (floats, words);
-        // SAFETY: see `AnyKernel`.
-        let kernel = unsafe { self.0.get::<AnyKernel>(call.kernel.symbol()) }
-            .map_err(|error| DriverError(cause(&error)))?;
-        // SAFETY: the caller vouches for the arguments, whose buffers are borrowed past this call.
-        #[rustfmt::skip]
-        unsafe {
-            kernel(
-                f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7],
-                w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11],
-                w[12], w[13], w[14], w[15], w[16], w[17], w[18], w[19], w[20], w[21], w[22], w[23],
-            );
-        };
-        Ok(())
+        // SAFETY: see `AnyKernel`. The pointer is dropped with the library.
+        let kernel = unsafe { self.library.get::<AnyKernel>(symbol) };
+        let kernel = *kernel.map_err(|error| DriverError(cause(&error)))?;
+        Ok(*kernels.entry(symbol.to_owned()).or_insert(kernel))
     }
 }
 
-/// Compilers expect a narrow integer to arrive sign-extended.
-fn widen(scalar: Scalar, bytes: [u8; 8]) -> Word {
-    match scalar.decode(&bytes) {
-        Number::Integer(integer) => integer as Word,
-        Number::Float(_) => Word::from_le_bytes(bytes),
+impl Loaded for SharedObject {
+    unsafe fn launch(&self, call: Call<'_, '_>) -> Result<(), DriverError> {
+        let facts = &call.kernel.launch;
+        let mut declared =
+            facts.arguments.iter().flat_map(|it| it.iter().chain(&facts.hidden_arguments));
+        let mut frame = Frame::default();
+        for value in call.arguments {
+            frame.push(value, declared.next().map(|argument| &argument.kind))?;
+        }
+        let kernel = self.kernel(call.kernel.symbol())?;
+        // SAFETY: the caller vouches for the arguments, whose buffers are borrowed past this call.
+        unsafe { frame.call(kernel) };
+        Ok(())
     }
 }

@@ -34,6 +34,10 @@ functions! {
             Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Stream,
             *mut *mut c_void, *mut *mut c_void,
         ) -> Status;
+        fn cuLaunchCooperativeKernel(
+            Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Stream,
+            *mut *mut c_void,
+        ) -> Status;
         fn cuStreamSynchronize(Stream) -> Status;
         fn cuMemAlloc_v2(*mut u64, usize) -> Status;
         fn cuMemFree_v2(u64) -> Status;
@@ -55,10 +59,52 @@ functions! {
     }
 }
 
+functions! {
+    /// From CUDA 11.8 on, like clusters themselves.
+    pub(super) struct Clusters {
+        fn cuLaunchKernelEx(*const Config, Handle, *mut *mut c_void, *mut *mut c_void) -> Status;
+    }
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub(super) struct Config {
+    pub(super) grid: [c_uint; 3],
+    pub(super) block: [c_uint; 3],
+    pub(super) dynamic_shared_bytes: c_uint,
+    pub(super) stream: Stream,
+    pub(super) attributes: *const Attribute,
+    pub(super) attribute_count: c_uint,
+}
+
+/// `CUlaunchAttribute`.
+#[repr(C, align(8))]
+pub(super) struct Attribute {
+    id: c_uint,
+    padding: c_uint,
+    value: [c_uint; 16],
+}
+
+const _: () = assert!(size_of::<Config>() == 56 && size_of::<Attribute>() == 72);
+
+impl Attribute {
+    pub(super) fn new(id: c_uint, words: &[c_uint]) -> Self {
+        Self { id, padding: 0, value: std::array::from_fn(|at| words.get(at).map_or(0, |it| *it)) }
+    }
+}
+
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+pub(super) fn clusters() -> Result<&'static Clusters, NoDevice> {
+    static CLUSTERS: OnceOk<Clusters> = OnceOk::new();
+    CLUSTERS.get_or_try(|| Clusters::load(library::open(&[LIBRARY])?))
+}
+
 const STUB_LIBRARY: Status = 34; // CUDA_ERROR_STUB_LIBRARY
 const NO_DEVICE: Status = 100; // CUDA_ERROR_NO_DEVICE
 const NO_PTX_COMPILER: Status = 221; // CUDA_ERROR_JIT_COMPILER_NOT_FOUND
 const DRIVER_MISMATCH: Status = 803; // CUDA_ERROR_SYSTEM_DRIVER_MISMATCH
+const GRID_TOO_LARGE: Status = 720; // CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
 const NO_COMPAT: Status = 804; // CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE
 
 /// The driver, opened and initialised once.
@@ -68,8 +114,7 @@ pub(super) fn api() -> Result<&'static Api, NoDevice> {
 }
 
 fn initialise() -> Result<Api, NoDevice> {
-    let library = match library::open(&[if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" }])
-    {
+    let library = match library::open(&[LIBRARY]) {
         Err(NoDevice::Absent(why)) if system_path("dev/nvidiactl").exists() => {
             return Err(NoDevice::Failed(format!("there is a /dev/nvidiactl, but {why}")));
         }
@@ -118,8 +163,9 @@ impl Api {
         let meaning = match status {
             DRIVER_MISMATCH => {
                 "; libcuda and the kernel module are from different drivers, which a reboot often \
-                 mends"
+                 fixes"
             }
+            GRID_TOO_LARGE => "; all its blocks must fit on the GPU at once, so use a smaller grid",
             NO_COMPAT => "; this GPU cannot use a cuda-compat package",
             NO_PTX_COMPILER => "; the driver's PTX compiler, libnvidia-ptxjitcompiler, is missing",
             _ => "",

@@ -16,6 +16,7 @@ use super::{Call, Driver, DriverError, Loaded, LocalDevice, NoDevice};
 use crate::sync::lock;
 
 mod api;
+mod launch;
 mod probe;
 
 const JIT_ERROR_LOG: c_int = 5; // CU_JIT_ERROR_LOG_BUFFER
@@ -210,21 +211,7 @@ impl Loaded for Module {
             // SAFETY: the caller vouches for the arguments and the stream.
             unsafe {
                 self.launcher.launch(api, call, |call, stream, parameters| {
-                    let ([gx, gy, gz], [bx, by, bz]) = (call.grid, call.block);
-                    let status = (api.cuLaunchKernel)(
-                        function,
-                        gx,
-                        gy,
-                        gz,
-                        bx,
-                        by,
-                        bz,
-                        call.dynamic_shared_bytes,
-                        stream,
-                        parameters,
-                        ptr::null_mut(),
-                    );
-                    api.check("cuLaunchKernel", status)
+                    launch::start(api, function, call, stream, parameters)
                 })
             }
         })

@@ -43,6 +43,16 @@ functions! {
 }
 
 functions! {
+    /// Early releases of ROCm 5 lack it.
+    pub(super) struct Cooperative {
+        fn hipModuleLaunchCooperativeKernel(
+            Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Stream,
+            *mut *mut c_void,
+        ) -> Status;
+    }
+}
+
+functions! {
     struct SinceRocm6 {
         fn hipGetDevicePropertiesR0600(*mut Properties, c_int) -> Status;
     }
@@ -71,6 +81,7 @@ const LIBRARIES: &[&str] = if cfg!(windows) {
 
 pub(super) struct Runtime {
     pub(super) functions: Functions,
+    pub(super) cooperative: Result<Cooperative, NoDevice>,
     properties: unsafe extern "C" fn(*mut Properties, c_int) -> Status,
 }
 
@@ -113,7 +124,8 @@ impl Runtime {
             SinceRocm6::load(library).map(|table| table.hipGetDevicePropertiesR0600).or_else(
                 |_| BeforeRocm6::load(library).map(|table| table.hipGetDeviceProperties),
             )?;
-        Ok(Self { functions: Functions::load(library)?, properties })
+        let cooperative = Cooperative::load(library);
+        Ok(Self { functions: Functions::load(library)?, cooperative, properties })
     }
 
     pub(super) fn check(&self, call: &str, status: Status) -> Result<(), DriverError> {

@@ -91,6 +91,14 @@ impl Loaded for Module {
             self.launcher.launch(runtime, call, |call, stream, parameters| {
                 let ([gx, gy, gz], [bx, by, bz]) = (call.grid, call.block);
                 let (shared, extra) = (call.dynamic_shared_bytes, ptr::null_mut());
+                if call.is_cooperative {
+                    let api =
+                        runtime.cooperative.as_ref().map_err(|it| DriverError(it.to_string()));
+                    let launch = api?.hipModuleLaunchCooperativeKernel;
+                    let status =
+                        launch(function, gx, gy, gz, bx, by, bz, shared, stream, parameters);
+                    return runtime.check("hipModuleLaunchCooperativeKernel", status);
+                }
                 #[rustfmt::skip]
                 let status = (hip.hipModuleLaunchKernel)(
                     function, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra,

@@ -160,8 +160,11 @@ impl Program {
             let buffer = match value {
                 Value::Input(bytes) => self.upload(bytes)?,
                 Value::Output(bytes) => self.upload(bytes)?,
-                Value::Scalar(..) | Value::Pointer(0) => None,
-                Value::Pointer(_) => {
+                Value::Struct(_, buffers) if !buffers.is_empty() => {
+                    return Err(DriverError("OpenCL takes no pointer inside a struct".into()));
+                }
+                Value::Scalar(..) | Value::Struct(..) | Value::Pointer(0, _) => None,
+                Value::Pointer(..) => {
                     return Err(DriverError(
                         "OpenCL takes host buffers, not device addresses".into(),
                     ));
@@ -170,6 +173,8 @@ impl Program {
             if let Value::Scalar(scalar, bytes) = value {
                 let aligned = u64::from_ne_bytes(*bytes);
                 set(index, scalar.size(), (&raw const aligned).cast())?;
+            } else if let Value::Struct(bytes, _) = value {
+                set(index, bytes.len(), bytes.as_ptr().cast())?;
             } else {
                 let memory = buffer.as_ref().map_or(Handle::NULL, |buffer| buffer.handle);
                 set(index, size_of::<Handle>(), (&raw const memory).cast())?;

@@ -38,8 +38,9 @@ pub(super) fn arrange<'a>(
             Value::Scalar(scalar, bytes) => scalars.push((scalar, bytes)),
             Value::Input(bytes) => buffers.push(Buffer::Input(bytes)),
             Value::Output(bytes) => buffers.push(Buffer::Output(bytes)),
-            Value::Pointer(0) => buffers.push(Buffer::Input(&[])),
-            Value::Pointer(_) => {
+            Value::Pointer(0, _) => buffers.push(Buffer::Input(&[])),
+            Value::Struct(..) => return Err(DriverError("Vulkan takes no struct by value".into())),
+            Value::Pointer(..) => {
                 return Err(DriverError("Vulkan takes host buffers, not device addresses".into()));
             }
         }

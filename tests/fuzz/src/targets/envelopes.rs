@@ -3,11 +3,11 @@
 
 use std::sync::LazyLock;
 
-use kpm_format::blob::{Blob, Class};
+use kpm_format::blob::{Blob, BlobIndex, Class};
 use kpm_format::document::Document;
 use kpm_format::index::{NamespaceIndex, PackageIndex};
 use kpm_format::known_answer::KnownAnswers;
-use kpm_format::release::{BlobIndex, Original, Release};
+use kpm_format::release::{Original, Release};
 use kpm_format::table::{Details, Directory, Table};
 use kpm_signing::{
     Authority, Envelope, Head, Keyset, Publisher, Root, Roots, Succession, VerifiedHead,

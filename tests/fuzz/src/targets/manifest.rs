@@ -51,7 +51,9 @@ fn dry_run(test: &KnownAnswer, kernel: &Kernel) {
         return;
     }
     for (argument, bytes) in test.inputs(kernel).unwrap_or_default() {
-        assert!(!bytes.is_empty() && bytes.len() % argument.element.size() == 0);
+        assert!(
+            bytes.len() % argument.pointer().map_or(argument.size(), |it| it.element.size()) == 0
+        );
         test.judge(argument, &bytes);
     }
 }

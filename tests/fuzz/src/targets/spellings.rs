@@ -4,7 +4,7 @@ use std::fmt::{Debug, Display};
 use std::path::{Component, Path};
 use std::str::FromStr;
 
-use kpm_format::launch::Argument;
+use kpm_format::launch::{Argument, Assumption};
 use kpm_format::{
     Digest, DriverRange, DriverVersion, MajorMinor, ModuleName, PackageName, ParseError,
     ProfileSpec, Target, TargetList, text,
@@ -20,8 +20,14 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     let words = quoted_in_manual("`", "`").into_iter().filter(|word| {
         str::from_utf8(word).is_ok_and(|word| word.len() < 80 && word.parse::<TargetList>().is_ok())
     });
-    let others =
-        ["470..515.43.04", "x: *const f32", "acme/blas", "-gencode arch=compute_80,code=sm_86"];
+    let others = [
+        "470..515.43.04",
+        "x: *const f32",
+        "p: {a: i8[3], b: *f16[p.a.0 * (n + 1)]?} align(16)",
+        "sizeof(x) % 16 == 0",
+        "acme/blas",
+        "-gencode arch=compute_80,code=sm_86",
+    ];
     let spelled = SPELLED_DEVICES.into_iter().chain(others).map(Into::into);
     let keys = [KEY.public().to_string(), Digest::of(b"").to_string()].map(String::into_bytes);
     words.chain(spelled).chain(keys).collect()
@@ -48,6 +54,7 @@ pub(super) fn run(input: &[u8]) -> bool {
     canonical::<DriverVersion>(typed);
     canonical::<DriverRange>(typed);
     canonical::<Argument>(typed);
+    canonical::<Assumption>(typed);
     canonical::<Digest>(typed);
     canonical::<PublicKey>(typed);
     target.is_some()

@@ -6,14 +6,14 @@ use semver::{Version, VersionReq};
 use serde::{Deserialize, Serialize};
 
 use crate::api::Api;
-use crate::blob::{Blob, Class};
+use crate::blob::{Blob, BlobIndex, Class};
 use crate::document::{Document, is_default};
 use crate::library::{Build, LibraryCode};
 use crate::limits::{self, LimitError};
+use crate::triton::TritonBuild;
 use crate::{Digest, PackageName, Requirement};
 
-/// A position in [`Release::blobs`].
-pub type BlobIndex = usize;
+mod builds;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Release {
@@ -51,6 +51,9 @@ pub struct Release {
     pub builds: Vec<Build>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub library_code: Vec<LibraryCode>,
+    /// If there are any, its data files tell Triton's cache manager which module answers a key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub triton: Vec<TritonBuild>,
     pub blobs: Vec<Blob>,
 }
 
@@ -125,6 +128,7 @@ impl Release {
             groups: Vec::new(),
             builds: Vec::new(),
             library_code: Vec::new(),
+            triton: Vec::new(),
             blobs: vec![directory],
         }
     }
@@ -234,6 +238,7 @@ impl Release {
             .iter()
             .try_for_each(|group| limits::VARIANTS.check(group.tables.len() as u64))?;
         limits::TARGETS.check(self.supports.len() as u64)?;
+        limits::TARGETS.check(self.triton.len() as u64)?;
         let readme = self.readme.and_then(|index| self.blobs.get(index));
         limits::README_BYTES.check(readme.map_or(0, |blob| blob.plain))
     }

@@ -1,0 +1,1 @@
+../../runtime/python/kpm/_triton_key.py
