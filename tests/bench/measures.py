@@ -8,6 +8,7 @@ import installing
 import loading
 import packing
 import pocl
+import python_api
 import releases
 import scaling
 import serving
@@ -24,6 +25,8 @@ MEASURES: dict[str, Callable[[Bench], Iterable[Row]]] = {
     "latency": installing.distant,
     "load": loading.one_module,
     "pocl": pocl.first_run,
+    "launch": python_api.launch,
+    "triton": python_api.triton,
     "pack": packing.import_and_pack,
     "check": checking.check_environment,
     "serve": serving.serve,

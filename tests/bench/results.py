@@ -81,7 +81,7 @@ def quantity(value: float, unit: Unit) -> str:
 
 def _scale(value: float, unit: Unit) -> tuple[float, str]:
     if unit == "s":
-        return (1, " s") if value >= 1 else (1e-3, " ms")
+        return (1, " s") if value >= 1 else (1e-3, " ms") if value >= 1e-3 else (1e-6, " µs")
     if unit in ("B", "B/s"):
         prefixes = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
         scale, prefix = next((pair for pair in prefixes if value >= pair[0]), (1, ""))

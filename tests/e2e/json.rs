@@ -9,6 +9,7 @@ use crate::support::{
     Run, Terminal, World, cubin, files_under, fixture, kpm_program, repository, tool,
     with_changed_byte,
 };
+use crate::triton::Python;
 
 /// Stored documents and maps, whose keys are not the report's own, and the values in a `diff`.
 const OPAQUE: [&str; 7] = [
@@ -116,6 +117,11 @@ fn author(reports: &mut Reports, world: &World) {
     let host = fs_err::read(fixture("cpu/kernels.x86-64.so")).unwrap();
     author.write("lib.so", [&host[..], &fatbin, &fatbin[..500]].concat());
     reports.run(author, "import", "lib.so --name acme/all --version 1.0.0 -o all");
+
+    if let Some(python) = Python::with_triton("TRITON") {
+        let builder = author.with_nvidia("sm_90", "13.0", "580.65.06");
+        reports.add("record", python.record(&builder, "1.0.0 --json", "1024").succeeds().json());
+    }
 
     let gemm = |version| world.package("acme/gemm", version).cubin("sm_90").ptx("compute_75");
     gemm("1.0.0").publish_tested("");

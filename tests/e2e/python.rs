@@ -33,8 +33,9 @@ fn the_wheel_installs_loads_and_launches() {
         .prints("all 100000 results are right");
     let mut pytest = machine.env("PYTHONPATH", &site).env("LAUNCH_PTX", ptx).command(&clean_python);
     pytest.env("LAUNCH_PROJECT", other.path(""));
-    pytest.args(["-m", "pytest", "-p", "no:cacheprovider", "--ignore-glob=*torch*"]);
-    Run::of(pytest.arg(repository().join("runtime/python/tests"))).succeeds().prints(" passed");
+    pytest.args(["-m", "pytest", "-p", "no:cacheprovider", "--ignore"]);
+    let tests = repository().join("runtime/python/tests");
+    Run::of(pytest.arg(tests.join("test_torch.py")).arg(tests)).succeeds().prints(" passed");
 }
 
 #[test]

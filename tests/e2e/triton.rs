@@ -12,13 +12,13 @@ const ADD: &str = "add <<<4x1x1, 128x1x1, 0, 0>>> on GPU 0";
 const MARK: &str = "mark <<<6x1x1, 128x1x1, 0, 0>>> cluster 2x1x1 on GPU 0";
 
 #[derive(Clone)]
-struct Python {
+pub(crate) struct Python {
     program: PathBuf,
     path: Vec<PathBuf>,
 }
 
 impl Python {
-    fn with_triton(name: &str) -> Option<Self> {
+    pub(crate) fn with_triton(name: &str) -> Option<Self> {
         let mut path = vec![kpm_site()?.into(), tool(name)?];
         path.extend((name == "OLDEST_TRITON").then(|| repository().join("tests/stand-ins")));
         Some(Self { program: tool("PYTHON_TESTS")?, path })
@@ -34,7 +34,7 @@ impl Python {
             .env("STAND_IN_KERNELS", "")
     }
 
-    fn record(&self, machine: &Terminal, options: &str, argument: &str) -> Run {
+    pub(crate) fn record(&self, machine: &Terminal, options: &str, argument: &str) -> Run {
         self.on(machine)
             .kpm_with(&format!("{RECORD} {options} --"), &[&self.program, &"app.py", &argument])
     }

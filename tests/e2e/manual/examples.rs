@@ -67,6 +67,8 @@ const RUN_ELSEWHERE: &[(&str, &str)] = &[
     ("pip install", "tests/run --installed"),
     ("pkg-config", "consumers.rs"),
     ("TRITON_CACHE_DIR", "secrets.rs"),
+    ("kpm record", "triton.rs"),
+    ("TRITON_CACHE_MANAGER", "triton.rs"),
     ("tests/bench/run", "the benchmark"),
     ("tests/fuzz/run", "the long fuzz runs"),
 ];
