@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 mod copies;
+pub mod python_index;
 pub mod record;
 mod slim_build;
 mod unpack;

@@ -8,12 +8,13 @@ use std::sync::{Arc, OnceLock};
 
 use indicatif::ProgressBar;
 use kpm_format::{Digest, Environment, Error, PackageName, Result};
-use kpm_registry::storage::{Http, Logins, Source, Storage};
+use kpm_registry::storage::{FindCredentials, Http, Logins, Oci, Source, Storage};
 use kpm_registry::{Client, Location, RegistryError, Url, storage};
 use kpm_store::{Store, StoreWriter};
 use semver::VersionReq;
 use tokio::runtime::{Builder, Runtime};
 
+use crate::docker_login;
 use crate::machine::Machine;
 use crate::reporter::{Event, Level, Reporter, Silent, Unit};
 
@@ -154,8 +155,25 @@ impl Context {
     pub fn source(&self, location: &Location) -> Result<Arc<dyn Source>> {
         Ok(match location {
             Location::Http(url) => Arc::new(self.server(url)?),
+            Location::Oci { origin, repository } => self.oci(origin, repository, false)?,
             _ => self.storage(location)?,
         })
+    }
+
+    /// Where a mirror can be written.
+    pub fn mirror_storage(&self, location: &Location) -> Result<Arc<dyn Storage>> {
+        match location {
+            Location::Oci { origin, repository } => Ok(self.oci(origin, repository, true)?),
+            _ => self.storage(location),
+        }
+    }
+
+    fn oci(&self, origin: &Url, repository: &str, is_for_writing: bool) -> Result<Arc<Oci>> {
+        let (environment, host, name) =
+            (self.environment.clone(), origin.authority().to_owned(), repository.to_owned());
+        let login: FindCredentials =
+            Arc::new(move || docker_login::find(&environment, &host, &name));
+        Ok(Arc::new(Oci::new(origin, repository, is_for_writing, &login, &self.environment)?))
     }
 
     pub fn server(&self, url: &Url) -> Result<Http> {

@@ -5,6 +5,8 @@ use kpm_signing::TrustError;
 
 use crate::Key;
 
+pub(crate) const UNTRUSTED: &str = "its certificate is not signed by a CA that kpm trusts";
+
 #[derive(Debug, thiserror::Error)]
 pub enum RegistryError {
     #[error("there is no registry at {0}")]
@@ -24,8 +26,11 @@ pub enum RegistryError {
          `{namespace}`"
     )]
     HeadLacksPackages { location: String, namespace: kpm_format::Namespace },
-    #[error("{location} refused access\n{cause}")]
-    BucketDenied { location: String, cause: String },
+    /// A bucket or an OCI registry answered, and said no.
+    #[error("cannot {action}\n{cause}")]
+    Service { action: String, cause: String, hint: String, is_denied: bool },
+    #[error("{0} is in an OCI registry, which can hold only a mirror")]
+    OnlyAMirror(String),
     #[error("{location} sent a web page, such as a login page, in place of a file\nfrom: {page}")]
     WebPage { location: String, page: String },
     #[error("{0} overwrites a file when told to create it only if absent")]
@@ -104,14 +109,20 @@ impl RegistryError {
 
     /// Whether the registry gave no answer at all, as opposed to a bad one.
     pub fn is_unavailable(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::WebPage { .. } | Self::NoRegistry(_))
+        matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::WebPage { .. }
+                | Self::NoRegistry(_)
+                | Self::Service { is_denied: false, .. }
+        )
     }
 }
 
 impl Diagnostic for RegistryError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::Denied { .. } | Self::BucketDenied { .. } => ErrorKind::Denied,
+            Self::Denied { .. } | Self::Service { is_denied: true, .. } => ErrorKind::Denied,
             Self::Hidden { .. } => ErrorKind::Denied,
             Self::NoGrant(_) | Self::UnlistedIndexKey(_) => ErrorKind::Denied,
             Self::KeysetDisowned(_) => ErrorKind::Integrity,
@@ -165,8 +176,8 @@ impl Diagnostic for RegistryError {
                  update any mirror\na token for the whole namespace works meanwhile"
                     .into()
             }
-            Self::BucketDenied { .. } => {
-                "check the credentials, and that they may get, put and list under the prefix".into()
+            Self::OnlyAMirror(_) => {
+                "use a folder, a bucket or a server, and copy that there with `kpm mirror`".into()
             }
             Self::WebPage { .. } => {
                 "check the URL; a proxy or sign-in page before the registry must let kpm in".into()
@@ -175,9 +186,15 @@ impl Diagnostic for RegistryError {
                 "racing writers would lose releases: use a service that obeys `If-None-Match`"
                     .into()
             }
-            Self::Setting { hint, .. } => hint.clone(),
-            Self::Unreachable { cause, .. } if cause.contains("UnknownIssuer") => {
-                "if a private CA signed its certificate, name the CA's file in $KPM_CA_FILE".into()
+            Self::Setting { hint, .. } | Self::Service { hint, .. } => hint.clone(),
+            Self::Unreachable { cause, .. } if cause.contains(UNTRUSTED) => {
+                "name the file of its CA, or of its self-signed certificate, in $KPM_CA_FILE".into()
+            }
+            Self::Unreachable { cause, .. } if cause.contains("through the proxy") => {
+                "check that variable and any password in it, or list the host in $NO_PROXY".into()
+            }
+            Self::Unreachable { cause, .. } if cause.contains("after a redirect") => {
+                "this network must reach that host too; otherwise tell the registry's operator".into()
             }
             Self::Unreachable { cause, .. } if cause.contains("429 Too Many") => {
                 "it limits how often it may be asked: run the command again later".into()
@@ -191,6 +208,11 @@ impl Diagnostic for RegistryError {
             Self::RolledBack { .. } => {
                 "the source may lag; after a restore, its owner runs `kpm registry recover`".into()
             }
+            Self::Missing { key: Key::NamespaceIndex(..), .. } => format!(
+                "a partial mirror lacks what `kpm mirror` was told to leave out\n\
+                 GitHub Pages hides `_index` unless the top of the site has a file `.nojekyll`\n\
+                 otherwise, {TELL}"
+            ),
             Self::Missing { .. } => format!(
                 "a partial mirror lacks what `kpm mirror` was told to leave out\notherwise, {TELL}"
             ),

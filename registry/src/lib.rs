@@ -26,7 +26,7 @@ mod writer;
 pub use client::{Client, Expected};
 pub use error::RegistryError;
 pub use layout::Key;
-pub use location::Location;
+pub use location::{Location, is_loopback};
 pub use remote::{BlobFile, Remote};
 pub use reqwest::Url;
 pub use writer::{Admitted, BlobSupplier, Published, Writer};

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -15,6 +16,11 @@ pub enum Location {
         bucket: String,
         /// With no slash at either end. It may be empty.
         prefix: String,
+    },
+    Oci {
+        /// Such as `https://ghcr.io/`.
+        origin: Url,
+        repository: String,
     },
 }
 
@@ -62,9 +68,34 @@ impl FromStr for Location {
                 }
                 Ok(Self::S3 { bucket: bucket.into(), prefix: prefix.trim_matches('/').into() })
             }
-            _ => Err(invalid("give a folder, s3://BUCKET/PREFIX, or a URL with no `?` or `#`")),
+            "oci" if url.query().is_none() && url.fragment().is_none() => oci(&url)
+                .ok_or_else(|| invalid("write oci://HOST/REPOSITORY in lower case, with no tag")),
+            _ => Err(invalid(
+                "give a folder, s3://BUCKET/PREFIX, oci://HOST/REPOSITORY, or a URL with no `?` or `#`",
+            )),
         }
     }
+}
+
+fn oci(url: &Url) -> Option<Location> {
+    let repository = url.path().trim_matches('/');
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part = |part: &str| {
+        part.starts_with(is_plain)
+            && part.ends_with(is_plain)
+            && part.chars().all(|c| is_plain(c) || "-_.".contains(c))
+    };
+    let host =
+        if url.authority() == "docker.io" { "registry-1.docker.io" } else { url.authority() };
+    let scheme = if is_loopback(url) { "http" } else { "https" };
+    let origin = format!("{scheme}://{host}/").parse().ok()?;
+    (url.has_host() && repository.split('/').all(is_part))
+        .then(|| Location::Oci { origin, repository: repository.into() })
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 impl fmt::Display for Location {
@@ -73,6 +104,9 @@ impl fmt::Display for Location {
             Self::Folder(path) => path.display().fmt(f),
             Self::S3 { bucket, prefix } => {
                 f.write_str(format!("s3://{bucket}/{prefix}").trim_end_matches('/'))
+            }
+            Self::Oci { origin, repository } => {
+                write!(f, "oci://{}/{repository}", origin.authority())
             }
             Self::Http(url) => f.write_str(url.as_str().trim_end_matches('/')),
         }

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::{Committed, Keysets, Offer, Refusal, Wanted, Yank};
-use crate::storage::{Http, pieces};
+use crate::storage::{Answer, Http, pieces};
 use crate::{Published, RegistryError};
 
 const PARALLEL_UPLOADS: usize = 8;
@@ -136,7 +136,7 @@ impl Remote {
         path: &str,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder, RegistryError>,
     ) -> Result<Vec<u8>, RegistryError> {
-        let (status, body) = self.0.call(method, path, fill).await?;
+        let Answer { status, body, .. } = self.0.call(method, path, fill).await?;
         match (status.as_u16(), serde_json::from_slice(&body)) {
             (200..300, _) => Ok(body),
             (507, Ok(Refusal { error, hint })) => Err(self.refused(status, error, hint)),

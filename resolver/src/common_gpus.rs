@@ -1,5 +1,7 @@
 //! How well a release supports common GPUs, by driver version.
 
+use std::convert::Infallible;
+
 use kpm_format::api::Api;
 use kpm_format::api::devices::DEVICES;
 use kpm_format::release::Release;
@@ -39,29 +41,41 @@ pub struct Row {
 
 /// One row for each common GPU of an API that the release has code for.
 pub fn coverage(release: &Release) -> Vec<Row> {
-    let apis = release.apis();
-    let codes: Vec<_> = code_variants(release).map(|variant| &variant.code).collect();
-    let row = |(gpu, spec): (&'static str, String)| {
-        let device = Some(newest(&spec.parse().ok()?)).filter(|it| apis.contains(&it.api()))?;
-        let runtimes = rules::of(&device).runtimes(&codes).into_iter();
-        let span = |profile: Profile| {
-            Some(Span { from: profile.runtime()?, support: support(release, &profile) })
-        };
-        let mut spans: Vec<_> = runtimes.filter_map(|runtime| span(runtime.profile)).collect();
-        if spans.is_empty() {
-            spans.extend(span(device.clone()));
+    let Ok(rows) = coverage_by(release, &[release], |it| Ok::<_, Infallible>(support(release, it)));
+    rows
+}
+
+/// The same, where `support` judges each driver at which the choice among the code of `installed`
+/// can change.
+pub fn coverage_by<E>(
+    release: &Release,
+    installed: &[&Release],
+    support: impl Fn(&Profile) -> Result<Support, E>,
+) -> Result<Vec<Row>, E> {
+    let (apis, mut rows) = (release.apis(), Vec::new());
+    let variants = installed.iter().flat_map(|release| code_variants(release));
+    let codes: Vec<_> = variants.map(|variant| &variant.code).collect();
+    for (gpu, spec) in DEVICES.common() {
+        let device = spec.parse().ok().map(|spec| newest(&spec));
+        let Some(device) = device.filter(|it| apis.contains(&it.api())) else { continue };
+        let mut profiles =
+            Vec::from_iter(rules::of(&device).runtimes(&codes).into_iter().map(|it| it.profile));
+        profiles.extend(profiles.is_empty().then(|| device.clone()));
+        let mut spans = Vec::new();
+        for (from, profile) in profiles.iter().filter_map(|it| Some((it.runtime()?, it))) {
+            spans.push(Span { from, support: support(profile)? });
         }
         spans.dedup_by_key(|span| span.support);
         let last = match &device {
             Profile::Cuda(cuda) => rules::cuda::last_runtime(cuda.arch),
             _ => None,
         };
-        Some(Row { gpu, api: device.api(), architecture: device.architecture(), spans, last })
-    };
-    DEVICES.common().filter_map(row).collect()
+        rows.push(Row { gpu, api: device.api(), architecture: device.architecture(), spans, last });
+    }
+    Ok(rows)
 }
 
-fn support(release: &Release, profile: &Profile) -> Support {
+pub fn support(release: &Release, profile: &Profile) -> Support {
     if covers(release, profile, Options { allow_ir: false }) {
         Support::Binary
     } else if covers(release, profile, Options::default()) {

@@ -47,7 +47,7 @@ pub fn serves(release: &Release, api: Api) -> bool {
     !has_code(release) || release.apis().contains(&api)
 }
 
-pub(crate) fn covers(release: &Release, profile: &Profile, options: Options) -> bool {
+pub fn covers(release: &Release, profile: &Profile, options: Options) -> bool {
     if release.has_builds() {
         return builds::best_status(release, profile).suffices(options);
     }

@@ -32,7 +32,7 @@ mod tests;
 
 pub use assign::{AssignError, Assignment, assign};
 pub use complete::{Choices, complete};
-pub use coverage::{best_table, frozen_from, serves};
+pub use coverage::{best_table, covers, frozen_from, serves};
 pub use newest::{newest, newest_supported};
 pub use no_match::NoMatch;
 pub use occupancy::Occupancy;

@@ -1,5 +1,6 @@
 //! The web pages in a real browser, and `kpm search`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kpm_registry::storage::Folder;
@@ -46,6 +47,18 @@ fn search_ranks_names_first_and_needs_only_a_static_site() {
     assert_eq!(found(&world, "GEMM"), ["acme/gemm", "acme/fast-gemm", "acme/secret"]);
     assert_eq!(found(&world, "gemm gfx942"), ["acme/fast-gemm"]);
     assert_eq!(found(&world, "cuda --registry ../../registry"), ["acme/gemm", "acme/secret"]);
+    for (words, expected) in [
+        ("H100", "acme/gemm"),
+        ("sm90 gemm", "acme/gemm"),
+        ("NVIDIA RTX 5090 matrix", "acme/gemm"),
+        ("sm_86", "acme/gemm acme/secret"),
+        ("amd", "acme/fast-gemm"),
+        ("mi300x saxpy", "acme/fast-gemm"),
+        ("usage", "acme/gemm"),
+        ("p100", ""),
+    ] {
+        assert_eq!(found(&world, words).join(" "), expected, "{words}");
+    }
     let run = world.kpm("search fast_gemm").succeeds();
     assert_eq!(run.stdout, "acme/fast-gemm  2.0.0  HIP  Faster acme/fake 9.9.9\n");
     world.kpm("search fft").succeeds().says("no package");
@@ -88,17 +101,18 @@ fn a_customer_logs_in_searches_and_opens_a_package_under_a_sub_path() {
     browser.shows("h1", "acme/gemm 1.1.0");
     browser.shows("#publisher", &world.publisher_id);
     browser.shows(".grid tr", "H100 sm_90 No driver ✕ No ✓ Binary");
-    browser.shows(".grid tr", "A100 sm_80 No driver ✕ No ◐ From IR");
-    browser.shows("#coverage", "Your token excludes IR");
-    let commands = browser.texts("#install code");
+    browser.shows(".grid tr", "A100 sm_80 No driver ✕ No");
+    browser.shows("#devices", "Your token excludes IR");
+    browser.shows("#devices", "no code made for AMD or Intel GPUs");
+    let setup = browser.texts("#install textarea").remove(0);
+    let commands = Vec::from_iter(setup.split(" && "));
     assert_eq!(commands[0], format!("kpm login {url}"));
     customer.kpm(commands[1].trim_start_matches("kpm ")).succeeds();
-    let install = format!("{} --profile sm_90@13.0", commands[2].trim_start_matches("kpm "));
-    let fetched = customer.kpm(&format!("{install} --json")).succeeds().json();
-    let fetched = indicatif::DecimalBytes(fetched["fetched_bytes"].as_u64().unwrap());
-    browser.shows("#downloads li", &format!("cubin sm_90 (CUDA 12.9) {fetched}"));
+    customer
+        .kpm(&format!("{} --profile sm_90@13.0", commands[2].trim_start_matches("kpm ")))
+        .succeeds();
 
-    browser.follow("#downloads a");
+    browser.follow("#targets a");
     browser.fill(".filters [name=q]", "SAXPY");
     browser.follow(".filters button");
     assert_eq!(browser.texts("#kernels tbody code"), ["saxpy"]);
@@ -131,7 +145,10 @@ fn what_a_publisher_wrote_stays_text_and_fits_a_phone() {
         browser.shows("main", MARKUP);
         assert!(browser.texts("script, main img, [href^=javascript]").is_empty(), "{path}");
         assert_eq!(browser.eval("document.documentElement.scrollWidth <= 360"), true, "{path}");
+        let is_whole = "[...document.querySelectorAll('.scroll')].every(it => it.scrollWidth <= it.clientWidth)";
+        assert_eq!(browser.eval(is_whole), true, "{path}");
     }
+    browser.shows(".grid th", "H100 sm_90");
     browser.shows("#readme pre", MARKUP);
     assert_eq!(browser.eval("document.title"), "acme/gemm 1.1.0 · kpm");
     assert_eq!(browser.take_errors(), json!([]));
@@ -180,7 +197,21 @@ fn yanks_revocations_and_missing_pages_are_explained() {
     browser.shows("#versions tr", "1.1.0 yanked <b>slow</b>");
     browser.follow("#versions a");
     browser.shows(".notice", "This version is yanked: <b>slow</b>");
-    browser.shows("#install code", "kpm install acme/gemm@=1.1.0");
+    assert!(browser.texts("textarea").is_empty());
+    browser.follow("#better a");
+    browser.shows("h1", "acme/gemm 1.0.0");
+    open(&browser, "/p/acme/gemm/");
+    browser.shows("h1", "acme/gemm 1.0.0");
+    open(&browser, "/p/acme");
+    assert_eq!(browser.texts(".results a").len(), 2);
+
+    for version in ["1.2.0", "1.3.0"] {
+        world.package("acme/secret", version).cubin("sm_80").publish();
+    }
+    for old in ["0.1.0", "1.2.0"] {
+        open(&browser, &format!("/p/acme/secret/{old}"));
+        browser.shows("#better a", "1.3.0");
+    }
 
     open(&browser, "/p/acme/secret/0.1.0");
     browser.shows("main", "410 This release was revoked");
@@ -198,10 +229,10 @@ fn install_commands_use_the_address_that_a_proxy_was_asked_for() {
     let server = world.author.serve(&format!("{} --public", World::REGISTRY));
 
     let direct = server.url.replace("http:", "https:");
-    for (host, expected) in [("a.test", "add a-test https://a.test --id"), ("a;b", &direct)] {
+    for (host, expected) in [("a.test", " https://a.test --id"), ("a;b", &direct)] {
         browser.send_headers(json!({ "x-forwarded-host": host, "x-forwarded-proto": "https" }));
         browser.open(&format!("{}/p/acme/gemm", server.url));
-        browser.shows("#install code", expected);
+        browser.shows("#install textarea", expected);
     }
 }
 
@@ -241,4 +272,68 @@ fn another_site_cannot_log_a_browser_in() {
     browser.follow("button");
     browser.shows("main", "400 That request was refused");
     assert_eq!(browser.cookies(), json!([]));
+}
+
+#[test]
+fn each_gpus_row_is_what_kpm_install_does_and_a_keyboard_reaches_it() {
+    let world = World::unconnected();
+    let Some(browser) = Browser::start(&world) else { return };
+    world
+        .package("acme/core", "1.0.0")
+        .cubin("sm_80")
+        .cubin("sm_90")
+        .data("table", "1 2")
+        .publish();
+    let gemm = world.package("acme/gemm", "1.0.0").cubin("sm_90").ptx("compute_75");
+    gemm.module("wide").optional().cubin("sm_90a").depends_on("acme/core", "1").publish();
+    world.author.cuda_library("tree/ops/lib.so", &["sm_80 sm_90 compute_75"]);
+    let wheel = world.author.wheel("acme_ops-1.0-py3-none-any", "", &["ops/lib.so"]);
+    operate(&world, &format!("publish {wheel}"));
+    let server = world.author.serve(&format!("{} --public", World::REGISTRY));
+    browser.set_width(390);
+
+    let all = "[...document.querySelectorAll('.devices li')].map(it => \
+        ['code', '.bar span', '.size', 'textarea'].map(part => it.querySelector(part)?.textContent ?? ''))";
+    for name in ["acme/ops", "acme/gemm"] {
+        browser.open(&format!("{}/p/{name}", server.url));
+        let rows: Vec<[String; 4]> = serde_json::from_value(browser.eval(all)).unwrap();
+        let verdicts = BTreeSet::from_iter(rows.iter().map(|row| &*row[1]));
+        assert_eq!(verdicts, ["Binary", "From IR", "No"].into());
+        for [profile, verdict, size, command] in rows {
+            let user = world.other_machine(&format!("{}-{profile}", &name[5..]));
+            user.kpm(&format!("registry add main {}", server.url)).succeeds();
+            if name == "acme/ops" && user.venv(".venv").is_none() {
+                return;
+            }
+            if verdict == "No" {
+                user.kpm(&format!("install {name} --profile {profile}")).exits(3);
+                continue;
+            }
+            let run =
+                user.kpm(&format!("{} --json", command.trim_start_matches("kpm "))).succeeds();
+            let fetched = indicatif::DecimalBytes(run.json()["fetched_bytes"].as_u64().unwrap());
+            let did = (fetched.to_string(), run.stderr.contains("IR fallback"));
+            assert_eq!(did, (size, verdict == "From IR"), "{command}");
+        }
+    }
+
+    let copied = || {
+        browser.tab_to("textarea");
+        browser.press("\u{e009}a");
+        let text =
+            "(it => it.value.slice(it.selectionStart, it.selectionEnd))(document.activeElement)";
+        browser.eval(text).as_str().unwrap().to_owned()
+    };
+    browser.open(&format!("{}/p/acme/ops", server.url));
+    assert!(copied().starts_with("kpm registry add 127-0-0-1-"));
+    browser.tab_to("summary");
+    browser.press("\u{e007}");
+    assert_eq!(copied(), "kpm install acme/ops --profile sm_80@12.0");
+    let index = format!("{}/simple/sm_80@12.0/", server.url);
+    assert_eq!(copied(), format!("pip install 'acme-ops==1.0' --extra-index-url \"{index}\""));
+
+    browser.open(&format!("{}/p/acme/gemm/1.0.0/kernels?target=sm_90&q=saxpy", server.url));
+    assert_eq!(browser.texts("#kernels th small:last-child"), ["sm_90", "sm_90a"]);
+    browser.open(&format!("{}/p/acme/ops/1.0.0/kernels?target=h100&q=saxpy", server.url));
+    browser.shows("#kernels th small", "sm_90");
 }

@@ -25,6 +25,7 @@ fn a_bucket_is_made_published_to_and_installed_from() {
     let stranger = user.env("AWS_SECRET_ACCESS_KEY", "wrongsecret");
     stranger.kpm("registry add main s3://kpm/a/b").exits(5).never_mentions("wrongsecret");
     user.env("KPM_S3_CREDENTIALS", "anonymous").kpm("registry add main s3://kpm/a/b").exits(5);
+    user.kpm("registry add main s3://absent/a").exits(1).says("NoSuchBucket").says("bucket's name");
     user.kpm("registry add main s3://kpm/a").exits(1).says("no registry");
     user.kpm("registry add main s3://kpm/a/b").succeeds();
     user.kpm(INSTALL).succeeds();
@@ -99,6 +100,42 @@ fn a_conditional_write_that_conflicts_or_fails_late_is_not_taken_for_a_lost_race
         let author = author.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test");
         author.kpm("registry init s3://kpm/x --namespace acme").succeeds();
         author.kpm("registry add main s3://kpm/x").succeeds();
+    }
+}
+
+/// A stand-in for answers that Amazon documents. It is a proxy, so that no name is looked up.
+#[test]
+fn a_virtual_host_gets_checksums_and_each_refusal_has_its_own_hint() {
+    let world = World::unconnected();
+    let stand_in = Http::new(|request| {
+        let error = |status, code: &str, message: &str| {
+            let body = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
+            Response { body: body.into(), ..Response::empty(status) }
+        };
+        Ok(if !request.path.starts_with("http://kpm.s3.test/x/") {
+            error(403, "SecondLevelDomainForbidden", "Please use virtual hosted style")
+        } else if !request.header("authorization").contains("/eu-west-1/") {
+            let headers = vec![("x-amz-bucket-region".into(), "eu-west-1".into())];
+            Response { headers, ..Response::empty(301) }
+        } else if request.method != "PUT" {
+            Response::empty(404)
+        } else if request.header("x-amz-checksum-sha256").is_empty() {
+            error(400, "InvalidRequest", "A checksum is required with Object Lock parameters")
+        } else {
+            error(403, "AccessDenied", "Access Denied")
+        })
+    });
+    let mut author =
+        world.author.env("AWS_ENDPOINT_URL", "http://s3.test").env("HTTP_PROXY", stand_in.url());
+    author = author.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test");
+    for (variable, value, said) in [
+        ("AWS_REGION", "us-east-1", "set KPM_S3_ADDRESSING=virtual"),
+        ("KPM_S3_ADDRESSING", "Virtual", "set AWS_REGION=eu-west-1"),
+        ("AWS_REGION", "eu-west-1", "cannot write to s3://kpm/x"),
+        ("AWS_REQUEST_CHECKSUM_CALCULATION", "WHEN_REQUIRED", "unset $AWS_REQUEST_CHECKSUM"),
+    ] {
+        author = author.env(variable, value);
+        author.kpm("registry init s3://kpm/x --namespace acme").fails().says(said);
     }
 }
 

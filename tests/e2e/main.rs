@@ -50,6 +50,7 @@ mod native_api;
 mod network;
 mod nvidia;
 mod occupancy;
+mod oci;
 mod opencl;
 mod operating;
 mod probing;

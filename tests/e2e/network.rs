@@ -1,12 +1,13 @@
 //! The client on real networks: certificates, proxies, faults and tokens.
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use crate::support::{
-    Http, Nginx, Request, Response, Run, Terminal, World, files_under, kpm_program,
+    Http, Nginx, Request, Response, Run, Terminal, World, files_under, kpm_program, tool,
 };
 
 const INSTALL: &str = "install acme/gemm --profile sm_90@12.4";
@@ -84,7 +85,95 @@ fn proxy_variables_are_obeyed() {
     assert_eq!(proxy.take_requests()[0], format!("{url}/head"));
     assert!(origin.take_requests().is_empty());
     add(&user.env("NO_PROXY", "127.0.0.1"), &url).succeeds();
+    let host = origin.url().replace("http://", "");
+    add(&user.env("no_proxy", format!("a.test, {host}")), &url).succeeds();
     assert!(proxy.take_requests().is_empty());
+    add(&user.env("NO_PROXY", "127.0.0.1:1"), &url).succeeds();
+    assert!(!proxy.take_requests().is_empty());
+
+    let strict = Http::new(|_| Ok(Response::empty(407)));
+    let with_password = strict.url().replace("//", "//me:made-up-secret@");
+    let refused = add(&world.env("http_proxy", &with_password), &url).exits(1).says("407");
+    refused.says("from $http_proxy").never_mentions("made-up-secret");
+    drop(strict);
+    add(&world.env("ALL_PROXY", with_password), &url).exits(1).says("from $ALL_PROXY");
+    add(&world.env("ALL_PROXY", "gopher://127.0.0.1:1"), &url).exits(1).says("$ALL_PROXY is not");
+}
+
+#[test]
+fn a_socks_proxy_resolves_the_name() {
+    let world = world();
+    let origin = site(&world, |_, file| file);
+    let (address, listener) =
+        (origin.url().replace("http://", ""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let proxy = format!("socks5h://{}", listener.local_addr().unwrap());
+    let relay = move |mut client: TcpStream| -> io::Result<_> {
+        let mut request = [0; 300];
+        client.read_exact(&mut request[..3])?;
+        client.write_all(&[5, 0])?;
+        let length = client.read(&mut request)?;
+        assert_eq!(&request[5..length - 2], b"kernels.test");
+        client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+        let mut server = TcpStream::connect(&address)?;
+        let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+        std::thread::spawn(move || io::copy(&mut from, &mut to));
+        io::copy(&mut server, &mut client)
+    };
+    // One connection is for the head, and one for the root.
+    std::thread::spawn(move || listener.incoming().take(2).try_for_each(|it| relay(it?).map(drop)));
+    add(&world.env("ALL_PROXY", proxy), "http://kernels.test/kpm").succeeds();
+}
+
+#[test]
+fn a_self_signed_certificate_is_trusted_only_if_it_is_named_and_for_this_host() {
+    let (world, Some(openssl)) = (world(), tool("OPENSSL")) else { return };
+    for (name, host) in [("own", "IP:127.0.0.1"), ("other", "DNS:a.test")] {
+        let line = format!(
+            "req -x509 -nodes -newkey ed25519 -subj /CN=site -keyout {name}.key -out {name}.pem \
+             -addext subjectAltName={host}"
+        );
+        Run::of(world.command(&openssl).args(line.split_whitespace())).succeeds();
+    }
+    let serve = |name| {
+        world.serve(&format!(
+            "{} --public --tls-cert {name}.pem --tls-key {name}.key",
+            World::REGISTRY
+        ))
+    };
+    let (own, other, stranger) =
+        (serve("own"), serve("other"), world.env("KPM_CA_FILE", "other.pem"));
+    add(&stranger, &own.url).exits(1).says("self-signed");
+    add(&stranger, &other.url).exits(1).says("not valid for name");
+    add(&world.env("KPM_CA_FILE", "own.pem"), &own.url).succeeds();
+}
+
+#[test]
+fn netrc_logs_in_to_the_host_that_it_names() {
+    let world = world();
+    let site = site(&world, |request, file| match request.header("authorization") {
+        "Basic bWU6c2VjcmV0" => file,
+        _ => Response::empty(401),
+    });
+    let user = world.env("NETRC", "netrc");
+    user.write("netrc", "default login me password secret");
+    add(&user, &site.url()).exits(5);
+    user.write("netrc", "machine 127.0.0.1 login me secret");
+    add(&user, &site.url()).exits(1).says("cannot be parsed").never_mentions("secret");
+    user.write("netrc", "\u{feff}machine 127.0.0.1\r\n\tlogin me\r\n\tpassword secret\r\n");
+    add(&user, &site.url()).succeeds();
+    user.kpm(INSTALL).succeeds();
+}
+
+#[test]
+fn a_site_that_hides_underscores_is_told_not_to() {
+    let world = world();
+    assert!(world.has(format!("{}/.nojekyll", World::REGISTRY)));
+    let pages = site(
+        &world,
+        |request, file| if request.path.contains("/_") { Response::empty(404) } else { file },
+    );
+    add(&world, &pages.url()).succeeds();
+    world.kpm(INSTALL).fails().says(".nojekyll");
 }
 
 #[test]

@@ -46,6 +46,7 @@ fn each_documented_route_exists_and_checks_its_token() {
     let forged = format!("kpm_good_{HEX}");
     let server = world.author.serve(REGISTRY);
 
+    let id = world.kpm(&format!("registry show --json --registry {REGISTRY}")).json()["id"].take();
     let document = server.get("/api/v1/openapi.json", "").json();
     let mut operations = 0;
     for (route, methods) in document["paths"].as_object().unwrap() {
@@ -67,7 +68,7 @@ fn each_documented_route_exists_and_checks_its_token() {
                 }
                 if method != "GET" {
                     assert_eq!(status(&reader), 403, "{path}");
-                    let cookie = format!("kpm_token={good}");
+                    let cookie = format!("kpm_token_{}={good}", &id.as_str().unwrap()[7..19]);
                     assert_eq!(
                         server.ask(&method, &path, "", &[("cookie", &cookie)], b"").status,
                         401

@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Write wheels and folders with the very files that were packed, for every GPU
     #[arg(long)]
     original: bool,
+    /// Write only wheels, as a Python index for each profile in DIR/simple/PROFILE
+    #[arg(long, requires = "profiles", conflicts_with = "original")]
+    index: bool,
 }
 
 impl Args {
@@ -32,7 +35,8 @@ impl Args {
             Some(bundle) => bundle,
             None => Project::find_to_read(cx)?.dir,
         };
-        let options = Options { profiles: self.profiles, original: self.original };
+        let options =
+            Options { profiles: self.profiles, original: self.original, index: self.index };
         let files = export(cx, &dir, &options, &self.folder)?;
         let total = DecimalBytes(files.iter().map(|file| file.size).sum());
         shell.status(

@@ -1,11 +1,10 @@
 use std::io::{self, Read};
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use kpm_format::{Error, Result, ResultExt, text};
 use kpm_project::{Context, Reporter};
 use kpm_registry::storage::{Http, Login, Logins};
-use kpm_registry::{Client, Location, Url};
+use kpm_registry::{Client, Location, Url, is_loopback};
 use serde_json::json;
 
 use crate::shell::Shell;
@@ -78,14 +77,11 @@ impl LogoutArgs {
 fn parse_url(typed: &str) -> Result<Url> {
     match typed.parse() {
         Ok(Location::Http(url)) => Ok(url),
+        Ok(Location::Oci { origin, .. }) => Err(Error::usage("kpm uses Docker's logins for OCI")
+            .with_hint(format!("run `docker login {}`, or Podman's", origin.authority()))),
         _ => Err(Error::usage("a login is for a server's URL")
             .with_hint("give one such as https://kernels.example.com, with no user name or `?`")),
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 fn read_token(shell: &Shell, location: &Location) -> Result<String> {

@@ -15,9 +15,9 @@ use crate::shell::Shell;
 #[derive(clap::Args)]
 #[command(after_help = "Example: kpm mirror https://kernels.example.com /srv/kernels -p sm_90")]
 pub(crate) struct Args {
-    /// A folder, a URL or s3://BUCKET/PREFIX
+    /// A folder, a URL, s3://BUCKET/PREFIX or oci://HOST/REPOSITORY
     from: Location,
-    /// A folder, or s3://BUCKET/PREFIX
+    /// A folder, s3://BUCKET/PREFIX or oci://HOST/REPOSITORY
     to: Location,
     /// Copy only this package or namespace, with what it depends on [default: as last time]
     #[arg(long = "package", value_name = "NS[/NAME]", value_delimiter = ',')]
@@ -48,7 +48,7 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let (change, Self { from, to, .. }) = (self.change(cx)?, &self);
-        let mirror = Mirror::new(cx.source(from)?, cx.storage(to)?);
+        let mirror = Mirror::new(cx.source(from)?, cx.mirror_storage(to)?);
         let bar = cx.progress("Mirroring", 0);
         let progress = |done, total| {
             bar.set_length(total);
@@ -74,6 +74,13 @@ impl Args {
         if done.pruned_files > 0 {
             let files = text::count(done.pruned_files, "file");
             shell.status("Pruned", format!("{files} that the copy leaves out"));
+        }
+        if done.undeleted_files > 0 {
+            shell.warn(format!(
+                "{to} no longer lists {}, but refused to delete them\n\
+                 delete its untagged manifests, and run its garbage collection",
+                text::count(done.undeleted_files, "file")
+            ));
         }
         if !done.scope.is_whole() {
             shell.note(format!("{to} is a partial mirror, and remembers `{}`", done.scope));

@@ -13,9 +13,9 @@ use crate::shell::Shell;
 #[command(after_help = "\
 Examples:
   kpm search                everything that you may read
-  kpm search matrix sm_90   packages that match both words")]
+  kpm search matrix h100    packages with that word, which run on that GPU")]
 pub(crate) struct Args {
-    /// Each must be in a package's name, description, APIs or targets
+    /// A GPU or vendor that it runs on, or a word in its name, description, README or kernels
     words: Vec<String>,
     #[command(flatten)]
     registry: RegistryFlag,

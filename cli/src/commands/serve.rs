@@ -7,7 +7,7 @@ use kpm_author::keys;
 use kpm_format::{Result, ResultExt};
 use kpm_project::Context;
 use kpm_registry::{Client, Location};
-use kpm_server::{BasePath, Limits, Settings, Tls};
+use kpm_server::{BasePath, Limits, Settings, Tls, Wheels};
 use kpm_signing::{PrivateKey, Roots};
 use serde_json::json;
 
@@ -49,6 +49,12 @@ pub(crate) struct Args {
     /// The largest release that may be published, in megabytes as stored
     #[arg(long, value_name = "MB", default_value = "16000")]
     max_release_size: u32,
+    /// The folder for the wheels that pip and uv ask for [default: in kpm's home]
+    #[arg(long, value_name = "DIR")]
+    wheels: Option<PathBuf>,
+    /// How many megabytes of those to keep; one that was dropped is built again when needed
+    #[arg(long, value_name = "MB", default_value = "20000")]
+    max_wheels_size: u32,
 }
 
 impl Args {
@@ -77,6 +83,16 @@ impl Args {
             shell.note("there is no token yet, so nobody can read; run `kpm token create`");
         }
 
+        // A server that is given its tokens may have no home.
+        let temporary;
+        let wheels = match (self.wheels, cx.home()) {
+            (Some(folder), _) => folder,
+            (None, Ok(home)) => home.join("server-wheels").join(registry.hex()),
+            (None, Err(_)) => {
+                temporary = kpm_store::atomic::Temporary::folder()?;
+                temporary.path().to_owned()
+            }
+        };
         allow_open_files(shell, self.max_connections);
         let listener = TcpListener::bind(&self.listen)
             .context(|| format!("cannot listen on {}", self.listen))
@@ -98,8 +114,18 @@ impl Args {
             release_bytes: u64::from(self.max_release_size) * 1_000_000,
         };
         let is_public = self.public;
-        let settings =
-            Settings { storage, registry, index_key, tokens, is_public, base_path, tls, limits };
+        let wheels = Wheels::new(wheels, u64::from(self.max_wheels_size) * 1_000_000);
+        let settings = Settings {
+            storage,
+            registry,
+            index_key,
+            tokens,
+            is_public,
+            base_path,
+            tls,
+            limits,
+            wheels,
+        };
         kpm_server::serve(listener, settings, on_ready, stopped).await
     }
 }

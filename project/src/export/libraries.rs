@@ -5,9 +5,11 @@ use std::time::SystemTime;
 
 use kpm_format::manifest::Policy;
 use kpm_format::{Digest, Error, Result, text};
+use kpm_library::python_index::project_of;
 use kpm_library::{SlimBuild, is_written_by_kpm};
 use kpm_store::atomic::Temporary;
 
+use super::python_index::PythonIndex;
 use super::{Exported, Options};
 use crate::devices::Requested;
 use crate::install::offline::Libraries;
@@ -74,6 +76,10 @@ impl Writer<'_> {
         policy: Policy,
         requested: &[Requested],
     ) -> Result<Vec<Exported>> {
+        if self.options.index {
+            let indexes = requested.iter().map(|it| self.index(resolution, policy, it));
+            return Ok(indexes.collect::<Result<Vec<_>>>()?.concat());
+        }
         let mut builds = Vec::new();
         if self.options.original {
             for release in resolution.releases.values() {
@@ -81,23 +87,54 @@ impl Writer<'_> {
                     .extend(release.builds.iter().map(|build| SlimBuild::original(release, build)));
             }
         } else {
-            let as_installed = install::Options::default();
-            let selections =
-                choose::for_install(self.cx, policy, resolution, requested, &as_installed)?;
-            for wanted in choose::libraries(resolution, &selections, policy) {
-                builds.extend(wanted.all(self.supply, false)?);
-            }
+            builds = self.slim_builds(resolution, policy, requested)?;
         }
         Ok(builds
             .iter()
-            .map(|slim| self.one(slim))
+            .map(|slim| self.one(slim, ""))
             .collect::<Result<Vec<_>>>()?
             .into_iter()
             .flatten()
             .collect())
     }
 
-    fn one(&self, slim: &SlimBuild<'_>) -> Result<Vec<Exported>> {
+    fn slim_builds<'r>(
+        &self,
+        resolution: &'r Resolution,
+        policy: Policy,
+        requested: &[Requested],
+    ) -> Result<Vec<SlimBuild<'r>>> {
+        let as_installed = install::Options::default();
+        let selections =
+            choose::for_install(self.cx, policy, resolution, requested, &as_installed)?;
+        let wanted = choose::libraries(resolution, &selections, policy);
+        Ok(wanted.iter().map(|it| it.all(self.supply, false)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// `simple/PROFILE`, as `kpm serve` has it.
+    fn index(
+        &self,
+        resolution: &Resolution,
+        policy: Policy,
+        device: &Requested,
+    ) -> Result<Vec<Exported>> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "@._-".contains(c);
+        let name = device.label.trim_start_matches('.').replace(|c| !is_plain(c), "-");
+        let (top, mut index) = (format!("simple/{name}"), PythonIndex::default());
+        for slim in self.slim_builds(resolution, policy, std::slice::from_ref(device))? {
+            let Some((project, wheel)) = project_of(slim.build).zip(slim.build.wheel.as_ref())
+            else {
+                continue;
+            };
+            for file in self.one(&slim, &format!("{top}/{project}/"))? {
+                index.add(project.clone(), file, wheel.requires_python.clone());
+            }
+        }
+        index.write(self.staged, &top)
+    }
+
+    /// A wheel goes into `folder`, which is empty or ends in a slash.
+    fn one(&self, slim: &SlimBuild<'_>, folder: &str) -> Result<Vec<Exported>> {
         let (package, name) = (&slim.release.name, &slim.build.name);
         self.supply.fetch(package, slim.blobs())?;
         let target =
@@ -129,10 +166,12 @@ impl Writer<'_> {
                 .chain(unpacked.links.iter().map(|it| file(&it.path, String::new(), 0)))
                 .collect());
         }
-        let (scratch, path) = (Temporary::folder_in(self.staged)?, self.staged.join(name));
+        let name = format!("{folder}{name}");
+        let (scratch, path) = (Temporary::folder_in(self.staged)?, self.staged.join(&name));
+        fs_err::create_dir_all(self.staged.join(folder))?;
         let unpacked = self.supply.unpack(self.cx, slim, scratch.path(), SystemTime::now())?;
         unpacked.write_wheel(fs_err::File::create_new(&path)?)?;
         let digest = Digest::of_reader(fs_err::File::open(&path)?)?;
-        Ok(vec![exported(name.clone(), "wheel", Some(digest), fs_err::metadata(path)?.len())])
+        Ok(vec![exported(name, "wheel", Some(digest), fs_err::metadata(path)?.len())])
     }
 }

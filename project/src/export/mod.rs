@@ -16,6 +16,7 @@ use crate::Context;
 pub mod bundle;
 pub mod data_files;
 mod libraries;
+mod python_index;
 mod stale;
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct Options {
     pub profiles: Vec<String>,
     /// Whole libraries as they were packed, for every GPU.
     pub original: bool,
+    /// Wheels as a Python index for each profile.
+    pub index: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -52,6 +55,7 @@ pub fn export(
         name.parse().is_ok_and(|it| lock.packages.get(&it).is_some_and(|it| it.host_code))
     };
     let (libraries, kernels): (Vec<_>, Vec<_>) = project.packages().partition(is_library);
+    let kernels = if options.index { Vec::new() } else { kernels };
     let stand_in = match (&kernels[..], &options.profiles[..]) {
         ([name, ..], [_, _, ..]) => {
             return Err(Error::usage(format!("`{name}` is exported for one device at a time"))
@@ -69,6 +73,11 @@ pub fn export(
     if !libraries.is_empty() {
         files = libraries::write(cx, dir, options, &staged)?;
         libraries::check_replaceable(destination, &files)?;
+    }
+    if options.index && files.is_empty() {
+        return Err(
+            Error::new("the project has no wheel for an index").with_hint("leave out `--index`")
+        );
     }
     for name in kernels {
         let package = project.package(name)?;

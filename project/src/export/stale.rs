@@ -113,7 +113,12 @@ impl<'a> Update<'a> {
 }
 
 fn package_folders(top: &Path, files: &[Exported]) -> BTreeSet<PathBuf> {
-    files.iter().map(|file| top.join(&file.package)).collect()
+    // A package's files are in `NAMESPACE/NAME`, and an index is in `simple/PROFILE`.
+    let folder = |file: &Exported| match file.path.match_indices('/').nth(1) {
+        Some((end, _)) => top.join(&file.path[..end]),
+        None => top.join(&file.package),
+    };
+    files.iter().map(folder).collect()
 }
 
 /// Ignores errors, since the destination may hold other users' unreadable folders.

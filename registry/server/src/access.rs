@@ -3,7 +3,7 @@
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use headers::authorization::Bearer;
+use headers::authorization::{Basic, Bearer};
 use headers::{Authorization, Cookie, HeaderMapExt};
 use jiff::Timestamp;
 use kpm_format::{Namespace, PackageName};
@@ -12,10 +12,6 @@ use kpm_registry::Key;
 use crate::state::Holder;
 use crate::tokens::{Prefix, Rights, TokenName};
 use crate::{AppState, Problem};
-
-/// The cookie in which a browser holds its token. It is accepted only for reads, so that another
-/// site cannot make a browser change anything.
-pub(crate) const LOGIN_COOKIE: &str = "kpm_token";
 
 /// A reader that the server admits. The extractor rejects anyone else with 401.
 #[derive(Clone)]
@@ -49,7 +45,7 @@ impl Access {
     }
 
     pub(crate) async fn of_request(state: &AppState, parts: &Parts) -> Result<Self, Problem> {
-        Self::of_token(state, offered_token(parts).as_deref()).await
+        Self::of_token(state, offered_token(state, parts).as_deref()).await
     }
 
     /// `None` for an anonymous reader.
@@ -123,12 +119,19 @@ fn forbidden(why: String) -> Problem {
         .with_hint("ask the registry's operator for a token with that right")
 }
 
-fn offered_token(parts: &Parts) -> Option<String> {
+fn offered_token(state: &AppState, parts: &Parts) -> Option<String> {
     if let Some(Authorization(bearer)) = parts.headers.typed_get::<Authorization<Bearer>>() {
         return Some(bearer.token().into());
     }
+    // As pip, uv and `.netrc` send it: as the password, or as a user name with none.
+    if let Some(Authorization(basic)) = parts.headers.typed_get::<Authorization<Basic>>() {
+        return Some(
+            if basic.password().is_empty() { basic.username() } else { basic.password() }.into(),
+        );
+    }
+    // Only for reads, so that another site cannot make a browser change anything.
     let cookies = parts.headers.typed_get::<Cookie>().filter(|_| parts.method.is_safe())?;
-    cookies.get(LOGIN_COOKIE).map(Into::into)
+    cookies.get(&state.login_cookie).map(Into::into)
 }
 
 impl FromRequestParts<AppState> for Access {

@@ -17,6 +17,7 @@ mod limits;
 mod metrics;
 mod monitor;
 mod problem;
+mod python_index;
 mod rate;
 mod routes;
 mod session;
@@ -29,6 +30,7 @@ mod upkeep;
 mod upload;
 mod view;
 mod web;
+mod wheel_cache;
 
 use std::net::TcpListener;
 
@@ -41,6 +43,7 @@ pub use limits::Limits;
 pub(crate) use problem::Problem;
 pub use settings::{BasePath, Settings, Tls};
 pub(crate) use state::AppState;
+pub use wheel_cache::Wheels;
 
 /// Serves until `shutdown` completes, then lets the requests in progress end. It calls `on_ready`
 /// once it is about to answer requests.
@@ -70,6 +73,7 @@ pub async fn serve(
 
     // Before the first request, so that no client gets a head that is about to be replaced.
     let pause = upkeep::tend_head(&state).await;
+    upkeep::sweep_wheels(&state).await;
     on_ready()?;
     let upkeep = tokio::spawn(upkeep::run(state, tls, pause));
     let outcome = match select(Box::pin(serving), Box::pin(shutdown)).await {

@@ -78,8 +78,12 @@ impl From<RegistryError> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let refusal = Refusal { error: self.message, hint: self.hint };
-        let mut response = (self.status, Json(refusal)).into_response();
+        // uv shows `detail`, from RFC 9457.
+        let detail =
+            Vec::from_iter([&self.message].into_iter().chain(&self.hint).cloned()).join("\n");
+        let mut body = serde_json::json!(Refusal { error: self.message, hint: self.hint });
+        body["detail"] = detail.into();
+        let mut response = (self.status, Json(body)).into_response();
         let headers = response.headers_mut();
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         match self.status {

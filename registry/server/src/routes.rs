@@ -10,7 +10,7 @@ use kpm_registry::Key;
 use serde_json::{Value, json};
 
 use crate::limits::Incoming;
-use crate::{AppState, Problem, changes, files, monitor, upload, web};
+use crate::{AppState, Problem, changes, files, monitor, python_index, upload, web};
 
 const OPENAPI: &str = include_str!("openapi.json");
 
@@ -56,6 +56,8 @@ pub(crate) fn all(state: AppState) -> Router {
         .fold(pages, |routes, (path, methods)| routes.route(path, methods))
         .fallback(get(files::route))
         .layer(from_fn_with_state(state.clone(), web::errors_as_pages))
+        // pip accepts HTML too, and must not be sent to a login page.
+        .merge(python_index::routes())
         .layer(from_fn_with_state(state.clone(), monitor::layer))
         .with_state(state)
 }

@@ -13,6 +13,7 @@ use kpm_signing::PrivateKey;
 
 use crate::limits::Limits;
 use crate::tokens::Tokens;
+use crate::wheel_cache::Wheels;
 
 pub struct Settings {
     pub storage: Arc<dyn Storage>,
@@ -25,6 +26,7 @@ pub struct Settings {
     pub base_path: BasePath,
     pub tls: Option<Tls>,
     pub limits: Limits,
+    pub wheels: Wheels,
 }
 
 /// A certificate chain and its private key, from PEM files.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kpm_format::Digest;
+use kpm_registry::search::Search;
 use kpm_registry::storage::Storage;
 use kpm_registry::{Client, Key, RegistryError, Writer};
 use kpm_signing::{Head, VerifiedHead};
@@ -16,6 +17,7 @@ use crate::metrics::Metrics;
 use crate::rate::RateLimiter;
 use crate::space::Space;
 use crate::tokens::{Rights, TokenError, TokenName, Tokens};
+use crate::wheel_cache::Wheels;
 use crate::{Limits, Settings};
 
 #[derive(Clone)]
@@ -43,6 +45,10 @@ pub(crate) struct Shared {
     pub(crate) commits: tokio::sync::Mutex<()>,
     pub(crate) tags: ETags,
     pub(crate) space: Space,
+    pub(crate) search: Search,
+    pub(crate) wheels: Wheels,
+    /// Browsers send a cookie to every port of a host, so its name has the registry in it.
+    pub(crate) login_cookie: String,
     newest: Coalescer<(), Arc<Entry>>,
 }
 
@@ -58,8 +64,17 @@ struct Entry {
 
 impl AppState {
     pub(crate) fn new(settings: Settings) -> Self {
-        let Settings { storage, registry, index_key, tokens, is_public, base_path, tls, limits } =
-            settings;
+        let Settings {
+            storage,
+            registry,
+            index_key,
+            tokens,
+            is_public,
+            base_path,
+            tls,
+            limits,
+            wheels,
+        } = settings;
         Self(Arc::new(Shared {
             client: Client::new(storage.clone()),
             writer: index_key.map(|key| Writer::new(storage.clone(), registry, key)),
@@ -76,6 +91,9 @@ impl AppState {
             metrics: Metrics::new(),
             commits: tokio::sync::Mutex::default(),
             tags: ETags::default(),
+            search: Search::default(),
+            wheels,
+            login_cookie: format!("kpm_token_{}", &registry.hex()[..12]),
             newest: Coalescer::new(),
         }))
     }

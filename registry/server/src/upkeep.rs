@@ -1,10 +1,11 @@
-//! Background tasks: keeping the head fresh, and reloading renewed certificates.
+//! Background tasks: keeping the head fresh, reloading certificates, and removing purged wheels.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kpm_format::blob::{Blob, Class};
 use kpm_registry::RegistryError;
+use kpm_registry::storage::blocking;
 use kpm_signing::VerifiedHead;
 
 use crate::{AppState, Tls};
@@ -23,6 +24,15 @@ pub(crate) async fn run(state: AppState, tls: Option<Tls>, mut pause: Duration) 
             tracing::warn!(target: "server", %cause, "cannot reload the certificate, so it stays");
         }
         pause = tend_head(&state).await;
+        sweep_wheels(&state).await;
+    }
+}
+
+pub(crate) async fn sweep_wheels(state: &AppState) {
+    let (Ok(head), state) = (state.head().await, state.clone()) else { return };
+    let sweep = move || state.wheels.sweep(|release| head.roots().tombstone(release).is_some());
+    if let Err(cause) = blocking(sweep).await {
+        tracing::warn!(target: "server", %cause, "cannot remove old wheels");
     }
 }
 
@@ -69,7 +79,7 @@ mod tests {
 
     use super::*;
     use crate::tokens::Tokens;
-    use crate::{BasePath, Limits, Settings};
+    use crate::{BasePath, Limits, Settings, Wheels};
 
     #[test]
     fn a_head_is_signed_again_when_it_is_due_and_only_then() {
@@ -90,6 +100,7 @@ mod tests {
         let state = AppState::new(Settings {
             storage: Arc::new(Folder::new(folder.path().into())),
             registry: roots.id(),
+            wheels: Wheels::new(folder.path().join("wheels"), 0),
             index_key: Some(key),
             tokens: Tokens::new(folder.path().into(), roots.id()),
             is_public: true,

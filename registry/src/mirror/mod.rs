@@ -46,6 +46,8 @@ pub struct Mirrored {
     pub deleted_files: usize,
     /// Files outside the scope.
     pub pruned_files: usize,
+    /// Those of both kinds that an OCI registry refused to delete.
+    pub undeleted_files: usize,
     /// The blobs of revoked releases that the source lacks, or holds damaged.
     pub unavailable_files: usize,
     pub scope: Scope,
@@ -145,6 +147,7 @@ impl Mirror {
             Record { pruning: false, ..next.clone() }.write(&*self.storage).await?;
         }
         Ok(Mirrored {
+            undeleted_files: self.storage.finish().await?,
             id: head.roots().id(),
             sequence: head.head().sequence,
             releases: plan.releases.len(),

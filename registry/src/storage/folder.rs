@@ -16,6 +16,7 @@ use super::{
 use crate::{Key, RegistryError};
 
 const PIECE_BYTES: usize = 256 << 10;
+const NO_JEKYLL: &str = ".nojekyll";
 
 /// A repository on a local or network disk.
 #[derive(Clone)]
@@ -122,6 +123,10 @@ impl Storage for Folder {
     }
 
     async fn replace(&self, key: &Key, contents: Bytes) -> Result<(), RegistryError> {
+        // GitHub Pages leaves out `_index` unless it finds this file.
+        if *key == Key::Head && !self.dir.join(NO_JEKYLL).exists() {
+            self.replace_path(NO_JEKYLL, Bytes::new()).await?;
+        }
         self.replace_path(&key.to_string(), contents).await
     }
 

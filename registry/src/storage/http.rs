@@ -1,12 +1,14 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use kpm_format::{Environment, limits};
 use reqwest::header::{
-    AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, HeaderName, LOCATION, RANGE,
+    AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, HeaderMap, HeaderName, LOCATION,
+    RANGE,
 };
 use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, Url};
 
@@ -24,11 +26,21 @@ const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 16 << 10;
 /// A repository behind `kpm serve` or any static web server.
 pub struct Http {
     url: Url,
-    login: Option<Login>,
+    title: String,
+    login: RwLock<Option<Login>>,
     transport: Transport,
     client: reqwest::Client,
     has_answered: AtomicBool,
     retry_limit: RetryLimit,
+}
+
+/// A whole response.
+pub(crate) struct Answer {
+    pub(crate) status: StatusCode,
+    pub(crate) body: Vec<u8>,
+    pub(super) headers: HeaderMap,
+    /// After any redirects.
+    pub(super) url: Url,
 }
 
 /// Why an attempt failed, and whether it can be retried.
@@ -53,23 +65,39 @@ impl Http {
         environment: &Environment,
     ) -> Result<Self, RegistryError> {
         let transport = Transport::new(environment)?;
-        let client = transport.client(url.scheme())?.clone();
+        let client = transport.client(&url)?.clone();
         let (has_answered, retry_limit) = (AtomicBool::new(false), RetryLimit::new());
-        Ok(Self { url, login, transport, client, has_answered, retry_limit })
+        let (title, login) = (url.as_str().trim_end_matches('/').into(), login.into());
+        Ok(Self { url, title, login, transport, client, has_answered, retry_limit })
     }
 
+    /// How messages name it, in place of its URL.
+    pub(super) fn titled(self, title: String) -> Self {
+        Self { title, ..self }
+    }
+
+    pub(super) fn set_login(&self, login: Option<Login>) {
+        *self.login.write().unwrap_or_else(PoisonError::into_inner) = login;
+    }
+
+    fn login(&self) -> Option<Login> {
+        self.login.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// `path` may be a whole URL.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{}", self.url, path.trim_start_matches('/')))
+        let whole = || format!("{}{}", self.url, path.trim_start_matches('/'));
+        self.client.request(method, Url::parse(path).map_or_else(|_| whole(), String::from))
     }
 
-    /// Calls the API at a path such as `api/v1/keysets`, and returns the response's status and
-    /// body. `fill` adds the request's body for each attempt, so the call must be safe to repeat.
+    /// Calls the API at a path such as `api/v1/keysets`, and returns the response.
+    /// `fill` adds the request's body for each attempt, so the call must be safe to repeat.
     pub(crate) async fn call(
         &self,
         method: Method,
         path: &str,
         fill: impl Fn(RequestBuilder) -> Result<RequestBuilder, RegistryError>,
-    ) -> Result<(StatusCode, Vec<u8>), RegistryError> {
+    ) -> Result<Answer, RegistryError> {
         let mut retries = self.retry_limit.start();
         loop {
             match self.exchange(path, fill(self.request(method.clone(), path))?).await {
@@ -81,11 +109,7 @@ impl Http {
     }
 
     /// One attempt at a call.
-    async fn exchange(
-        &self,
-        path: &str,
-        request: RequestBuilder,
-    ) -> Result<(StatusCode, Vec<u8>), Failure> {
+    async fn exchange(&self, path: &str, request: RequestBuilder) -> Result<Answer, Failure> {
         let request = request.build().map_err(|error| self.broken(&error))?;
         let stated = request.headers().get(CONTENT_LENGTH).and_then(|it| it.to_str().ok());
         let held = request.body().and_then(|body| body.as_bytes()).map(|body| body.len() as u64);
@@ -95,7 +119,7 @@ impl Http {
         let mut response = self.within(deadline, self.follow(request)).await??;
         let (status, mut body) = (response.status(), Vec::new());
         if let Some(retryable) = Retryable::of(&response) {
-            return Err(Failure(self.refusal(path, status), Some(retryable)));
+            return Err(Failure(self.refusal_by(&response, path), Some(retryable)));
         }
         let mut pace = Pace::new(self.transport.timeout);
         while body.len() as u64 <= limits::DOCUMENT_BYTES.max
@@ -106,7 +130,12 @@ impl Http {
         if status.is_success() && is_markup(&body) {
             return Err(self.web_page(&response).into());
         }
-        Ok((status, body))
+        Ok(Answer {
+            status,
+            body,
+            headers: response.headers().clone(),
+            url: response.url().clone(),
+        })
     }
 
     /// The error for a response status that the caller does not handle.
@@ -116,9 +145,20 @@ impl Http {
                 location: self.to_string(),
                 path: path.into(),
                 status: status.as_u16(),
-                has_token: self.login.is_some(),
+                has_token: self.login().is_some(),
             },
-            _ => self.unreachable(format!("it answered {status} for `{path}`")),
+            _ => self.unreachable_at(&self.url, format!("it answered {status} for `{path}`")),
+        }
+    }
+
+    /// The same, where a redirect may have led to another host, which had no token to refuse.
+    fn refusal_by(&self, response: &Response, path: &str) -> RegistryError {
+        let (path, status) = (path.split('?').next().unwrap_or_default(), response.status());
+        match response.url().origin() == self.url.origin() || status == StatusCode::UNAUTHORIZED {
+            true => self.refusal(path, status),
+            false => {
+                self.unreachable_at(response.url(), format!("it answered {status} for `{path}`"))
+            }
         }
     }
 
@@ -126,10 +166,10 @@ impl Http {
     async fn follow(&self, mut request: Request) -> Result<Response, Failure> {
         for _ in 0..=MAX_REDIRECTS {
             let spare = request.try_clone();
-            if let Some(token) = self.login.as_ref().and_then(|it| it.header_for(request.url())) {
+            if let Some(token) = self.login().and_then(|it| it.header_for(request.url())) {
                 request.headers_mut().insert(AUTHORIZATION, token);
             }
-            let client = self.transport.client(request.url().scheme())?;
+            let client = self.transport.client(request.url())?;
             // A redirect's query may hold a signature, so it stays out of the log.
             let (method, start) = (request.method().clone(), Instant::now());
             let url = without_query(request.url());
@@ -153,10 +193,39 @@ impl Http {
         Err(self.unreachable("it redirects too many times").into())
     }
 
+    /// Like [`Source::copy`], for a file that lies at `path`.
+    pub(super) async fn copy_path(
+        &self,
+        path: &str,
+        key: &Key,
+        limit: u64,
+        sink: &mut dyn Sink,
+    ) -> Result<bool, RegistryError> {
+        let (mut furthest, mut retries) = (0, self.retry_limit.start());
+        loop {
+            let Failure(error, retryable) = match self.download(path, key, limit, sink).await {
+                Ok(exists) => return Ok(exists),
+                Err(failure) => failure,
+            };
+            // A download may resume any number of times, as long as each attempt gets further.
+            if sink.length() >= furthest + (64 << 10) {
+                (furthest, retries) = (sink.length(), self.retry_limit.start());
+            }
+            if !retries.wait(retryable).await {
+                return Err(error);
+            }
+        }
+    }
+
     /// One attempt to download the rest of a file. Returns whether the file exists.
-    async fn download(&self, key: &Key, limit: u64, sink: &mut dyn Sink) -> Result<bool, Failure> {
-        let path = key.to_string();
-        let mut request = self.request(Method::GET, &path);
+    async fn download(
+        &self,
+        path: &str,
+        key: &Key,
+        limit: u64,
+        sink: &mut dyn Sink,
+    ) -> Result<bool, Failure> {
+        let mut request = self.request(Method::GET, path);
         if !key.is_immutable() {
             // A plain web server states no lifetime, so a proxy may guess one (RFC 9111, 4.2.2).
             request = request.header(CACHE_CONTROL, "no-cache");
@@ -174,9 +243,9 @@ impl Http {
             StatusCode::NOT_FOUND | StatusCode::GONE => return Ok(false),
             status @ (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE) => {
                 sink.start_over()?;
-                return Err(Failure(self.refusal(&path, status), Some(Retryable::Fault)));
+                return Err(Failure(self.refusal(path, status), Some(Retryable::Fault)));
             }
-            status => return Err(Failure(self.refusal(&path, status), Retryable::of(&response))),
+            _ => return Err(Failure(self.refusal_by(&response, path), Retryable::of(&response))),
         }
         let (mut pace, start) = (Pace::new(self.transport.timeout), Instant::now());
         while let Some(chunk) = self.next_piece(&mut response, &mut pace).await? {
@@ -231,7 +300,7 @@ impl Http {
     ) -> Result<T, Failure> {
         tokio::time::timeout(timeout, step).await.map_err(|_| {
             let cause = format!("it sent nothing for {} s", timeout.as_secs());
-            Failure(self.unreachable(cause), Some(Retryable::Silence))
+            Failure(self.unreachable_at(&self.url, cause), Some(Retryable::Silence))
         })
     }
 
@@ -240,7 +309,16 @@ impl Http {
         let is_absent = error.is_connect() && !self.has_answered.load(Ordering::Relaxed);
         let retryable = if error.is_timeout() { Retryable::Silence } else { Retryable::Fault };
         let may_pass = !is_absent && !error.is_builder();
-        Failure(self.unreachable(root_cause(error)), may_pass.then_some(retryable))
+        let error = self.unreachable_at(error.url().unwrap_or(&self.url), root_cause(error));
+        Failure(error, may_pass.then_some(retryable))
+    }
+
+    /// Names each hop on the way to `url`.
+    fn unreachable_at(&self, url: &Url, mut cause: String) -> RegistryError {
+        if url.origin() != self.url.origin() {
+            cause += &format!("\nafter a redirect to {}", url.origin().ascii_serialization());
+        }
+        self.unreachable(self.transport.with_proxy(url, cause))
     }
 
     fn unreachable(&self, cause: impl Into<String>) -> RegistryError {
@@ -280,20 +358,7 @@ impl Source for Http {
         limit: u64,
         sink: &mut dyn Sink,
     ) -> Result<bool, RegistryError> {
-        let (mut furthest, mut retries) = (0, self.retry_limit.start());
-        loop {
-            let Failure(error, retryable) = match self.download(key, limit, sink).await {
-                Ok(exists) => return Ok(exists),
-                Err(failure) => failure,
-            };
-            // A download may resume any number of times, as long as each attempt gets further.
-            if sink.length() >= furthest + (64 << 10) {
-                (furthest, retries) = (sink.length(), self.retry_limit.start());
-            }
-            if !retries.wait(retryable).await {
-                return Err(error);
-            }
-        }
+        self.copy_path(&key.to_string(), key, limit, sink).await
     }
 
     fn head_may_lag(&self) -> bool {
@@ -303,6 +368,6 @@ impl Source for Http {
 
 impl fmt::Display for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.url.as_str().trim_end_matches('/'))
+        f.write_str(&self.title)
     }
 }

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use kpm_format::document::Document;
 use kpm_format::{Diagnostic, Digest, Environment, text};
 use kpm_store::atomic::{self, Staged};
@@ -19,6 +21,7 @@ const VARIABLE: &str = "KPM_TOKENS";
 pub struct Login {
     /// Its path ends in a slash.
     url: Url,
+    scheme: &'static str,
     token: String,
 }
 
@@ -48,7 +51,7 @@ impl Login {
         } else if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             "holds a space, a line break or a character outside ASCII"
         } else {
-            return Ok(Self { url, token: token.into() });
+            return Ok(Self { url, scheme: "Bearer", token: token.into() });
         };
         Err(RegistryError::Setting {
             problem: format!("the token for {} {problem}", Location::Http(url)),
@@ -56,9 +59,17 @@ impl Login {
         })
     }
 
+    pub(super) fn basic(url: &Url, user: &str, password: &str) -> Self {
+        Self {
+            url: url.clone(),
+            scheme: "Basic",
+            token: STANDARD.encode(format!("{user}:{password}")),
+        }
+    }
+
     /// The `Authorization` for a request to `url`, if that is this token's URL or lies under it.
     pub(super) fn header_for(&self, url: &Url) -> Option<HeaderValue> {
-        let mut value = HeaderValue::try_from(format!("Bearer {}", self.token)).ok()?;
+        let mut value = HeaderValue::try_from(format!("{} {}", self.scheme, self.token)).ok()?;
         value.set_sensitive(true);
         self.covers(url).then_some(value)
     }
@@ -72,17 +83,20 @@ impl Login {
     }
 }
 
-/// The tokens in `$KPM_TOKENS`, and those stored in a folder, one file for each URL.
+/// The tokens in `$KPM_TOKENS`, those stored in a folder, one file for each URL, and `.netrc`.
 pub struct Logins {
     folder: Option<PathBuf>,
     list: String,
+    netrc: Option<PathBuf>,
 }
 
 impl Logins {
     /// Without a home folder, only the environment's tokens are used.
     pub fn new(home: Option<&Path>, environment: &Environment) -> Self {
         let list = environment.text(VARIABLE).unwrap_or_default();
-        Self { folder: home.map(|home| home.join("logins")), list }
+        let netrc =
+            environment.path("NETRC").or(environment.path("HOME").map(|it| it.join(".netrc")));
+        Self { folder: home.map(|home| home.join("logins")), list, netrc }
     }
 
     /// The token with the longest URL that covers `url`. The environment's take precedence.
@@ -90,16 +104,32 @@ impl Logins {
         if let Some(login) = self.find_in_environment(url)? {
             return Ok(Some(login));
         }
-        let mut url = url.clone();
-        loop {
+        let parent = |url: &Url| url.join("..").ok().filter(|parent| parent != url);
+        for url in std::iter::successors(Some(url.clone()), parent) {
             if let Some(login) = self.stored(&url)? {
                 return Ok(Some(login));
             }
-            match url.join("..") {
-                Ok(parent) if parent != url => url = parent,
-                _ => return Ok(None),
-            }
         }
+        self.find_in_netrc(url)
+    }
+
+    /// Its `default` entry is not used, since any project can name any registry.
+    fn find_in_netrc(&self, url: &Url) -> Result<Option<Login>, RegistryError> {
+        let Some(path) = self.netrc.as_ref().filter(|path| path.is_file()) else { return Ok(None) };
+        let (bytes, host) =
+            (std::fs::read(path).unwrap_or_default(), url.host_str().unwrap_or_default());
+        let text = text::decode(&bytes).unwrap_or_default().replace('\r', "");
+        if host == "default" || !text.to_lowercase().contains(host) {
+            return Ok(None);
+        }
+        // The parser's message could quote a password.
+        let netrc = text.parse::<uv_netrc::Netrc>().map_err(|_| RegistryError::Setting {
+            problem: format!("`{}` names {host}, and cannot be parsed", path.display()),
+            hint: format!("write `machine {host} login USER password PASSWORD`"),
+        })?;
+        let named = |name: &str| netrc.hosts.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
+        let found = named(url.authority()).or_else(|| named(host));
+        Ok(found.map(|(_, it)| Login::basic(url, &it.login, &it.password)))
     }
 
     pub fn find_in_environment(&self, url: &Url) -> Result<Option<Login>, RegistryError> {

@@ -14,18 +14,22 @@ use kpm_format::Environment;
 
 use crate::{Key, Location, RegistryError};
 
+mod certificates;
 mod folder;
 mod http;
 mod logins;
+mod oci;
 pub mod page_cache;
+mod proxies;
 mod retry;
 mod s3;
-mod s3_settings;
 mod transport;
 
 pub use folder::Folder;
+pub(crate) use http::Answer;
 pub use http::Http;
 pub use logins::{Login, Logins};
+pub use oci::{Credentials, FindCredentials, Oci};
 
 /// A folder or a bucket. A URL can only be read, through [`Http`].
 pub fn open(
@@ -38,6 +42,7 @@ pub fn open(
             Ok(Arc::new(s3::Bucket::new(bucket, prefix, environment)?))
         }
         Location::Http(_) => Err(RegistryError::NotStorage(location.to_string())),
+        Location::Oci { .. } => Err(RegistryError::OnlyAMirror(location.to_string())),
     }
 }
 
@@ -161,6 +166,12 @@ pub trait Storage: Source {
         None
     }
 
+    /// Ends a mirror's sync, which an OCI registry shows only then. Returns how many deleted files
+    /// the service still keeps.
+    async fn finish(&self) -> Result<usize, RegistryError> {
+        Ok(0)
+    }
+
     /// Checks that [`Self::create`] refuses to overwrite. The first write does so too.
     async fn probe(&self) -> Result<(), RegistryError> {
         Ok(())
@@ -184,7 +195,7 @@ pub async fn blocking<T: Send + 'static>(
 }
 
 /// What is left to read, in pieces of `piece_bytes`.
-pub(crate) fn pieces(
+pub fn pieces(
     reader: impl io::Read + Send + 'static,
     piece_bytes: usize,
 ) -> BoxStream<'static, io::Result<Bytes>> {

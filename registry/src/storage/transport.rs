@@ -10,24 +10,24 @@ use kpm_format::{Environment, text};
 use object_store::client::{HttpError, HttpErrorKind, HttpResponseBody};
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client};
+use reqwest::{Client, Proxy, Url};
 
+use super::certificates::{self, CA_FILE};
+use super::proxies::Proxies;
 use crate::RegistryError;
 
-const CA_FILE: &str = "KPM_CA_FILE";
 const TIMEOUT: &str = "KPM_HTTP_TIMEOUT";
 const DEFAULT_TIMEOUT_SECONDS: u16 = 30;
 const MIN_BYTES_PER_SECOND: f64 = 1024.0;
 const IDENTITY: HeaderValue = HeaderValue::from_static("identity");
 
 /// Follows no redirect and retries nothing: its users decide both.
-#[derive(Debug)]
 pub(super) struct Transport {
     /// How long the other side may stay silent.
     pub(super) timeout: Duration,
     read_timeout: Option<Duration>,
     ca_file: Option<String>,
-    proxy_uses_tls: bool,
+    proxies: Proxies,
     plain: OnceLock<Client>,
     secure: OnceLock<Client>,
 }
@@ -42,11 +42,9 @@ impl Transport {
             })
         })?;
         let timeout = Duration::from_secs(seconds.into());
-        let proxies = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
-        let proxy_uses_tls = (proxies.iter().filter_map(|name| environment.text(name)))
-            .any(|proxy| proxy.to_ascii_lowercase().starts_with("https:"));
+        let proxies = Proxies::new(environment);
         let (ca_file, (plain, secure)) = (environment.text(CA_FILE), Default::default());
-        Ok(Self { timeout, read_timeout: None, ca_file, proxy_uses_tls, plain, secure })
+        Ok(Self { timeout, read_timeout: None, ca_file, proxies, plain, secure })
     }
 
     /// For a caller that cannot time its own reads. The limit also covers sending a request body.
@@ -55,8 +53,9 @@ impl Transport {
     }
 
     /// Plain HTTP loads no certificates: that takes time, and a bare container has none.
-    pub(super) fn client(&self, scheme: &str) -> Result<&Client, RegistryError> {
-        let is_secure = scheme == "https" || self.proxy_uses_tls;
+    pub(super) fn client(&self, url: &Url) -> Result<&Client, RegistryError> {
+        let proxy = self.proxies.for_url(url).map(|proxy| proxy.check()).transpose()?;
+        let is_secure = proxy.into_iter().chain([url]).any(|url| url.scheme() == "https");
         let cell = if is_secure { &self.secure } else { &self.plain };
         if let Some(client) = cell.get() {
             return Ok(client);
@@ -73,38 +72,34 @@ impl Transport {
         if let Some(timeout) = self.read_timeout {
             builder = builder.read_timeout(timeout);
         }
+        // With no variable, the library asks the system's settings.
+        if !self.proxies.is_empty() {
+            let proxies = self.proxies.clone();
+            builder = builder.proxy(Proxy::custom(move |url| proxies.for_url(url)?.url.clone()));
+        }
         builder = match is_secure {
-            true => builder.tls_certs_merge(private_authorities(self.ca_file.as_deref())?),
+            true => builder
+                .tls_backend_preconfigured(certificates::configuration(self.ca_file.as_deref())?),
             false => builder.tls_certs_only([]),
         };
-        let client = builder.build().map_err(|error| RegistryError::Setting {
-            problem: format!("cannot set up HTTPS\n{}", root_cause(&error)),
-            hint: format!("install the system's CA certificates, or name a PEM file in ${CA_FILE}"),
-        })?;
+        let client = builder.build().map_err(|error| std::io::Error::other(root_cause(&error)))?;
         Ok(cell.get_or_init(|| client))
     }
-}
 
-fn private_authorities(ca_file: Option<&str>) -> Result<Vec<Certificate>, RegistryError> {
-    let Some(path) = ca_file else { return Ok(Vec::new()) };
-    let unusable = |why: String| RegistryError::Setting {
-        problem: format!("cannot use ${CA_FILE}\n{why}"),
-        hint: "name a file that holds your CA's certificate, in PEM or DER form".into(),
-    };
-    let bytes = fs_err::read(path).map_err(|error| unusable(error.to_string()))?;
-    const DER_SEQUENCE: [u8; 2] = [0x30, 0x82];
-    let certificates = match bytes.starts_with(&DER_SEQUENCE) {
-        true => Certificate::from_der(&bytes).map(|certificate| vec![certificate]),
-        false => Certificate::from_pem_bundle(text::decode(&bytes).unwrap_or_default().as_bytes()),
-    };
-    let certificates = certificates.ok().filter(|certificates| !certificates.is_empty());
-    certificates.ok_or_else(|| unusable(format!("`{path}` holds no certificate")))
+    /// Adds the proxy to a failure's cause, if the request went through one.
+    pub(super) fn with_proxy(&self, url: &Url, cause: String) -> String {
+        match self.proxies.for_url(url) {
+            Some(proxy) => format!("{cause}\nthrough {}", proxy.describe()),
+            None => cause,
+        }
+    }
 }
 
 /// The outer errors say only that a request failed; the innermost says why.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.last().unwrap_or(error).to_string()
+    let cause = chain.last().unwrap_or(error).to_string();
+    cause.trim_start_matches("unexpected error: ").into()
 }
 
 /// A minimum speed for a response's body, so that a server cannot stall by trickling bytes. Waiting

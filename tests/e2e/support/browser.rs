@@ -79,10 +79,33 @@ impl Browser {
         self.post(&format!("{field}/value"), json!({ "text": text }));
     }
 
+    /// Presses these keys together, and lets go of them.
+    pub(crate) fn press(&self, keys: &str) {
+        let each = |kind| keys.chars().map(move |key| json!({ "type": kind, "value": key }));
+        let actions = Vec::from_iter(each("keyDown").chain(each("keyUp")));
+        self.post(
+            "actions",
+            json!({ "actions": [{ "type": "key", "id": "keyboard", "actions": actions }] }),
+        );
+    }
+
+    /// Presses Tab until an element that matches has the focus.
+    #[track_caller]
+    pub(crate) fn tab_to(&self, selector: &str) {
+        let has_focus = format!("document.activeElement.matches({})", json!(selector));
+        let is_reached = (0..60).any(|_| {
+            self.press("\u{e004}");
+            self.eval(&has_focus) == true
+        });
+        assert!(is_reached, "the keyboard does not reach {selector}");
+    }
+
     /// The text of each element that matches, with single spaces.
     pub(crate) fn texts(&self, selector: &str) -> Vec<String> {
         let all = format!("[...document.querySelectorAll({})]", json!(selector));
-        let texts = format!(r"{all}.map(it => it.innerText.trim().replace(/\s+/g, ' '))");
+        let texts = format!(
+            r"{all}.map(it => (it.matches('textarea') ? it.value : it.innerText).trim().replace(/\s+/g, ' '))"
+        );
         serde_json::from_value(self.eval(&texts)).unwrap()
     }
 

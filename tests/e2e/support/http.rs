@@ -190,6 +190,15 @@ impl State {
 }
 
 impl Request {
+    /// Empty if there is none.
+    pub(crate) fn header(&self, wanted: &str) -> &str {
+        self.headers.iter().find(|(name, _)| name == wanted).map_or("", |(_, value)| value)
+    }
+
+    pub(crate) fn forward(&self, address: SocketAddr) -> io::Result<Response> {
+        forward(self, address)
+    }
+
     fn read(reader: &mut impl BufRead) -> io::Result<Self> {
         let Head { opening: [method, path], headers } = Head::read(reader)?;
         let header = |wanted| headers.iter().find(|(name, _)| name == wanted).map(|(_, it)| it);

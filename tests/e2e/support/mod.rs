@@ -39,7 +39,7 @@ pub(crate) use libraries::fatbin;
 pub(crate) use package::Package;
 pub(crate) use process::{Process, Run};
 pub(crate) use python::{kpm_site, kpm_wheel};
-pub(crate) use services::{Nginx, S3};
+pub(crate) use services::{Nginx, OciRegistry, S3};
 pub(crate) use terminal::{Server, Terminal};
 pub(crate) use tools::{build_command, c_libraries, example_program, kpm_program, skip, tool};
 pub(crate) use world::World;

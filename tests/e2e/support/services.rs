@@ -1,4 +1,4 @@
-//! Real servers, on loopback: SeaweedFS for S3, and nginx. Dropping one kills it.
+//! Real servers, on loopback: SeaweedFS for S3, nginx, and an OCI registry. Dropping one kills it.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -125,5 +125,36 @@ impl Nginx {
         let http = format!("http://127.0.0.1:{plain}/kernels");
         let https = format!("https://127.0.0.1:{secure}/kernels");
         Some(Self { http, https, _process: process, machine })
+    }
+}
+
+pub(crate) struct OciRegistry {
+    pub(crate) host: String,
+    _process: Process,
+    machine: Terminal,
+}
+
+impl OciRegistry {
+    /// The login, if it needs one, is `test` with `test-password`.
+    pub(crate) fn start(needs_login: bool) -> Option<Self> {
+        let (program, machine, port) = (tool("OCI_REGISTRY")?, World::empty(), free_port());
+        machine.write("users", "test:$2b$04$JjQCUgVXpSWZJtPER8BzLuyvf9sUsGqBkBTYM67tfVrsImp8fz9Q.");
+        let login = if needs_login { "auth: {htpasswd: {realm: test, path: users}}" } else { "" };
+        let host = format!("127.0.0.1:{port}");
+        let storage = "{filesystem: {rootdirectory: data}, delete: {enabled: true}}";
+        machine.write(
+            "config.yml",
+            format!("version: 0.1\nhttp: {{addr: '{host}'}}\nstorage: {storage}\n{login}"),
+        );
+        let mut process = Process::start(machine.command(program).args(["serve", "config.yml"]));
+        wait_for_port(&mut process, port);
+        Some(Self { host, _process: process, machine })
+    }
+
+    pub(crate) fn change_a_byte_of(&self, hex: &str) {
+        let path = format!("data/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]);
+        let mut bytes = self.machine.bytes(&path);
+        bytes[20] ^= 1;
+        self.machine.write(path, bytes);
     }
 }

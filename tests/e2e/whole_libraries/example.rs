@@ -48,6 +48,18 @@ fn a_wheel_is_imported_unchanged_and_registers_only_one_gpus_entries() {
     assert_eq!(user.driver_did("register"), ["compute_80", "sm_90"]);
     assert_eq!(user.driver_did("launch"), ["_Z5scaleIdLi4EEvPT_iS0_ 5 256"]);
 
+    let line = format!("token create customer --no-ir --registry {}", World::REGISTRY);
+    let (token, server) = (author.kpm(&line).succeeds().stdout, author.serve(World::REGISTRY));
+    let index =
+        server.url.replace("//", &format!("//token:{}@", token.trim())) + "/simple/h100@13.0/";
+    for installer in ["pip", "uv"] {
+        let Some(run) = super::python_index::install(&world, installer, &index) else { return };
+        run.succeeds();
+        let python = user.path(installer).join("bin/python");
+        Run::of(user.command(python).args(["-c", program])).succeeds();
+    }
+    assert_eq!(user.driver_did("register")[2..], ["sm_90", "sm_90"]);
+
     // uv's lock has the original wheel's hash.
     user.write(wheel, author.bytes(wheel));
     let project = "[project]\nname = 'app'\nversion = '1'\ndependencies = ['acme-ops']\n";

@@ -4,6 +4,7 @@ mod example;
 mod installing;
 mod operating;
 mod packing;
+mod python_index;
 
 use crate::support::{Terminal, World};
 

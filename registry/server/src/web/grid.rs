@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use kpm_format::MajorMinor;
 use kpm_format::api::Api;
-use kpm_format::release::Release;
-use kpm_resolver::common_gpus::{self, Row, Support};
+use kpm_resolver::common_gpus::{Row, Support};
 
 pub(super) struct Grid {
     pub(super) vendor: &'static str,
@@ -31,8 +30,13 @@ pub(super) struct Bar {
     pub(super) support: Option<Support>,
 }
 
-pub(super) fn of(release: &Release) -> Vec<Grid> {
-    let rows = common_gpus::coverage(release);
+/// The vendors that have no row.
+pub(super) fn absent(rows: &[Row]) -> Vec<&'static str> {
+    let vendors = [(Api::Cuda, "NVIDIA"), (Api::Hip, "AMD"), (Api::OpenCl, "Intel")].into_iter();
+    vendors.filter(|(api, _)| rows.iter().all(|row| row.api != *api)).map(|it| it.1).collect()
+}
+
+pub(super) fn of(rows: &[Row]) -> Vec<Grid> {
     rows.chunk_by(|a, b| a.api == b.api).map(grid).collect()
 }
 

@@ -1,12 +1,9 @@
 //! The home page, which is also the page of search results.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Extension;
-use axum::extract::{Query, State};
-use axum::response::Response;
-use kpm_registry::search::{Search, Summary};
+use axum::extract::{Path, Query, State};
+use axum::response::{Redirect, Response};
+use kpm_registry::search::Summary;
 use serde::Deserialize;
 
 use super::paging::Paged;
@@ -31,15 +28,19 @@ struct Results<'a> {
     packages: Paged<Summary>,
 }
 
+pub(super) async fn namespace(site: Site, Path(namespace): Path<String>) -> Redirect {
+    let query = query_prefix(&[("q", &format!("{namespace}/"))]);
+    Redirect::to(&format!("{}/?{}", site.base, query.trim_end_matches('&')))
+}
+
 pub(super) async fn search(
     State(state): State<AppState>,
-    Extension(search): Extension<Arc<Search>>,
     access: Access,
     site: Site,
     Query(asked): Query<Asked>,
 ) -> Result<Response, Problem> {
     let (head, words) = (state.head().await.map_err(Problem::internal)?, asked.q.trim());
-    let found = search.find(&state.client, &head, words, |name| access.may_read(name)).await;
+    let found = state.search.find(&state.client, &head, words, |name| access.may_read(name)).await;
     let found = found.map_err(Problem::internal)?;
     for (package, cause) in &found.damaged {
         tracing::warn!(target: "server", %package, %cause, "left out of search");

@@ -9,7 +9,6 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
 use super::{Site, page};
-use crate::access::LOGIN_COOKIE;
 use crate::{Access, AppState, Problem};
 
 const LOGIN_SECONDS: u32 = 30 * 24 * 60 * 60;
@@ -43,7 +42,7 @@ pub(super) async fn log_in(
     let (token, next) = (fields.token.trim(), own_page(&fields.next));
     match Access::of_token(&state, Some(token)).await {
         Ok(access) if access.token_name().is_some() => {
-            Ok(with_cookie(&site, token, LOGIN_SECONDS, next))
+            Ok(with_cookie(&state, &site, token, LOGIN_SECONDS, next))
         }
         Err(problem) if problem.status.is_server_error() => Err(problem),
         _ => {
@@ -53,16 +52,21 @@ pub(super) async fn log_in(
     }
 }
 
-pub(super) async fn log_out(site: Site, headers: HeaderMap) -> Result<Response, Problem> {
+pub(super) async fn log_out(
+    State(state): State<AppState>,
+    site: Site,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
     require_own_form(&site, &headers)?;
-    Ok(with_cookie(&site, "", 0, "/"))
+    Ok(with_cookie(&state, &site, "", 0, "/"))
 }
 
-fn with_cookie(site: &Site, token: &str, seconds: u32, next: &str) -> Response {
+fn with_cookie(state: &AppState, site: &Site, token: &str, seconds: u32, next: &str) -> Response {
     let path = if site.base.is_empty() { "/" } else { &site.base };
     let secure = if site.is_https { "; Secure" } else { "" };
     let cookie = format!(
-        "{LOGIN_COOKIE}={token}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"
+        "{}={token}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}",
+        state.login_cookie
     );
     ([(header::SET_COOKIE, cookie)], Redirect::to(&format!("{}{next}", site.base))).into_response()
 }

@@ -2,23 +2,24 @@
 
 mod grid;
 mod home;
+mod installs;
 mod login;
 mod markdown;
 mod package;
 mod paging;
+mod shown;
 mod site;
 mod targets;
 
-use std::sync::Arc;
-
 use askama::Template;
+use axum::Router;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
-use axum::{Extension, Router};
-use kpm_registry::search::Search;
+use kpm_format::PackageName;
+use semver::Version;
 use site::Site;
 
 use crate::{AppState, Problem};
@@ -42,6 +43,7 @@ pub(crate) fn routes() -> Router<AppState> {
     };
     Router::new()
         .route("/", get(home::search))
+        .route("/p/{namespace}", get(home::namespace))
         .route("/p/{namespace}/{name}", get(package::overview))
         .route("/p/{namespace}/{name}/{version}", get(package::overview))
         .route("/p/{namespace}/{name}/{version}/kernels", get(package::kernels))
@@ -50,7 +52,6 @@ pub(crate) fn routes() -> Router<AppState> {
         .route("/logout", post(login::log_out))
         .route("/assets/style.css", asset("text/css; charset=utf-8", STYLE))
         .route("/assets/icon.svg", asset("image/svg+xml", ICON))
-        .layer(Extension(Arc::new(Search::default())))
 }
 
 fn page(template: &impl Template) -> Result<Response, Problem> {
@@ -75,6 +76,7 @@ struct ProblemPage {
     status: StatusCode,
     title: &'static str,
     advice: &'static str,
+    instead: Option<(PackageName, Version)>,
 }
 
 pub(crate) fn is_browser(headers: &HeaderMap) -> bool {
@@ -88,7 +90,12 @@ pub(crate) async fn errors_as_pages(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let is_browser = is_browser(request.headers());
+    let (is_browser, path) = (is_browser(request.headers()), request.uri().path());
+    if path.starts_with("/p/") && path.ends_with('/') {
+        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        let page = format!("{}{}{query}", site.base, path.trim_end_matches('/'));
+        return Ok(Redirect::permanent(&page).into_response());
+    }
     let response = next.run(request).await;
     let status = response.status();
     let is_page = response.headers().contains_key(header::CONTENT_SECURITY_POLICY);
@@ -108,13 +115,10 @@ pub(crate) async fn errors_as_pages(
         StatusCode::NOT_FOUND => {
             ("There is no such page", "Check the package's name and version, or search for it.")
         }
-        StatusCode::GONE => {
-            ("This release was revoked", "It can no longer be installed. Use another version.")
-        }
         _ if status.is_client_error() => {
             ("That request was refused", "Go back, and try again in a moment.")
         }
         _ => ("The registry cannot answer", "Try again. The server's log has the cause."),
     };
-    Ok((status, page(&ProblemPage { site, status, title, advice })?).into_response())
+    Ok((status, page(&ProblemPage { site, status, title, advice, instead: None })?).into_response())
 }

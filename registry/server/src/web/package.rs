@@ -1,27 +1,25 @@
 //! A package's pages: its overview, its kernels and its versions.
 
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::sync::Arc;
 
 use askama::Template;
-use axum::extract::{FromRequestParts, Path, Query, State};
-use axum::http::StatusCode;
-use axum::http::request::Parts;
+use axum::extract::{Query, State};
 use axum::response::Response;
 use indicatif::DecimalBytes;
-use kpm_format::PackageName;
-use kpm_format::index::{IndexedVersion, PackageIndex};
-use kpm_registry::search::{default_release, unrevoked_release};
+use kpm_format::index::IndexedVersion;
+use kpm_library::python_index::project_of;
 use kpm_resolver::common_gpus::Support;
-use kpm_signing::{Authority, VerifiedHead, VerifiedRelease};
+use kpm_signing::Authority;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::grid::{self, Grid};
+use super::installs::{self, Install, Installs};
 use super::paging::Paged;
+use super::shown::Shown;
 use super::targets::{self, KernelRow, Target};
 use super::{Site, markdown, page, query_prefix};
-use crate::{Access, AppState, Problem};
+use crate::{AppState, Problem};
 
 const ROWS_ON_A_PAGE: usize = 100;
 
@@ -32,88 +30,13 @@ const TABS: [(&str, &str); 3] =
 /// A large library's kernel details take much memory, so only a few are open at once.
 static OPEN_DETAILS: Semaphore = Semaphore::const_new(4);
 
-/// The release that the path names, verified, for a reader who may see it.
-pub(super) struct Shown {
-    release: VerifiedRelease,
-    index: PackageIndex,
-    head: Arc<VerifiedHead>,
-    may_read_ir: bool,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    namespace: String,
-    name: String,
-    version: Option<String>,
-}
-
-impl FromRequestParts<AppState> for Shown {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, Problem> {
-        let access = Access::from_request_parts(parts, state).await?;
-        let path = Path::<Named>::from_request_parts(parts, state).await;
-        let Path(Named { namespace, name, version }) = path.map_err(|_| Problem::not_found())?;
-        let name: PackageName =
-            format!("{namespace}/{name}").parse().map_err(|_| Problem::not_found())?;
-        if !access.may_read(&name) {
-            let why = format!("the token may not read `{name}`");
-            return Err(Problem::new(StatusCode::FORBIDDEN, why));
-        }
-
-        let (client, head) = (&state.client, state.head().await?);
-        let index =
-            client.package(&client.namespace(&head, name.namespace()).await?, &name).await?;
-        let release = match version {
-            None if index.versions.is_empty() => return Err(Problem::not_found()),
-            None => default_release(client, &head, &index).await?.map(|(_, release)| release),
-            Some(version) => {
-                let entry = version.parse().ok().and_then(|version| index.get(&version));
-                unrevoked_release(client, &head, &name, entry.ok_or_else(Problem::not_found)?)
-                    .await?
-            }
-        };
-        let revoked = || Problem::new(StatusCode::GONE, "the release was revoked");
-        Ok(Self {
-            release: release.ok_or_else(revoked)?,
-            index,
-            head,
-            may_read_ir: access.may_read_ir(),
-        })
-    }
-}
-
-impl Shown {
-    fn yanked(&self) -> Option<&str> {
-        self.index.get(&self.release.version)?.yanked.as_deref()
-    }
-
-    fn commands(&self, state: &AppState, site: &Site) -> Vec<String> {
-        let (url, name, version) = (site.url(), &self.release.name, &self.release.version);
-        // Named after the host, so that it cannot replace another registry in the reader's project.
-        let alias = site.host.rsplit_once(':').map_or(&*site.host, |(host, _port)| host);
-        let alias = alias.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let is_usual = |it: &&IndexedVersion| it.yanked.is_none() && it.version.pre.is_empty();
-        let newest = self.index.versions.iter().filter(is_usual).map(|it| &it.version).max();
-        let exactly = if newest == Some(version) { String::new() } else { format!("@={version}") };
-        let login = (!state.is_public).then(|| format!("kpm login {url}"));
-        let add =
-            format!("kpm registry add {} {url} --id {}", alias.trim_matches('-'), state.registry);
-        // A supplement is listed in kpm.toml, as the template shows, and its original is installed.
-        let install = match &self.release.original {
-            Some(base) => format!("kpm install {}@={}", base.name, base.version),
-            None => format!("kpm install {name}{exactly}"),
-        };
-        login.into_iter().chain([add, install]).collect()
-    }
-}
-
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview {
     site: Site,
     shown: Shown,
-    commands: Vec<String>,
+    setup: String,
+    installs: Installs,
     grids: Vec<Grid>,
     targets: Vec<Target>,
     /// HTML.
@@ -122,6 +45,24 @@ struct Overview {
 
 impl Overview {
     const TAB: &str = "Overview";
+
+    fn kpm_command(&self, install: &Install) -> String {
+        format!("{} --profile {}", self.shown.install(), install.profile)
+    }
+
+    fn pip_command(&self, install: &Install) -> Option<String> {
+        let (project, url) = (install.project.as_ref()?, self.site.url());
+        let url =
+            if self.site.is_public { url } else { url.replacen("://", "://token:$TOKEN@", 1) };
+        // From a wheel's name, which was parsed, so it is safe in a shell.
+        let version = self.shown.release.builds.iter().find_map(|it| {
+            it.name.split('-').nth(1)?.split('+').next().filter(|_| project_of(it).is_some())
+        });
+        Some(format!(
+            "pip install '{project}=={}' --extra-index-url \"{url}/simple/{}/\"",
+            version?, install.profile
+        ))
+    }
 }
 
 pub(super) async fn overview(
@@ -134,13 +75,15 @@ pub(super) async fn overview(
     if let Some(blob) = release.readme.map(|index| &release.blobs[index]) {
         readme = Some((blob.clone(), state.client.blob(&release.name, blob).await?));
     }
-    let commands = shown.commands(&state, &site);
+    let setup = shown.setup(&state, &site);
     off_the_reactor(move || {
         let plain = readme.map(|(blob, stored)| blob.open(&stored)).transpose();
         let plain = plain.map_err(Problem::internal)?;
         let readme = plain.map(|plain| markdown::render(&String::from_utf8_lossy(&plain)));
-        let (grids, targets) = (grid::of(&release), targets::of(&release));
-        page(&Overview { site, shown, commands, grids, targets, readme })
+        let installs = installs::of(&state, &shown.access, &shown.head, &release);
+        let installs = installs.map_err(|error| Problem::internal(error.message))?;
+        let (grids, targets) = (grid::of(&installs.coverage), targets::of(&release));
+        page(&Overview { site, shown, setup, installs, grids, targets, readme })
     })
     .await
 }
@@ -167,6 +110,10 @@ struct Kernels<'a> {
 
 impl Kernels<'_> {
     const TAB: &'static str = "Kernels";
+
+    fn is_for_a_device(&self) -> bool {
+        self.targets.iter().all(|target| target.label != self.chosen)
+    }
 }
 
 pub(super) async fn kernels(
@@ -176,19 +123,20 @@ pub(super) async fn kernels(
     Query(asked): Query<Asked>,
 ) -> Result<Response, Problem> {
     let targets = targets::of(&shown.release);
-    let target = targets.iter().find(|target| target.label == asked.target).or(targets.first());
+    let (release, typed) = (shown.release.shared(), asked.target.trim());
+    let listed = targets.iter().find(|target| typed.is_empty() || target.label == typed).cloned();
+    let target = listed.or_else(|| targets::of_device(&release, typed));
     let _turn = OPEN_DETAILS.acquire().await.map_err(Problem::internal)?;
     let mut rows = Vec::new();
-    if let Some(target) = target {
-        for blob in target.details(&shown.release) {
-            let stored = state.client.blob(&shown.release.name, blob).await?;
-            let (code, blob, filter) = (target.code.clone(), blob.clone(), asked.q.clone());
-            let read = move || targets::kernels(&code, &blob, &stored, &filter);
-            rows.extend(off_the_reactor(move || read().map_err(Problem::internal)).await?);
-        }
+    for (code, index) in target.iter().flat_map(|it| it.details.clone()).collect::<Vec<_>>() {
+        let stored = state.client.blob(&release.name, &release.blobs[index]).await?;
+        let (release, filter) = (release.clone(), asked.q.clone());
+        let read =
+            move || targets::kernels(&release, &code, &release.blobs[index], &stored, &filter);
+        rows.extend(off_the_reactor(move || read().map_err(Problem::internal)).await?);
     }
     rows.sort_by(|a, b| (&a.module, &a.name).cmp(&(&b.module, &b.name)));
-    let (chosen, filter) = (target.map_or("", |target| &target.label), asked.q.trim());
+    let (chosen, filter) = (target.as_ref().map_or(typed, |target| &target.label), asked.q.trim());
     let query = query_prefix(&[("target", chosen), ("q", filter)]);
     let kernels = Paged::new(rows, ROWS_ON_A_PAGE, &asked.page);
     page(&Kernels { site, shown, targets: &targets, chosen, filter, query, kernels })

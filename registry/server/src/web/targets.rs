@@ -1,102 +1,111 @@
-//! What a release holds for each target: its download size and its kernels.
+//! The kernels that a release has for one kind of code, or for one device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::api::Api;
-use kpm_format::blob::{Blob, BlobError};
+use kpm_format::blob::{Blob, BlobError, BlobIndex};
+use kpm_format::library::PartId;
 use kpm_format::release::{Release, TableId};
 use kpm_format::symbol::demangled;
-use kpm_format::table::Details;
-use kpm_format::{Code, ModuleName};
-use kpm_resolver::Occupancy;
+use kpm_format::{Code, ProfileSpec};
+use kpm_resolver::{Choices, Occupancy, Options, builds};
 
-/// One kind of code, across every group of modules that has it.
+#[derive(Clone)]
 pub(super) struct Target {
-    pub(super) code: Code,
-    /// How `kpm inspect` names it.
+    /// How `kpm inspect` names the code, or else the device's profile.
     pub(super) label: String,
-    /// Stored bytes, with the metadata and data files that an install also fetches.
-    pub(super) download: u64,
-    tables: Vec<TableId>,
+    api: Option<Api>,
+    /// The blobs that describe its kernels.
+    pub(super) details: BTreeSet<(Code, BlobIndex)>,
 }
 
-/// By API, with binaries before IR.
+fn details(
+    release: &Release,
+    tables: impl Iterator<Item = TableId>,
+    parts: impl Iterator<Item = PartId>,
+) -> BTreeSet<(Code, BlobIndex)> {
+    let tables = tables.map(|id| release.table(id));
+    let of_tables =
+        tables.flat_map(|it| it.details.iter().map(|&blob| (it.requirement.code.clone(), blob)));
+    let parts = parts.map(|id| release.part(id));
+    of_tables.chain(parts.filter_map(|it| Some((it.codes().next()?.clone(), it.details)))).collect()
+}
+
+/// One for each kind of code: by API, with binaries before IR.
 pub(super) fn of(release: &Release) -> Vec<Target> {
-    let mut files = Vec::new();
-    let mut by_label = BTreeMap::<String, Vec<TableId>>::new();
-    for (id, table) in release.tables() {
-        match &table.requirement.code {
-            code if code.is_file() => files.push(id),
-            code => by_label.entry(code.to_string()).or_default().push(id),
-        }
+    let mut targets = BTreeMap::new();
+    for (code, blob) in details(release, release.tables().map(|(id, _)| id), release.parts()) {
+        // A part's label has no toolkit.
+        let label = if release.has_builds() {
+            format!("{} {}", code.kind(), code.target_name())
+        } else {
+            code.to_string()
+        };
+        let order = (code.api().is_none(), code.api(), code.is_ir());
+        let (_, target) = targets.entry((order, label.clone())).or_insert_with(|| {
+            (code.clone(), Target { label, api: code.api(), details: BTreeSet::new() })
+        });
+        target.details.insert((code, blob));
     }
-    let size = |blobs: Vec<&Blob>| blobs.iter().map(|blob| blob.size).sum::<u64>();
-    // Counted once and not for each target, which would be quadratic.
-    let files_size = size(release.blobs_for(files)) - size(release.blobs_for([]));
-    let target = |(label, tables): (String, Vec<TableId>)| {
-        // A device takes one table of each group.
-        let mut taken = tables.clone();
-        taken.dedup_by_key(|id| id.group);
-        let download = size(release.blobs_for(taken)) + files_size;
-        Target { code: release.table(tables[0]).requirement.code.clone(), label, download, tables }
-    };
-    let mut targets: Vec<_> = by_label.into_iter().map(target).collect();
-    targets.sort_by_cached_key(|Target { code, .. }| {
-        (code.api().is_none(), code.api(), code.is_ir(), code.clone())
-    });
-    targets
+    let mut targets = Vec::from_iter(targets.into_iter().map(|((order, _), it)| (order, it)));
+    targets.sort_by(|(a, (a_code, _)), (b, (b_code, _))| (a, a_code).cmp(&(b, b_code)));
+    targets.into_iter().map(|(_, (_, target))| target).collect()
+}
+
+/// What a device such as `h100` or `sm_90@12.4` gets. It is empty if nothing loads there.
+pub(super) fn of_device(release: &Release, typed: &str) -> Option<Target> {
+    let spec: ProfileSpec = typed.parse().ok()?;
+    let (profile, options) =
+        (kpm_resolver::complete(&spec, &Choices::of([release])), Options::default());
+    let tables = kpm_resolver::plan(release, &profile, options).unwrap_or_default();
+    let details =
+        details(release, tables.into_iter(), builds::pin(release, &profile, options).into_iter());
+    Some(Target { label: profile.to_string(), api: Some(profile.api()), details })
 }
 
 pub(super) fn by_api(targets: &[Target]) -> Vec<(String, &[Target])> {
     let name = |api: Option<Api>| api.map_or("Other".into(), |api| api.to_string());
-    let runs = targets.chunk_by(|a, b| a.code.api() == b.code.api());
-    runs.map(|run| (name(run[0].code.api()), run)).collect()
-}
-
-impl Target {
-    /// The blobs that describe its kernels, each once.
-    pub(super) fn details<'a>(&self, release: &'a Release) -> Vec<&'a Blob> {
-        let mut indexes: Vec<_> =
-            self.tables.iter().flat_map(|&id| &release.table(id).details).copied().collect();
-        indexes.sort_unstable();
-        indexes.dedup();
-        indexes.into_iter().map(|index| &release.blobs[index]).collect()
-    }
+    targets.chunk_by(|a, b| a.api == b.api).map(|run| (name(run[0].api), run)).collect()
 }
 
 pub(super) struct KernelRow {
-    pub(super) module: ModuleName,
+    /// Empty in a whole library.
+    pub(super) module: String,
     pub(super) name: String,
+    pub(super) target: String,
     pub(super) registers: Option<u32>,
     pub(super) spill_bytes: u32,
-    pub(super) shared_bytes: Option<u64>,
+    pub(super) shared_bytes: Option<u32>,
+    pub(super) reserved_shared_bytes: u32,
+    pub(super) dynamic_shared_bytes: u32,
     pub(super) occupancy: Option<Occupancy>,
 }
 
 /// The kernels in one blob of details whose name, or whose module's name, contains `filter`.
 pub(super) fn kernels(
+    release: &Release,
     code: &Code,
     blob: &Blob,
     stored: &[u8],
     filter: &str,
 ) -> Result<Vec<KernelRow>, BlobError> {
     let filter = filter.trim().to_lowercase();
-    let matches = |name: &str| name.to_lowercase().contains(&filter);
     let mut rows = Vec::new();
-    for (module, variant) in blob.open_document::<Details>(stored)?.modules {
-        let whole_module = matches(module.as_str());
-        let kernels = variant.kernels.into_iter();
-        let is_wanted = |name: &str| matches(name) || matches(&demangled(name));
-        rows.extend(kernels.filter(|kernel| whole_module || is_wanted(&kernel.name)).map(
-            |kernel| KernelRow {
-                module: module.clone(),
+    for (module, kernel) in release.kernels_in(blob, stored)? {
+        let name = demangled(&kernel.name).into_owned();
+        if [&module, &kernel.name, &name].iter().any(|it| it.to_lowercase().contains(&filter)) {
+            rows.push(KernelRow {
+                module,
+                name,
+                target: code.target_name(),
                 registers: kernel.registers,
                 spill_bytes: kernel.spill_bytes.unwrap_or(0),
-                shared_bytes: kernel.block_shared_bytes(),
+                shared_bytes: kernel.shared_bytes,
+                reserved_shared_bytes: kernel.reserved_shared_bytes,
+                dynamic_shared_bytes: kernel.launch.dynamic_shared_bytes,
                 occupancy: Occupancy::of(&kernel, code, None),
-                name: demangled(&kernel.name).into_owned(),
-            },
-        ));
+            });
+        }
     }
     Ok(rows)
 }

@@ -1,5 +1,4 @@
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -10,22 +9,24 @@ use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use kpm_format::{Environment, limits};
 use object_store::aws::AmazonS3;
-use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
-};
 use object_store::path::Path;
 use object_store::{
-    ClientOptions, Error, GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    PutMode, RetryConfig,
+    Error, GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    RetryConfig,
 };
-use reqwest::StatusCode;
-use reqwest::header::IF_NONE_MATCH;
 use tokio::sync::OnceCell;
 
-use super::s3_settings::Settings;
-use super::transport::{Pace, Transport, root_cause};
+use super::transport::Transport;
 use super::{FileInfo, Object, Source, Storage, pieces, within};
 use crate::{Key, Location, RegistryError};
+
+mod connector;
+mod failure;
+mod settings;
+
+use connector::Connector;
+use failure::{failure, is_missing_bucket};
+use settings::Settings;
 
 /// A larger file goes up in parts of this size, so that no request runs long.
 const PART_BYTES: usize = 8 << 20;
@@ -53,14 +54,16 @@ impl Bucket {
         let settings = Settings::read(bucket, variables)?;
         let location = Location::S3 { bucket: bucket.into(), prefix: prefix.into() }.to_string();
         let retry_timeout = Duration::from_secs(60);
+        let transport = Transport::new(environment)?.timing_reads().into();
+        let connector = Connector { transport, region: settings.region() };
         let store = settings
             .builder()
-            .with_http_connector(Connector(Transport::new(environment)?.timing_reads().into()))
+            .with_http_connector(connector)
             .with_retry(RetryConfig { max_retries: 5, retry_timeout, ..RetryConfig::default() })
             // Not every S3-compatible service supports bulk deletes.
             .with_disable_bulk_delete(true)
             .build()
-            .map_err(|error| failure(&location, &error))?;
+            .map_err(|error| failure("use", &location, &error))?;
         Ok(Self { location, prefix: prefix.into(), store, probed: OnceCell::new() })
     }
 
@@ -69,12 +72,16 @@ impl Bucket {
     }
 
     fn failed(&self, error: Error) -> RegistryError {
-        failure(&self.location, &error)
+        failure("read", &self.location, &error)
+    }
+
+    fn failed_to_write(&self, error: Error) -> RegistryError {
+        failure("write to", &self.location, &error)
     }
 
     fn if_present<T>(&self, result: Result<T, Error>) -> Result<Option<T>, RegistryError> {
         match result {
-            Err(Error::NotFound { .. }) => Ok(None),
+            Err(error @ Error::NotFound { .. }) if !is_missing_bucket(&error) => Ok(None),
             result => result.map(Some).map_err(|error| self.failed(error)),
         }
     }
@@ -83,7 +90,7 @@ impl Bucket {
         match self.store.put_opts(path, contents.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
             Err(Error::AlreadyExists { .. }) => Ok(false),
-            Err(error) => Err(self.failed(error)),
+            Err(error) => Err(self.failed_to_write(error)),
         }
     }
 
@@ -92,9 +99,9 @@ impl Bucket {
         path: &Path,
         parts: BoxStream<'static, io::Result<Bytes>>,
     ) -> Result<(), RegistryError> {
-        let failed = |error| self.failed(error);
+        let failed = |error| self.failed_to_write(error);
         let mut upload = self.store.put_multipart(path).await.map_err(failed)?;
-        let outcome = self.finish(&mut *upload, parts).await;
+        let outcome = self.send_parts(&mut *upload, parts).await;
         if outcome.is_err() {
             // The first error is the one to report.
             let _ = upload.abort().await;
@@ -102,12 +109,12 @@ impl Bucket {
         outcome
     }
 
-    async fn finish(
+    async fn send_parts(
         &self,
         upload: &mut dyn MultipartUpload,
         mut parts: BoxStream<'static, io::Result<Bytes>>,
     ) -> Result<(), RegistryError> {
-        let failed = |error| self.failed(error);
+        let failed = |error| self.failed_to_write(error);
         let mut in_flight = stream::FuturesUnordered::new();
         while let Some(part) = parts.try_next().await? {
             in_flight.push(upload.put_part(part.into()));
@@ -117,25 +124,6 @@ impl Bucket {
         }
         in_flight.try_collect::<()>().await.map_err(failed)?;
         upload.complete().await.map(drop).map_err(failed)
-    }
-}
-
-/// Keeps only the response's code and message, since the rest can echo a session token.
-fn failure(location: &str, error: &Error) -> RegistryError {
-    let answer = root_cause(error);
-    let element = |name: &str| {
-        Some(answer.split_once(&format!("<{name}>"))?.1.split_once(&format!("</{name}>"))?.0)
-    };
-    let cause = match element("Code") {
-        Some(code) => format!("{code}: {}", element("Message").unwrap_or_default()),
-        None => answer.split('<').next().unwrap_or_default().trim_end_matches([':', ' ']).into(),
-    };
-    let location = location.to_owned();
-    let is_denied = matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
-        || matches!(element("Code"), Some("AccessDenied" | "ExpiredToken" | "InvalidToken"));
-    match is_denied {
-        true => RegistryError::BucketDenied { location, cause },
-        false => RegistryError::Unreachable { location, cause },
     }
 }
 
@@ -243,11 +231,18 @@ impl Storage for Bucket {
         if contents.len() > PART_BYTES {
             return self.put_in_parts(&path, pieces(io::Cursor::new(contents), PART_BYTES)).await;
         }
-        self.store.put(&path, contents.into()).await.map(drop).map_err(|error| self.failed(error))
+        self.store
+            .put(&path, contents.into())
+            .await
+            .map(drop)
+            .map_err(|error| self.failed_to_write(error))
     }
 
     async fn delete_path(&self, path: &str) -> Result<(), RegistryError> {
-        self.if_present(self.store.delete(&self.path(path)).await).map(drop)
+        match self.store.delete(&self.path(path)).await {
+            Ok(()) | Err(Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(failure("delete from", &self.location, &error)),
+        }
     }
 
     async fn probe(&self) -> Result<(), RegistryError> {
@@ -266,31 +261,5 @@ impl Storage for Bucket {
 impl fmt::Display for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.location)
-    }
-}
-
-/// Gives a bucket the same certificates, proxies and time limits as a server.
-#[derive(Clone, Debug)]
-struct Connector(Arc<Transport>);
-
-impl HttpConnector for Connector {
-    fn connect(&self, _: &ClientOptions) -> Result<HttpClient, Error> {
-        Ok(HttpClient::new(self.clone()))
-    }
-}
-
-#[async_trait]
-impl HttpService for Connector {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let client = self.0.client(request.uri().scheme_str().unwrap_or_default());
-        let client = client.map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?;
-        let is_conditional = request.headers().contains_key(IF_NONE_MATCH);
-        let mut response = client.call(request).await?;
-        // In S3 a 409 means "try again", and only a 412 means that the file exists. The library
-        // treats both as the latter, but it does retry a 503.
-        if is_conditional && response.status() == StatusCode::CONFLICT {
-            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-        }
-        Ok(response.map(|body| Pace::new(self.0.timeout * 4).watch(body)))
     }
 }

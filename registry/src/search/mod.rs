@@ -1,4 +1,4 @@
-//! Finding packages by name, description or target. The web pages and `kpm search` share it.
+//! Finding packages by their words, or by a GPU. The web pages and `kpm search` share it.
 //!
 //! It reads only the repository's files, so it works on a folder or a static site too.
 
@@ -9,11 +9,18 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use kpm_format::api::Api;
 use kpm_format::blob::{Blob, Class};
 use kpm_format::index::{IndexedVersion, NamespaceIndex, PackageIndex};
+use kpm_format::release::Release;
 use kpm_format::{Digest, Namespace, PackageName};
 use kpm_signing::{Authority, TrustError, VerifiedHead, VerifiedRelease};
 use semver::Version;
+use tokio::sync::OnceCell;
 
 use crate::{Client, RegistryError};
+
+mod contents;
+mod terms;
+
+use terms::{Match, Term};
 
 const READS_AT_ONCE: usize = 16;
 /// A release from before descriptions had a limit may hold megabytes.
@@ -29,6 +36,9 @@ pub struct Summary {
     pub yanked: bool,
     pub apis: BTreeSet<Api>,
     pub targets: BTreeSet<String>,
+    pub release: Arc<Release>,
+    /// Its README and kernels' names. They are read only when a search needs them.
+    contents: Arc<OnceCell<String>>,
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +71,7 @@ impl Search {
         words: &str,
         may_read: impl Fn(&PackageName) -> bool,
     ) -> Result<Found, RegistryError> {
-        let trust = trust_digest(head);
+        let (trust, terms) = (trust_digest(head), &terms::parse(words));
         let mut reads = Vec::new();
         for namespace in readable_namespaces(client, head).await? {
             for (short_name, blob) in named(&namespace.blobs, Class::Package) {
@@ -69,22 +79,28 @@ impl Search {
                 let Some(name) = name.ok().filter(&may_read) else { continue };
                 let (namespace, index) = (Arc::clone(&namespace), blob.digest);
                 reads.push(async move {
-                    (self.summary(client, head, &namespace, &name, index, trust).await, name)
+                    let judge = async {
+                        let summary = self.summary(client, head, &namespace, &name, index, trust);
+                        let Some(summary) = summary.await? else { return Ok(None) };
+                        Ok(summary.distance(client, terms).await?.map(|it| (it, summary)))
+                    };
+                    (judge.await, name)
                 });
             }
         }
 
-        let mut found = Found::default();
+        let (mut found, mut matching) = (Found::default(), Vec::new());
         let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);
         while let Some((summary, name)) = reads.next().await {
             match summary {
-                Ok(summary) => found.packages.extend(summary),
+                Ok(summary) => matching.extend(summary),
                 Err(error) if is_forbidden(&error) => {}
                 Err(error) if error.is_unavailable() => return Err(error),
                 Err(error) => found.damaged.push((name, error)),
             }
         }
-        found.packages = ranked(found.packages, words);
+        matching.sort_by_cached_key(|(distance, it)| (it.yanked, *distance, it.name.clone()));
+        found.packages = matching.into_iter().map(|(_, package)| package).collect();
         Ok(found)
     }
 
@@ -103,7 +119,7 @@ impl Search {
         }
         let package = client.package(namespace, name).await?;
         let summary = default_release(client, head, &package).await?.map(|(entry, release)| {
-            let codes = release.tables().map(|(_, table)| &table.requirement.code);
+            let codes = release.requirements().into_iter().flatten().map(|it| &it.code);
             Summary {
                 name: name.clone(),
                 version: entry.version.clone(),
@@ -112,6 +128,8 @@ impl Search {
                 yanked: entry.yanked.is_some(),
                 apis: release.apis(),
                 targets: codes.filter_map(|code| Some(code.target()?.to_string())).collect(),
+                release: release.shared(),
+                contents: Arc::default(),
             }
         });
         let remembered = Remembered { index, trust, summary: summary.clone() };
@@ -194,41 +212,24 @@ fn is_forbidden(error: &RegistryError) -> bool {
     matches!(error, RegistryError::Denied { .. })
 }
 
-/// How well a word matches, best first.
-#[derive(Clone, Copy)]
-enum Match {
-    WholeName,
-    StartOfName,
-    InName,
-    Elsewhere,
-}
-
-fn ranked(packages: Vec<Summary>, words: &str) -> Vec<Summary> {
-    let words: BTreeSet<_> = words.split_whitespace().map(str::to_lowercase).collect();
-    let with_distance = |package: Summary| {
-        let distances = words.iter().map(|word| Some(package.matches(word)? as usize));
-        Some((distances.sum::<Option<usize>>()?, package))
-    };
-    let mut matching: Vec<_> = packages.into_iter().filter_map(with_distance).collect();
-    matching.sort_by_cached_key(|(distance, it)| (it.yanked, *distance, it.name.clone()));
-    matching.into_iter().map(|(_, package)| package).collect()
-}
-
 impl Summary {
-    fn matches(&self, word: &str) -> Option<Match> {
-        let (full, short) = (self.name.to_string(), self.name.short_name());
-        let as_name = word.replace('_', "-");
-        if as_name == full || as_name == short {
-            Some(Match::WholeName)
-        } else if short.starts_with(&as_name) {
-            Some(Match::StartOfName)
-        } else if full.contains(&as_name) {
-            Some(Match::InName)
-        } else {
-            let has_word = |text: &String| text.to_lowercase().contains(word);
-            let is_api = self.apis.iter().any(|api| api.as_str() == word);
-            (is_api || self.description.iter().chain(&self.targets).any(has_word))
-                .then_some(Match::Elsewhere)
+    /// Less is better. `None` if some term does not match.
+    async fn distance(
+        &self,
+        client: &Client,
+        terms: &[Term],
+    ) -> Result<Option<usize>, RegistryError> {
+        let mut distance = 0;
+        for term in terms {
+            let mut found = term.matches(self);
+            if found.is_none() && term.is_text() {
+                let contents =
+                    self.contents.get_or_try_init(|| contents::read(client, &self.release));
+                found = contents.await?.contains(&term.text).then_some(Match::InContents);
+            }
+            let Some(found) = found else { return Ok(None) };
+            distance += found as usize;
         }
+        Ok(Some(distance))
     }
 }

@@ -11,6 +11,7 @@ use reqwest::Url;
 use crate::RegistryError;
 
 const CHOICE: &str = "KPM_S3_CREDENTIALS";
+const ADDRESSING: &str = "KPM_S3_ADDRESSING";
 const CHOICES: &str = "set $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY, or set \
     $KPM_S3_CREDENTIALS to `anonymous`, `web-identity` or `pod-identity`";
 
@@ -30,7 +31,16 @@ impl Settings {
         let variables = Variables::new(bucket, environment);
         let mut settings = variables.credentials()?;
         settings.extend(variables.place()?);
+        // Object Lock takes no write without a checksum. The variable is that of Amazon's SDKs.
+        let checksums = variables.first(&["AWS_REQUEST_CHECKSUM_CALCULATION"]);
+        if !checksums.is_some_and(|it| it.eq_ignore_ascii_case("when_required")) {
+            settings.push((Setting::Checksum, "sha256".into()));
+        }
         Ok(Self(settings))
+    }
+
+    pub(super) fn region(&self) -> Option<String> {
+        self.0.iter().find(|(key, _)| *key == Setting::Region).map(|(_, region)| region.clone())
     }
 
     pub(super) fn builder(self) -> AmazonS3Builder {
@@ -48,7 +58,7 @@ impl<'a> Variables<'a> {
         let all: BTreeMap<_, _> = environment
             .into_iter()
             .map(|(name, value)| (name, value.trim().to_owned()))
-            .filter(|(name, _)| name.starts_with("AWS_") || name.starts_with(CHOICE))
+            .filter(|(name, _)| name.starts_with("AWS_") || name.starts_with("KPM_S3_"))
             .filter(|(_, value)| !value.is_empty())
             .collect();
         let own: BTreeMap<_, _> = all
@@ -125,12 +135,30 @@ impl<'a> Variables<'a> {
         }
         let mut place = vec![(Setting::Bucket, self.bucket.to_owned())];
         place.extend(region.map(|region| (Setting::Region, region)));
+        let is_virtual = match self.first(&[ADDRESSING]).map(|it| it.to_lowercase()).as_deref() {
+            None | Some("path") => false,
+            Some("virtual") => true,
+            Some(_) => {
+                return Err(self.unusable(
+                    &format!("${ADDRESSING} is unknown"),
+                    "set it to `path` or `virtual`",
+                ));
+            }
+        };
+        place.extend(is_virtual.then(|| (Setting::VirtualHostedStyleRequest, "true".into())));
         if let Some(endpoint) = endpoint {
             let is_plain = |url: &Url| url.username().is_empty() && url.password().is_none();
             let url = Url::parse(&endpoint).ok().filter(is_plain);
             let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-            let url = url.ok_or_else(|| self.unusable("its endpoint is not a plain URL", HINT))?;
-            place.push((Setting::Endpoint, url.into()));
+            let mut url =
+                url.ok_or_else(|| self.unusable("its endpoint is not a plain URL", HINT))?;
+            if is_virtual {
+                let host = url.domain().map(|host| format!("{}.{host}", self.bucket));
+                host.and_then(|host| url.set_host(Some(&host)).ok()).ok_or_else(|| {
+                    self.unusable("a virtual host needs an endpoint with a domain name", HINT)
+                })?;
+            }
+            place.push((Setting::Endpoint, url.as_str().trim_end_matches('/').into()));
         }
         Ok(place)
     }
@@ -178,9 +206,12 @@ mod tests {
     fn a_buckets_own_variables_replace_all_the_others() {
         let shared =
             "AWS_REGION=r AWS_ACCESS_KEY_ID=k AWS_SECRET_ACCESS_KEY=s\n AWS_SESSION_TOKEN=t";
-        assert_eq!(read(shared).unwrap(), ["k", "s", "t", "my-bucket", "r"]);
+        assert_eq!(read(shared).unwrap(), ["k", "s", "t", "my-bucket", "r", "sha256"]);
         let own = "AWS_REGION_FOR_MY_BUCKET=R AWS_ACCESS_KEY_ID_FOR_MY_BUCKET=K \
             AWS_SECRET_ACCESS_KEY_FOR_MY_BUCKET=S";
-        assert_eq!(read(&format!("{shared} {own}")).unwrap(), ["K", "S", "my-bucket", "R"]);
+        assert_eq!(
+            read(&format!("{shared} {own}")).unwrap(),
+            ["K", "S", "my-bucket", "R", "sha256"]
+        );
     }
 }
