@@ -104,7 +104,7 @@ impl Reporter for Shell {
     /// It shows on terminals only, and clears itself when dropped.
     fn progress(&self, verb: &'static str, total: u64, unit: Unit) -> ProgressBar {
         let count = match unit {
-            Unit::Bytes => "{decimal_bytes}/{decimal_total_bytes}",
+            Unit::Bytes => "{decimal_bytes}/{decimal_total_bytes} ({decimal_bytes_per_sec})",
             Unit::Steps => "{pos}/{len}",
         };
         let template = format!("{{prefix:.green.bold}} {{bar:30}} {count} {{wide_msg}}");

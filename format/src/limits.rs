@@ -22,6 +22,8 @@ pub const FILES: Limit = Limit::new("files in a build", 500_000);
 pub(crate) const LIBRARY_PARTS: Limit = Limit::new("libraries or parts in a release", 50_000);
 pub(crate) const VARIANT_SETS: Limit = Limit::new("sets of variants in a library", 1000);
 pub(crate) const BUILD_FRAME_BYTES: Limit = Limit::new("plain bytes in a build's frame", 64 * MIB);
+pub const PATCH_BYTES: Limit =
+    Limit::new("plain bytes in a patch, its result or its bases", 64 * MIB);
 pub(crate) const ZSTD_WINDOW: Limit = Limit::new("bytes in a zstd window", 128 * MIB);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

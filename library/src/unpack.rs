@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use fs_err::File;
 use kpm_binary::library::bundle_of;
 use kpm_format::blob::Blob;
-use kpm_format::library::{Container, Link, Span};
+use kpm_format::library::{Container, Link, Span, Tree};
 use kpm_format::{Digest, Hasher, Result};
 
 use crate::SlimBuild;
@@ -50,6 +50,23 @@ impl SlimBuild<'_> {
         frames: Frames<'_>,
     ) -> Result<Unpacked> {
         let tree = self.release.tree_of(self.build, &frames(self.tree(), Vec::new())?)?;
+        self.unpack_tree(&tree, folder, modified, frames)
+    }
+
+    /// The order in which unpacking reads them.
+    pub fn frames_in_order(&self, tree: &Tree) -> Vec<&Blob> {
+        let plan = Plan::new(self, tree.files.iter().filter(|file| self.has(file)));
+        plan.frames().into_iter().map(|(frame, _)| &self.release.blobs[frame]).collect()
+    }
+
+    /// Like [`Self::unpack`], for a caller who has read the build's tree.
+    pub fn unpack_tree(
+        &self,
+        tree: &Tree,
+        folder: &Path,
+        modified: SystemTime,
+        frames: Frames<'_>,
+    ) -> Result<Unpacked> {
         let (files, left_out): (Vec<_>, Vec<_>) = tree.files.iter().partition(|it| self.has(it));
         let paths = files.iter().map(|it| &it.path).chain(tree.links.iter().map(|it| &it.path));
         let parents = paths.filter_map(|path| Some(path.rsplit_once('/')?.0));

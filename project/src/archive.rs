@@ -74,7 +74,11 @@ impl OpenArchive {
     pub fn verify_contents(&self, cx: &Context) -> Result<usize> {
         let release = &self.release;
         let bar = cx.progress("Verifying", release.blobs.iter().map(|blob| blob.size).sum());
-        release.blobs.par_iter().try_for_each(|blob| self.stored(blob).map(drop))?;
+        release.blobs.par_iter().try_for_each(|blob| match blob.content {
+            // Those who patch it must get the same bytes as those who fetch it.
+            Some(_) => blob.verify_content(&self.plain(blob)?).map_err(|error| self.damaged(error)),
+            None => self.stored(blob).map(drop),
+        })?;
         let directory = self.plain(&release.blobs[release.directory])?;
         let directory = Directory::of(release, &directory).context(|| unusable(&self.path))?;
         let tables: Vec<_> = release.tables().collect();

@@ -103,6 +103,9 @@ impl Scope {
             positions.map(|&position| release.blobs[position].digest).collect()
         };
         let left_out = &(&frames(others) - &frames(wanted)) | &self.unwanted_entries(release);
+        let patches = release.blobs.iter().filter(|blob| left_out.contains(&blob.digest));
+        let patches = patches.filter_map(|blob| Some(blob.patch.as_ref()?.blob.digest)).collect();
+        let left_out = &left_out | &patches;
         release.blobs.iter().partition(|blob| {
             !(left_out.contains(&blob.digest) || (self.no_ir && blob.class.is_restricted()))
         })

@@ -1,4 +1,4 @@
-//! Walking from a release down to a variant's bytes, with each digest checked on the way.
+//! Walking from a release down to a variant's bytes, with each blob verified on the way.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -66,7 +66,11 @@ impl Contents {
         let details = self.details(id)?.of(module)?;
         let frame = self.release.frames(id).nth(location.frame);
         let frame = frame.ok_or_else(|| Error::from(location.outside()))?;
-        let extract = |frame: &[u8]| Ok(location.extract(frame)?.to_vec());
+        // Compiled IR is shared between packages by its digest, so that one must be true.
+        let is_ir = self.release.table(id).requirement.code.is_ir();
+        let extract = |frame: &[u8]| {
+            Ok(if is_ir { location.extract(frame) } else { location.within(frame) }?.to_vec())
+        };
         let bytes = match self.frame_to_decode_early(id, location.frame) {
             // No scope here: it leaves a handle on a C main thread, which leak checkers report.
             None => self.with_frame(frame, extract),

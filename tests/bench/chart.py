@@ -27,11 +27,11 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 """
 
 
-def draw(rows: Sequence[Row], library: str) -> str:
+def draw(rows: Sequence[Row]) -> str:
     # The many rows about scaling would dwarf the rest.
     rows = [row for row in rows if (row.at_most or row.at_least) and "10x" not in row.title]
     height = TOP + STEP * len(rows) + 12
-    title = f"kpm against its targets, on {library}"
+    title = "kpm against its targets"
     legend = "Shorter is better. A bar is the median's cost, as a part of what its target allows."
     size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
     parts = [

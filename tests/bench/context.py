@@ -19,15 +19,17 @@ H100 = "h100@12.9"
 @dataclass(frozen=True)
 class Library:
     name: str
-    title: str
-    #: The names under which tests/setup provides its wheel, and that of an earlier version.
+    #: The name under which tests/setup provides its wheel.
     wheel: str
-    older_wheel: str
+    #: The same for the two wheels of each upgrade, with the share that it may download.
+    upgrades: tuple[tuple[str, str, float], ...]
 
 
-CUBLAS = Library("cublas", "cuBLAS 12.9.3.13", "CUBLAS", "OLDER_CUBLAS")
+CUBLAS = Library(
+    "cublas", "CUBLAS", (("OLDER_CUBLAS", "CUBLAS", 0.0003), ("CUBLAS_12_8", "CUBLAS_12_9", 0.016))
+)
 # One wheel as both versions is enough to try the upgrade.
-CURAND = Library("curand", "cuRAND 10.3.10.19 (a trial run)", "CURAND_12", "CURAND_12")
+CURAND = Library("curand", "CURAND_12", (("CURAND_12", "CURAND_12", 0.0003),))
 
 
 @dataclass(frozen=True)

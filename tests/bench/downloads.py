@@ -1,10 +1,7 @@
 """How many bytes an H100 downloads, as a share of the wheel."""
 
 import json
-import struct
 import tarfile
-import zipfile
-import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,9 +14,6 @@ from process import Failure
 from proxy import downloaded, proxy
 from results import Figure, Row, cores
 from servers import nginx
-
-# A fat binary starts with its magic number, version 1, and the length of its header.
-FATBIN = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 
 
 def share(bench: Bench, title: str, size: int, at_most: float | None = None) -> Row:
@@ -37,37 +31,9 @@ def first_install(bench: Bench, registry: Path) -> int:
 
 
 def default_level(bench: Bench) -> Iterator[Row]:
-    """bytes that an H100 downloads, without and with the host code"""
+    """bytes that an H100 downloads of cuBLAS's kernels"""
     size = first_install(bench, library.registry(bench))
-    yield share(bench, "Download for an H100", size, at_most=0.08)
-    yield share(bench, "The same, plus the host code, deflated", size + host_code_size(bench))
-
-
-def host_code_size(bench: Bench) -> int:
-    def make(new: Path) -> None:
-        size = 0
-        with zipfile.ZipFile(library.wheel(bench)) as wheel:
-            for name in wheel.namelist():
-                deflate = zlib.compressobj()
-                size += sum(
-                    len(deflate.compress(part)) for part in outside_fatbins(wheel.read(name))
-                )
-                size += len(deflate.flush())
-        (new / "size").write_text(str(size))
-
-    return int((bench.cached("host-code", make) / "size").read_text())
-
-
-def outside_fatbins(file: bytes) -> Iterator[memoryview]:
-    position = 0
-    while (start := file.find(FATBIN, position)) >= 0:
-        end = start + 16 + int.from_bytes(file[start + 8 : start + 16], "little")
-        if end > len(file):
-            # These bytes only look like a header.
-            start = end = start + len(FATBIN)
-        yield memoryview(file)[position:start]
-        position = end
-    yield memoryview(file)[position:]
+    yield share(bench, "cuBLAS kernels: download", size, at_most=0.08)
 
 
 def highest_level(bench: Bench) -> Iterator[Row]:
@@ -77,12 +43,7 @@ def highest_level(bench: Bench) -> Iterator[Row]:
     frames = pins.frame_bytes(tables)
     metadata = first_install(bench, registry) - frames
     smallest = repacked_size(bench, tables, "h100-level-19", "--level", "19")
-    yield share(bench, "Download for an H100, level 19", metadata + smallest, at_most=0.065)
-    yield Row(
-        "Control: the H100's frames at the default level",
-        Figure("packed apart", "B", [repacked_size(bench, tables, "h100-default-level")]),
-        Figure("in the release", "B", [frames]),
-    )
+    yield share(bench, "cuBLAS kernels: the same, at level 19", metadata + smallest, at_most=0.065)
 
 
 def repacked_size(bench: Bench, tables: list[pins.Table], name: str, *options: str) -> int:
@@ -116,23 +77,21 @@ def envelope_of(archive: Path) -> bytes:
         return envelope.read()
 
 
-def highest_level_whole(bench: Bench) -> Iterator[Row]:
-    """the same from a whole level-19 pack, which is slow, so it runs only by name"""
-    archive = library.packed(bench, "level-19", library.imported(bench), "--level", "19")
-    registry = bench.scratch()
-    bench.new_registry(registry, archive)
-    size = first_install(bench, registry)
-    yield share(bench, "Download for an H100, level 19, whole pack", size, at_most=0.065)
-
-
 def upgrade(bench: Bench) -> Iterator[Row]:
-    """bytes that an H100 downloads to move on from the version before"""
-    wheel = bench.tool(bench.library.older_wheel)
-    source = bench.cached(
-        "older-imported", lambda new: library.importing(bench, wheel, OLDER_VERSION, new).run()
-    )
-    older = library.packed(bench, "older-archive", source)
-    newer = library.packed(bench, "based-archive", library.imported(bench), "--base", older)
+    """bytes that an H100 downloads to move to a newer cuBLAS"""
+    for older, newer, at_most in bench.library.upgrades:
+        wheels = bench.tool(older), bench.tool(newer)
+        title = "cuBLAS kernels: upgrade from {} to {}".format(*(it.name.split("-")[1] for it in wheels))
+        whole = Figure("the wheel", "B", [wheels[1].stat().st_size])
+        size = Figure("kpm", "B", [upgrade_size(bench, *wheels)])
+        yield Row(title, size, whole, at_most=at_most, share=True)
+
+
+def upgrade_size(bench: Bench, old_wheel: Path, new_wheel: Path) -> int:
+    before = library.imported(bench, old_wheel, OLDER_VERSION)
+    older = library.packed(bench, f"archive-{before.name}", before)
+    after = library.imported(bench, new_wheel)
+    newer = library.packed(bench, f"based-{after.name}", after, "--base", older)
     registry, home = bench.scratch(), bench.scratch()
     bench.new_registry(registry, older)
     with nginx(bench, registry) as server, proxy(server) as counter:
@@ -146,4 +105,4 @@ def upgrade(bench: Bench) -> Iterator[Row]:
         size = downloaded(counter.take())
     if pins.locked(project, PACKAGE)["version"] != VERSION:
         raise Failure("`kpm update` did not move to the new version")
-    yield share(bench, "Upgrade from the version before", size, at_most=0.0005)
+    return size

@@ -81,11 +81,11 @@ def cold(bench: Bench) -> Iterator[Row]:
             warm_up=True,
         )
     peer = seconds("uv", uv)
-    yield Row("Cold locked install", seconds("kpm", alone), peer, at_most=0.25)
-    title = "Cold install, then load every module"
-    yield Row(title, seconds("kpm", one_thread), peer, at_most=0.9)
+    yield Row("cuBLAS kernels: cold locked install", seconds("kpm", alone), peer, at_most=0.25)
+    title = "cuBLAS kernels: install and load everything"
+    yield Row(title, seconds("kpm", one_thread), peer, at_most=0.8)
     yield Row(f"{title} on {cores()} threads", seconds("kpm", all_threads), peer)
-    yield Row("Peak memory: install", memory("kpm", watched), at_most=96e6)
+    yield Row("cuBLAS kernels: peak memory of install", memory("kpm", watched), at_most=96e6)
 
 
 def nothing_to_do(bench: Bench) -> Iterator[Row]:
@@ -95,7 +95,7 @@ def nothing_to_do(bench: Bench) -> Iterator[Row]:
         commands = rivals.kpm(bench.scratch()), rivals.uv(bench.scratch())
         # The warm-up is what installs.
         kpm, uv = interleave(bench.rounds(31), *(each.run for each in commands), warm_up=True)
-    yield Row("Install with nothing to do", seconds("kpm", kpm), seconds("uv", uv), at_most=0.75)
+    yield Row("cuBLAS kernels: install with nothing to do", seconds("kpm", kpm), seconds("uv", uv), at_most=0.75)
 
 
 def distant(bench: Bench) -> Iterator[Row]:
@@ -111,5 +111,5 @@ def distant(bench: Bench) -> Iterator[Row]:
             return outcome
 
         kpm, uv = interleave(bench.rounds(5), counted_kpm, rivals.cold_uv)
-    yield Row("Cold locked install, 50 ms away", seconds("kpm", kpm), seconds("uv", uv))
-    yield Row("Sequential round trips of a locked install", Figure("kpm", "", chains), at_most=4)
+    yield Row("cuBLAS kernels: cold install, 50 ms away", seconds("kpm", kpm), seconds("uv", uv))
+    yield Row("cuBLAS kernels: its sequential round trips", Figure("kpm", "", chains), at_most=4)

@@ -21,8 +21,10 @@ def importing(bench: Bench, source: Path, version: str, folder: Path) -> Command
     return bench.author(folder.parent, "import", source, *words)
 
 
-def imported(bench: Bench) -> Path:
-    return bench.cached("imported", lambda new: importing(bench, wheel(bench), VERSION, new).run())
+def imported(bench: Bench, source: Path | None = None, version: str = VERSION) -> Path:
+    source = source or wheel(bench)
+    name = f"imported-{source.name.split('-')[1]}-as-{version}"
+    return bench.cached(name, lambda new: importing(bench, source, version, new).run())
 
 
 def packed(bench: Bench, name: str, source: Path, *options: str | Path) -> Path:

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `one PACKAGE DEVICE MODULE` | loads that module | its size |
 //! | `all PACKAGE DEVICE THREADS` | loads every module that the device gets | their total size |
-//! | `frame FILE PLAIN_SIZE` | hashes and decodes a frame, with no kpm | its decoded size |
+//! | `file FILE` | reads and hashes a file, with no kpm | its size |
 //! | `run PACKAGE DEVICE` | runs and checks the kernels of `kernels.cl` | the seconds that took |
 
 #![allow(unsafe_code, reason = "a kernel is foreign code")]
@@ -26,7 +26,7 @@ fn main() -> Result<()> {
         ["all", package, device, threads] => {
             println!("{}", all(package, device, threads.parse()?)?)
         }
-        ["frame", file, plain_size] => println!("{}", frame(file, plain_size.parse()?)?),
+        ["file", path] => println!("{}", file(path)?),
         ["run", package, device] => println!("{}", run(package, device)?),
         _ => return Err("the top of tests/bench/loader.rs lists the arguments".into()),
     }
@@ -56,10 +56,10 @@ fn all(package: &str, device: &str, threads: usize) -> Result<usize> {
     pool.install(|| names.par_iter().map(load).sum())
 }
 
-fn frame(file: &str, plain_size: usize) -> Result<usize> {
-    let stored = fs_err::read(file)?;
-    black_box(Sha256::digest(&stored));
-    Ok(touch(&zstd::bulk::decompress(&stored, plain_size)?))
+fn file(path: &str) -> Result<usize> {
+    let bytes = fs_err::read(path)?;
+    black_box(Sha256::digest(&bytes));
+    Ok(touch(&bytes))
 }
 
 /// The clock starts once the driver is open, which costs the same whatever is then loaded.

@@ -12,13 +12,17 @@ import python_api
 import releases
 import scaling
 import serving
+import wheels
 from context import Bench
 from results import Row
 
 MEASURES: dict[str, Callable[[Bench], Iterable[Row]]] = {
+    "torch": wheels.install,
+    "patches": wheels.upgrades,
+    "slim": wheels.slim,
+    "publish": wheels.publish,
     "bytes": downloads.default_level,
     "level19": downloads.highest_level,
-    "level19-whole": downloads.highest_level_whole,
     "upgrade": downloads.upgrade,
     "install": installing.cold,
     "noop": installing.nothing_to_do,
@@ -30,10 +34,9 @@ MEASURES: dict[str, Callable[[Bench], Iterable[Row]]] = {
     "pack": packing.import_and_pack,
     "check": checking.check_environment,
     "serve": serving.serve,
+    "growth": wheels.growth,
     "modules": scaling.modules,
     "profiles": scaling.profiles,
     "releases": releases.releases,
     "lopsided": releases.lopsided,
 }
-
-USUAL = [name for name in MEASURES if name != "level19-whole"]

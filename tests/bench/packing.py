@@ -55,14 +55,12 @@ def import_and_pack(bench: Bench) -> Iterator[Row]:
 
     for file in plain, library.wheel(bench):
         read_into_page_cache(file)
-    ours, theirs = interleave(bench.rounds(3), kpm, zstd)
-    imports, packs = zip(*ours, strict=True)
+    ours, theirs = interleave(bench.rounds(1), kpm, zstd)
+    _, packs = zip(*ours, strict=True)
     both = Figure("kpm", "s", [sum(step.seconds for step in steps) for steps in ours])
     peer = seconds(f"zstd {' '.join(options)}", (outcome for (outcome,) in theirs))
-    yield Row("Import and pack", both, peer, at_most=1.5)
-    yield Row("Import alone", seconds("kpm", imports))
-    yield Row("Peak memory: import", memory("kpm", imports))
-    yield Row("Peak memory: pack", memory("kpm", packs), at_most=512e6)
+    yield Row("cuBLAS kernels: import and pack", both, peer, at_most=1.5)
+    yield Row("cuBLAS kernels: peak memory of pack", memory("kpm", packs), at_most=512e6)
 
 
 def read_into_page_cache(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""A loopback proxy for HTTP/1.1 that counts what passes, and can lengthen each round trip."""
+"""A loopback proxy for HTTP/1.1 that counts what passes, and can imitate a slow link."""
 
 import socket
 import sys
@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 
 from servers import HOST, Server
 
 # Where Linux's `struct tcp_info` has `tcpi_last_data_recv`, which it counts in clock ticks.
 LAST_DATA_RECEIVED = 52
 LONGEST_TICK = 0.01
+SLACK_SECONDS = 0.02
 
 
 @dataclass
@@ -27,10 +28,20 @@ class Exchange:
 
 
 class Proxy:
-    def __init__(self, port: int, server: Server, round_trip: float) -> None:
+    def __init__(self, port: int, server: Server, round_trip: float, bytes_per_second: float) -> None:
         self.url = f"http://{HOST}:{port}"
         self._server, self._round_trip = server, round_trip
         self._exchanges: list[Exchange] = []
+        self._rate, self._link, self._link_is_free = bytes_per_second, Lock(), 0.0
+
+    def _cross_link(self, size: int) -> None:
+        """Waits while the link, which all connections share, carries this and what came before."""
+        with self._link:
+            # A sleep that ran over costs no bandwidth.
+            start = max(self._link_is_free, time.monotonic() - SLACK_SECONDS)
+            done = self._link_is_free = start + size / self._rate
+        if (pause := done - time.monotonic()) > 0:
+            time.sleep(pause)
 
     def take(self) -> list[Exchange]:
         """The exchanges since the last call."""
@@ -56,6 +67,7 @@ class Proxy:
             return max(now, connected) + self._round_trip / 2
 
         def answered(size: int) -> float:
+            self._cross_link(size)
             due = time.monotonic() + self._round_trip / 2
             exchanges[-1].size += size
             exchanges[-1].answered = due
@@ -97,9 +109,11 @@ def _forward(source: socket.socket, sink: socket.socket, due: Callable[[int], fl
 
 
 @contextmanager
-def proxy(server: Server, round_trip: float = 0) -> Iterator[Proxy]:
+def proxy(
+    server: Server, round_trip: float = 0, bytes_per_second: float = float("inf")
+) -> Iterator[Proxy]:
     with socket.create_server((HOST, 0), backlog=1024) as listener:
-        started = Proxy(listener.getsockname()[1], server, round_trip)
+        started = Proxy(listener.getsockname()[1], server, round_trip, bytes_per_second)
         Thread(target=started.accept, args=[listener], daemon=True).start()
         try:
             yield started

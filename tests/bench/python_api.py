@@ -97,5 +97,5 @@ def triton(bench: Bench) -> Iterator[Row]:
     title = "Start twenty Triton kernels"
     yield Row(title, figure, seconds("a cold cache", cold), at_most=0.1)
     yield Row("The same", figure, seconds("a warm cache", cached), at_most=1.1)
-    title = "The same, from the first launch to the last"
-    yield Row(title, printed("kpm", ours), printed("a warm cache", cached))
+    title = "The same, without starting Python and importing Triton"
+    yield Row(title, printed("kpm", ours), printed("a cold cache", cold))

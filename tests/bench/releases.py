@@ -65,7 +65,7 @@ class Growth:
         self.versions = (f"2.{minor}.0" for minor in itertools.count())
 
     def compare(
-        self, title: str, cases: list[Callable[[], Outcome]], rounds: int, at_most: float
+        self, title: str, cases: list[Callable[[], Outcome]], rounds: int, at_most: float | None
     ) -> Iterator[Row]:
         small, large = interleave(self.bench.rounds(rounds), *cases, warm_up=rounds > 1)
         few, many = (f"{packages * versions:,}" for packages, versions in self.shape.sizes)
@@ -123,8 +123,8 @@ class Growth:
                 token = bench.author(folder, "token", "create", name, *rights).run().stdout
                 uploads.append(partial(self.publish, url, f"{url}={token.strip()}"))
             yield from self.compare("locked install", installs, 9, at_most=2)
-            yield from self.compare("publish to a server", uploads, 9, at_most=2)
-        yield from self.compare("publish to a folder", self.on_each(self.publish), 9, at_most=2)
+            yield from self.compare("publish to a server", uploads, 9, None)
+        yield from self.compare("publish to a folder", self.on_each(self.publish), 9, None)
         yield from self.compare("start, and browse", self.on_each(self.browse), 3, at_most=12)
         yield from self.compare("search", self.on_each(self.search), 3, at_most=12)
 

@@ -113,7 +113,7 @@ def save(path: Path, measure: str, rows: Sequence[Row], build_id: str) -> None:
     saved.pop(measure, None)
     if rows:
         described = [{**asdict(row), "value": row.value, "met": row.met} for row in rows]
-        saved[measure] = {"kpm": build_id, "machine": _machine(), "rows": described}
+        saved[measure] = {"kpm": build_id, "machine": machine(), "rows": described}
     path.parent.mkdir(parents=True, exist_ok=True)
     path.with_suffix(".new").write_text(json.dumps(saved, indent=1) + "\n")
     path.with_suffix(".new").replace(path)
@@ -137,6 +137,6 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _machine() -> str:
+def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{cores()} cores of {model[1] if model else platform.machine()}, {platform.platform()}"
+    return f"{cores()} cores of {model[1] if model else platform.machine()}"

@@ -53,6 +53,7 @@ mod occupancy;
 mod oci;
 mod opencl;
 mod operating;
+mod patches;
 mod probing;
 mod profiles;
 mod publishing;

@@ -32,7 +32,7 @@ fn holds(folder: &Path, text: &str) -> bool {
             _ => return String::from_utf8_lossy(&stored).contains(text),
         };
         let (digest, size) = (Digest::of(&stored), stored.len() as u64);
-        let blob = Blob { class: Class::File, name: None, digest, size, plain, packages: None };
+        let blob = Blob::new(Class::File, digest, size, plain);
         String::from_utf8_lossy(&blob.open(&stored).unwrap()).contains(text)
     })
 }

@@ -177,6 +177,7 @@ fn copy_tables(
     supplement: &VerifiedRelease,
     spool: &Spool,
 ) -> Result<Vec<(Digest, SealedTable)>> {
+    sources.use_no_patches();
     sources.fetch(supplement.blobs.iter().map(|blob| (&supplement.name, blob)))?;
     for blob in &supplement.blobs {
         let stored = fs_err::read(sources.store.store.blob_path(blob.digest))?;

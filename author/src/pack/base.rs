@@ -1,15 +1,17 @@
-//! An earlier release whose frames a new one may keep, so that an upgrade fetches little.
+//! An earlier release whose frames a new one may keep or patch, so that an upgrade fetches little.
 
 use std::path::Path;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kpm_format::blob::Blob;
 use kpm_format::table::{Location, Table};
-use kpm_format::{Diagnostic, Error, ModuleName, PackageName, Requirement, Result};
+use kpm_format::{Diagnostic, Error, ErrorKind, ModuleName, PackageName, Requirement, Result};
 use kpm_project::Context;
 use kpm_project::archive::OpenArchive;
 use kpm_registry::{Client, RegistryError};
 use kpm_signing::{Authority, Publisher, VerifiedRelease};
+
+use super::Spool;
 
 const PARALLEL_FETCHES: usize = 16;
 
@@ -23,6 +25,7 @@ enum Origin {
     Archive(Box<OpenArchive>),
     /// The registry that the new release goes to.
     Registry {
+        client: Client,
         is_whole: bool,
     },
 }
@@ -81,22 +84,49 @@ impl Base {
         let fetches = stream::iter(release.tables()).map(|(_, table)| fetch(table.table));
         let tables = cx.wait(fetches.buffered(PARALLEL_FETCHES).try_collect())?;
         let frames = old_frames(&release, tables);
-        let origin = Origin::Registry { is_whole: true };
+        let origin = Origin::Registry { client: client.clone(), is_whole: true };
         Ok(Self { release, origin, frames })
     }
 
     /// Stops assuming that the registry has the base's frames, so they are compressed again.
     pub fn expect_damage(&mut self) {
-        if let Origin::Registry { is_whole } = &mut self.origin {
+        if let Origin::Registry { is_whole, .. } = &mut self.origin {
             *is_whole = false;
         }
+    }
+
+    pub(super) fn is_in_registry(&self) -> bool {
+        matches!(self.origin, Origin::Registry { .. })
+    }
+
+    /// Puts some of its blobs into `spool`. One that the registry lacks counts as damage.
+    pub(super) fn copy(&self, cx: &Context, blobs: &[&Blob], spool: &Spool) -> Result<()> {
+        let bar = cx.progress("Fetching", blobs.iter().map(|blob| blob.size).sum());
+        let copy = async |blob: &&Blob| {
+            let stored = match &self.origin {
+                Origin::Archive(archive) => archive.stored(blob)?,
+                Origin::Registry { client, .. } => {
+                    match client.blob(&self.release.name, blob).await {
+                        Err(lost @ RegistryError::Missing { .. }) => {
+                            return Err(Error::from(lost).with_kind(ErrorKind::Integrity));
+                        }
+                        stored => stored?.into(),
+                    }
+                }
+            };
+            bar.inc(spool.keep(((*blob).clone(), stored))?.size);
+            Ok(())
+        };
+        cx.block_on(
+            stream::iter(blobs).map(copy).buffer_unordered(PARALLEL_FETCHES).try_collect::<()>(),
+        )
     }
 
     pub(super) fn supply(&self, blob: &Blob) -> Result<Supply> {
         Ok(match &self.origin {
             Origin::Archive(archive) => Supply::Stored(archive.stored(blob)?),
-            Origin::Registry { is_whole: true } => Supply::InPlace,
-            Origin::Registry { is_whole: false } => Supply::CompressAgain,
+            Origin::Registry { is_whole: true, .. } => Supply::InPlace,
+            Origin::Registry { is_whole: false, .. } => Supply::CompressAgain,
         })
     }
 }

@@ -30,6 +30,7 @@ mod coverage;
 mod declared;
 pub(crate) mod layers;
 pub mod library;
+mod patches;
 pub(crate) mod plan;
 mod program_binary;
 pub(crate) mod readme;
@@ -101,7 +102,8 @@ pub(crate) fn pack_into(
     let project = match subject {
         Subject::Kernels(project) => project,
         Subject::Library(library) => {
-            return sign(&library.pack(cx, signer.publisher.id(), options.level, spool)?, signer);
+            let release = library.pack(cx, signer.publisher.id(), options.level, spool)?;
+            return finish(cx, release, signer, options, spool);
         }
     };
     let dependencies = published_dependencies(&project.manifest)?;
@@ -246,8 +248,21 @@ fn assemble(
     if !built.is_partial {
         check_supports(&release)?;
     }
-    if let Some(base) = base.filter(|base| base.release.version != release.version) {
-        show_reuse(cx, &release, &base.release);
+    finish(cx, release, signer, Options { level, base }, spool)
+}
+
+fn finish(
+    cx: &Context,
+    mut release: Release,
+    signer: &Signer,
+    options: Options,
+    spool: &Spool,
+) -> Result<VerifiedRelease> {
+    if let Some(base) = options.base {
+        if base.release.version != release.version {
+            show_reuse(cx, &release, &base.release);
+        }
+        patches::add(cx, &mut release, base, options.level, spool)?;
     }
     sign(&release, signer)
 }

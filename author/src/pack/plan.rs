@@ -10,6 +10,10 @@ use super::collect::{Module, Variant};
 
 /// Larger frames compress better, and loading one module decodes its whole frame.
 const FRAME_BYTES: u64 = 16 << 20;
+/// In a large table, variants up to this size get small frames. They are most of a library's
+/// modules, and few of its bytes.
+const SMALL_VARIANT_BYTES: u64 = 128 << 10;
+const SMALL_FRAME_BYTES: u64 = 1 << 20;
 
 /// A table whose frames are not yet compressed.
 pub(crate) struct TablePlan<'a> {
@@ -52,13 +56,18 @@ impl<'a> TablePlan<'a> {
     /// binaries that embed IR share no frame with those that do not.
     pub(crate) fn filled(mut self) -> Self {
         let (mut current, mut offset) = (Vec::new(), 0);
-        for variant in self.variants() {
+        let mut variants = self.variants();
+        let is_large = variants.iter().map(|it| it.size).sum::<u64>() > 2 * SMALL_FRAME_BYTES;
+        let kind = |it: &Variant| (it.embeds_ir(), is_large && it.size <= SMALL_VARIANT_BYTES);
+        variants.sort_by_key(|variant| kind(variant));
+        for variant in variants {
             let (digest, length) = (variant.digest, variant.size);
             if self.placed.contains_key(&digest) {
                 continue;
             }
-            let is_full = offset >= FRAME_BYTES || length > 2 * FRAME_BYTES;
-            let is_unlike = |last: &&Variant| last.embeds_ir() != variant.embeds_ir();
+            let room = if kind(variant).1 { SMALL_FRAME_BYTES } else { FRAME_BYTES };
+            let is_full = offset >= room || length > 2 * FRAME_BYTES;
+            let is_unlike = |last: &&Variant| kind(last) != kind(variant);
             if current.last().is_some_and(|last| is_full || is_unlike(last)) {
                 self.frames.push(Frame::Fresh(std::mem::take(&mut current)));
                 offset = 0;

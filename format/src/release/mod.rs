@@ -276,6 +276,22 @@ impl Document for Release {
         if digests.len() != self.blobs.len() || tables.len() != self.tables().count() {
             return Err("it lists a blob or a table twice".into());
         }
+        for blob in &self.blobs {
+            // Older readers would ignore the filter, and only builds keep them away.
+            if blob.x86 && !self.has_builds() {
+                return Err(format!("blob {} has a filter that is only for builds", blob.digest));
+            }
+            if blob
+                .patch
+                .as_ref()
+                .is_some_and(|it| !it.suits(blob) || !digests.contains(&it.blob.digest))
+            {
+                return Err(format!(
+                    "the patch of blob {} is unlisted, or does not suit it",
+                    blob.digest
+                ));
+            }
+        }
         Ok(())
     }
 }

@@ -85,14 +85,19 @@ pub struct Location {
 impl Location {
     /// The variant's bytes within its decompressed frame, once they match its digest.
     pub fn extract<'a>(&self, frame: &'a [u8]) -> Result<&'a [u8], BlobError> {
-        let bytes = usize::try_from(self.offset)
-            .ok()
-            .and_then(|offset| frame.get(offset..)?.get(..usize::try_from(self.length).ok()?))
-            .ok_or_else(|| self.outside())?;
+        let bytes = self.within(frame)?;
         match Digest::of(bytes) {
             actual if actual == self.digest => Ok(bytes),
             actual => Err(BlobError::WrongDigest { expected: self.digest, actual }),
         }
+    }
+
+    /// The same, without hashing them. The frame's own signed digest has vouched for them.
+    pub fn within<'a>(&self, frame: &'a [u8]) -> Result<&'a [u8], BlobError> {
+        usize::try_from(self.offset)
+            .ok()
+            .and_then(|offset| frame.get(offset..)?.get(..usize::try_from(self.length).ok()?))
+            .ok_or_else(|| self.outside())
     }
 
     /// The error for a location that is out of bounds.

@@ -45,6 +45,7 @@ pub fn bundle(
     };
     let lock = project.read_lock()?.ok_or_else(|| outdated("the project has none".into()))?;
     let sources = Sources::new(cx, project)?;
+    sources.use_no_patches();
     sources.read_ahead(&lock);
     let resolution = Locker::new(&sources, &lock).reuse(project)?.map_err(outdated)?;
     let requested = Requested::parse_all(cx, &options.profiles, Some(project))?;

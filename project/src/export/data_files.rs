@@ -8,7 +8,7 @@ use kpm_format::manifest::portable_path;
 use kpm_format::{Error, PackageName, Result, text};
 use kpm_runtime::Package;
 use kpm_runtime::internal::{files_digest, is_ir_file};
-use kpm_store::atomic::{self, STAGING_PREFIX};
+use kpm_store::atomic::{self, STAGING_PREFIX, Staged};
 
 use crate::{Context, install};
 
@@ -50,11 +50,22 @@ pub fn unpack(cx: &Context, dir: &Path, name: &PackageName, typed: &str) -> Resu
     remove_strays(&path, &files.iter().map(|file| folder.join(file)).collect())?;
     // Asking for such a file by its name is an error.
     let is_skipped = |file: &str| Path::new(file) != part && is_left_out(&package, file);
+    atomic::create_folders(&folder)?;
+    let mut has_written = false;
     for file in files.into_iter().filter(|file| !is_skipped(file)) {
         let (module, path) = (package.module(file)?, folder.join(file));
         let same_size = path.metadata().is_ok_and(|on| on.len() == module.bytes().len() as u64);
         if !(same_size && fs_err::read(&path)? == module.bytes()) {
-            atomic::write(&path, module.bytes())?;
+            fs_err::create_dir_all(atomic::folder_of(&path))?;
+            Staged::new(&path)?.with_contents(module.bytes())?.replace_unsynced()?;
+            has_written = true;
+        }
+    }
+    if has_written {
+        // A file that vanishes is one that another `kpm path` was staging, and that one syncs too.
+        match atomic::sync_tree(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            synced => synced?,
         }
     }
     Ok(path)

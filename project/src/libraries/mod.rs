@@ -13,7 +13,7 @@ use kpm_format::api::Api;
 use kpm_format::document::Document;
 use kpm_format::library::{Build, PartId};
 use kpm_format::{Digest, Error, PackageName, Profile, Result, ResultExt, limits, text};
-use kpm_library::SlimBuild;
+use kpm_library::{SlimBuild, Unpacked};
 use kpm_signing::VerifiedRelease;
 use kpm_store::files::read_at_most;
 use kpm_store::{BuildIndex, IndexedFile, StoredBuild, atomic, unless_read_only};
@@ -144,9 +144,27 @@ impl<'a> Chosen<'a> {
         Ok(())
     }
 
-    /// Returns how many bytes it fetched.
+    /// Returns how many bytes it fetched. It unpacks meanwhile, but changes no environment.
     pub(crate) fn fetch(&self) -> Result<u64> {
-        self.builds.iter().map(|(_, it)| self.supply.fetch(&it.release.name, it.blobs())).sum()
+        let mut total = 0;
+        for (wanted, slim) in self.builds.iter().filter(|(_, slim)| !self.supply.has_fetched(slim))
+        {
+            let stored = self.cx.store()?.build(wanted.release.digest(), slim.key());
+            if stored.index().is_some() {
+                total += self.supply.fetch(&slim.release.name, slim.blobs())?;
+                continue;
+            }
+            let index = stored.replace(|folder, modified| {
+                let (unpacked, fetched) =
+                    self.supply.fetch_and_unpack(self.cx, slim, folder, modified)?;
+                total += fetched;
+                index_of(unpacked, wanted.release, slim)
+            })?;
+            if slim.build.wheel.is_none() {
+                self.report(slim, &index);
+            }
+        }
+        Ok(total)
     }
 
     pub(crate) fn install(&self) -> Result<Vec<Placed>> {
@@ -189,8 +207,7 @@ impl<'a> Chosen<'a> {
         stored: &StoredBuild,
     ) -> Result<(PathBuf, Vec<String>)> {
         let (package, name) = (&release.name, fit::file_name(slim.build)?);
-        let mark = format!("{package}\n{}\n{}\n", release.digest(), slim.key());
-        let distribution = Distribution { python, package, name, mark };
+        let distribution = Distribution { python, package, name, mark: mark_of(release, slim) };
         let index = stored.index();
         let restored = match index.as_ref().map(|index| distribution.state(index)) {
             Some(State::Current) => return Ok((python.prefix.clone(), Vec::new())),
@@ -205,7 +222,7 @@ impl<'a> Chosen<'a> {
         };
         let index = match index.filter(is_sound) {
             Some(index) => index,
-            None => self.unpack(slim, stored, Some(&distribution.mark))?,
+            None => self.unpack(release, slim, stored)?,
         };
         let _span = tracing::debug_span!("link").entered();
         let replaced = distribution.install(&stored.folder(), &index)?;
@@ -228,7 +245,7 @@ impl<'a> Chosen<'a> {
             restored.extend(
                 files.filter(|(path, it)| !it.is_at(&stored.folder().join(path))).map(|it| it.0),
             );
-            self.report(slim, &self.unpack(slim, stored, None)?);
+            self.report(slim, &self.unpack(wanted.release, slim, stored)?);
         }
         let last =
             LastInstall { targets: wanted.targets.clone(), cpu: self.destination.cpu.clone() };
@@ -241,25 +258,12 @@ impl<'a> Chosen<'a> {
 
     fn unpack(
         &self,
+        release: &VerifiedRelease,
         slim: &SlimBuild<'_>,
         stored: &StoredBuild,
-        mark: Option<&str>,
     ) -> Result<BuildIndex> {
         stored.replace(|folder, modified| {
-            let mut unpacked = self.supply.unpack(self.cx, slim, folder, modified)?;
-            mark.map(|mark| unpacked.add_to_dist_info(MARK, mark.as_bytes())).transpose()?;
-            let files = unpacked.files.into_iter().map(|file| {
-                (
-                    file.path,
-                    IndexedFile { size: file.size, digest: file.digest, sparse: file.is_slimmed },
-                )
-            });
-            Ok(BuildIndex {
-                modified: 0,
-                files: files.collect(),
-                links: unpacked.links,
-                left_out: unpacked.left_out,
-            })
+            index_of(self.supply.unpack(self.cx, slim, folder, modified)?, release, slim)
         })
     }
 
@@ -272,6 +276,26 @@ impl<'a> Chosen<'a> {
             self.cx.note(format!("{title} is installed without its IR, which is withheld{files}"));
         }
     }
+}
+
+fn mark_of(release: &VerifiedRelease, slim: &SlimBuild<'_>) -> String {
+    format!("{}\n{}\n{}\n", release.name, release.digest(), slim.key())
+}
+
+/// A wheel gets its mark first.
+fn index_of(
+    mut unpacked: Unpacked,
+    release: &VerifiedRelease,
+    slim: &SlimBuild<'_>,
+) -> Result<BuildIndex> {
+    if slim.build.wheel.is_some() {
+        unpacked.add_to_dist_info(MARK, mark_of(release, slim).as_bytes())?;
+    }
+    let Unpacked { files, links, left_out, .. } = unpacked;
+    let files = files.into_iter().map(|file| {
+        (file.path, IndexedFile { size: file.size, digest: file.digest, sparse: file.is_slimmed })
+    });
+    Ok(BuildIndex { modified: 0, files: files.collect(), links, left_out })
 }
 
 /// Removes what these packages installed, if there is an environment.

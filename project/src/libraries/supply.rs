@@ -1,7 +1,10 @@
 //! Where a build's frames come from: a project's sources, or a bundle.
 
 use std::path::Path;
-use std::time::SystemTime;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use kpm_format::blob::Blob;
 use kpm_format::{Error, ErrorKind, PackageName, Result, ResultExt, text};
@@ -10,6 +13,9 @@ use kpm_store::Store;
 
 use crate::Context;
 use crate::sources::Sources;
+
+/// How often to look for a frame that is being fetched.
+const POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Supply<'a> {
@@ -46,16 +52,66 @@ impl Supply<'_> {
 
     /// Whether a token, a mirror or the bundle withholds this build's IR. It asks for one frame.
     pub(super) fn withholds_ir(&self, slim: &SlimBuild<'_>) -> Result<bool> {
-        let lacks = |blob: &&Blob| {
-            let start = self.store().read(&self.store().blob_path(blob.digest), 0);
-            blob.class.is_restricted() && !matches!(start, Ok(Some(_)))
-        };
+        let lacks = |blob: &&Blob| blob.class.is_restricted() && !self.store().holds(blob);
         let smallest = slim.blobs().into_iter().filter(lacks).min_by_key(|blob| blob.size);
         Ok(match (self, smallest) {
             (_, None) => false,
             (Self::Sources(sources), Some(frame)) => sources.is_withheld(&slim.release.name, frame),
             (Self::Stored(_), Some(_)) => true,
         })
+    }
+
+    pub(super) fn has_fetched(&self, slim: &SlimBuild<'_>) -> bool {
+        match self {
+            Self::Sources(sources) => slim.blobs().into_iter().all(|blob| sources.is_settled(blob)),
+            Self::Stored(_) => true,
+        }
+    }
+
+    /// Unpacks each frame as it arrives. Also returns how many bytes it fetched.
+    pub(super) fn fetch_and_unpack(
+        &self,
+        cx: &Context,
+        slim: &SlimBuild<'_>,
+        folder: &Path,
+        modified: SystemTime,
+    ) -> Result<(Unpacked, u64)> {
+        let Self::Sources(sources) = self else {
+            return Ok((self.unpack(cx, slim, folder, modified)?, 0));
+        };
+        let (name, store) = (&slim.release.name, self.store());
+        let ir = slim.blobs().into_iter().filter(|blob| blob.class.is_restricted());
+        let first = sources.fetch(ir.chain([slim.tree()]).map(|blob| (name, blob)))?;
+        let (is_over, has_failed) = (AtomicBool::new(false), AtomicBool::new(false));
+        let bar = cx.progress("Unpacking", slim.blobs().iter().map(|blob| blob.plain).sum());
+        let frames = |blob: &Blob, memory| {
+            while !is_over.load(SeqCst) && !store.holds(blob) {
+                thread::sleep(POLL);
+            }
+            let plain =
+                if has_failed.load(SeqCst) { None } else { store.blob_into(blob, memory)? };
+            plain.inspect(|_| bar.inc(blob.plain)).ok_or_else(|| lacking(store, slim))
+        };
+        let tree = slim.release.tree_of(slim.build, &sources.plain(slim.tree())?)?;
+        let (unpacked, rest) = thread::scope(|scope| {
+            let unpacking = scope.spawn(|| slim.unpack_tree(&tree, folder, modified, &frames));
+            let order = slim.frames_in_order(&tree).into_iter().chain(slim.blobs());
+            let fetched = sources.fetch_in_order(order.map(|blob| (name, blob)).collect());
+            has_failed.store(fetched.is_err(), SeqCst);
+            is_over.store(true, SeqCst);
+            (unpacking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), fetched)
+        });
+        let fetched = first + rest?;
+        match unpacked {
+            // It read a damaged blob before that was replaced, or needs an original.
+            Err(error) if matches!(error.kind, ErrorKind::Integrity | ErrorKind::NotInstalled) => {
+                fs_err::remove_dir_all(folder)?;
+                Ok((self.unpack(cx, slim, folder, modified)?, fetched))
+            }
+            outcome => {
+                Ok((outcome.context(|| format!("cannot unpack `{}`", slim.build.name))?, fetched))
+            }
+        }
     }
 
     /// The build's blobs have been fetched.

@@ -2,13 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use kpm_format::blob::Blob;
 use kpm_format::{Diagnostic, Error, ErrorKind, PackageName, Result, ResultExt};
 use kpm_registry::RegistryError;
-use tokio::task::{JoinSet, block_in_place};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
+use super::download::{Download, PATCHING_BYTES};
 use super::{Origin, Sources};
 
 /// Enough to fetch one device's share of a large library in one round trip, and within the number
@@ -17,32 +20,60 @@ const PARALLEL_DOWNLOADS: usize = 100;
 /// Low, because each blob of an archive is read into memory whole.
 const PARALLEL_COPIES: usize = 4;
 
+/// More would only make the first blob arrive later, and hold more patches in memory.
+const BYTES_IN_FLIGHT: u32 = 48 << 20;
+
+type Wanted<'a> = (&'a PackageName, &'a Blob);
+
 impl Sources<'_> {
+    /// From now on it fetches the publisher's own stored bytes, as a bundle holds them.
+    pub fn use_no_patches(&self) {
+        self.may_patch.set(false);
+    }
+
     /// Fetches and verifies those of the blobs that the store lacks. Returns how many bytes.
-    pub fn fetch<'b>(
-        &self,
-        wanted: impl IntoIterator<Item = (&'b PackageName, &'b Blob)>,
-    ) -> Result<u64> {
+    pub fn fetch<'b>(&self, wanted: impl IntoIterator<Item = Wanted<'b>>) -> Result<u64> {
+        let mut wanted = Vec::from_iter(wanted);
+        // The longest downloads start first, so that none is left running alone.
+        wanted.sort_by_key(|(_, blob)| Reverse(blob.size));
+        self.fetch_in_order(wanted)
+    }
+
+    pub(crate) fn is_settled(&self, blob: &Blob) -> bool {
+        self.store.is_settled(blob) || (self.uses_copy(blob) && self.store.is_copy_settled(blob))
+    }
+
+    /// A reader prefers the blob itself, so one that is there must be sound.
+    fn uses_copy(&self, blob: &Blob) -> bool {
+        self.may_patch.get()
+            && blob.content.is_some()
+            && !self.store.store.blob_path(blob.digest).exists()
+    }
+
+    pub(crate) fn fetch_in_order(&self, mut unsettled: Vec<Wanted<'_>>) -> Result<u64> {
         let mut seen = HashSet::new();
-        let unsettled: Vec<_> = wanted
-            .into_iter()
-            .filter(|(_, blob)| seen.insert(blob.digest) && !self.store.is_settled(blob))
-            .collect();
+        unsettled.retain(|(_, blob)| seen.insert(blob.digest) && !self.is_settled(blob));
         if unsettled.is_empty() {
             return Ok(0);
         }
-        let lacking = unsettled.iter().copied().filter(|(_, blob)| !self.store.has_blob(blob));
+        let has =
+            |blob| self.store.has_blob(blob) || (self.uses_copy(blob) && self.store.has_copy(blob));
         let supplied_by = self.supplied_by.borrow();
-        let mut missing: Vec<_> = lacking
+        let missing: Vec<_> = (unsettled.iter().copied().filter(|(_, blob)| !has(blob)))
             .map(|(name, blob)| (supplied_by.get(&blob.digest).unwrap_or(name), blob))
-            .map(|(name, blob)| Ok((self.origin(name)?, name, blob)))
+            .map(|(name, blob)| {
+                let origin = self.origin(name)?;
+                let patch = blob.patch.as_ref().filter(|patch| {
+                    let has_bases = || patch.bases.iter().all(|base| self.store.store.holds(base));
+                    matches!(origin, Origin::Registry(_)) && self.uses_copy(blob) && has_bases()
+                });
+                Ok(Missing { origin, name, blob, patch_size: patch.map(|it| it.blob.size) })
+            })
             .collect::<Result<_>>()?;
-        // The longest downloads start first, so that none is left running alone.
-        missing.sort_by_key(|(_, _, blob)| Reverse(blob.size));
-        let total: u64 = missing.iter().map(|(_, _, blob)| blob.size).sum();
+        let total: u64 = missing.iter().map(Missing::size).sum();
         let _span = tracing::debug_span!("fetch", blobs = missing.len(), bytes = total).entered();
         let bar = self.cx.progress("Fetching", total);
-        self.cx.block_on(async {
+        let fetched = self.cx.block_on(async {
             let mut running = JoinSet::new();
             let outcome = self.fetch_all(missing, &bar, &mut running).await;
             // Cancelled downloads remove their staged files.
@@ -50,45 +81,54 @@ impl Sources<'_> {
             outcome
         })?;
         self.store.settle(unsettled.iter().map(|(_, blob)| *blob))?;
-        Ok(total)
+        Ok(fetched)
     }
 
     async fn fetch_all(
         &self,
-        missing: Vec<(Origin, &PackageName, &Blob)>,
+        missing: Vec<Missing<'_>>,
         bar: &ProgressBar,
-        running: &mut JoinSet<Result<()>>,
-    ) -> Result<()> {
-        for (origin, name, blob) in missing {
-            let max = match origin {
+        running: &mut JoinSet<Result<u64>>,
+    ) -> Result<u64> {
+        let [in_flight, patching] =
+            [BYTES_IN_FLIGHT, PATCHING_BYTES].map(|it| Arc::new(Semaphore::new(it as usize)));
+        let mut fetched = 0;
+        for missing in missing {
+            let max = match missing.origin {
                 Origin::Registry(_) => PARALLEL_DOWNLOADS,
                 Origin::Archive(_) => PARALLEL_COPIES,
             };
-            wait_until_at_most(max - 1, running).await?;
+            // A quarter at most, so that several large blobs share a distant link.
+            let share = missing.size().min((BYTES_IN_FLIGHT / 4).into()) as u32;
+            let room = loop {
+                match in_flight.clone().try_acquire_many_owned(share) {
+                    Ok(room) if running.len() < max => break room,
+                    _ => fetched += next(running).await?,
+                }
+            };
             let (store, name, blob, bar) =
-                (self.store.clone(), name.clone(), blob.clone(), bar.clone());
+                (self.store.clone(), missing.name.clone(), missing.blob.clone(), bar.clone());
             let failed = format!("cannot fetch `{name}`");
-            match origin {
+            match missing.origin {
                 Origin::Registry(connection) => {
-                    let client = connection.client.clone();
-                    let download = async move {
-                        let mut file = store.stage_blob(&blob)?;
-                        client.download(&name, &blob, &mut file, |bytes| bar.inc(bytes)).await?;
-                        // A separate task and its staged file would outlive a failed install.
-                        Ok(block_in_place(|| file.replace_among_many())?)
-                    };
-                    running.spawn(async move { Result::<()>::context(download.await, || failed) })
+                    let download =
+                        Download { client: connection.client.clone(), store, name, blob, bar };
+                    let download = download.run(missing.patch_size.map(|_| patching.clone()));
+                    running.spawn(async move { (download.await.context(|| failed), room).0 })
                 }
                 Origin::Archive(archive) => running.spawn_blocking(move || {
                     let copied = archive.stored(&blob).and_then(|stored| {
                         bar.inc(blob.size);
-                        Ok(store.put_blob(&blob, &stored)?)
+                        Ok(store.put_blob(&blob, &stored).map(|()| blob.size)?)
                     });
-                    copied.context(|| failed)
+                    (copied.context(|| failed), room).0
                 }),
             };
         }
-        wait_until_at_most(0, running).await
+        while !running.is_empty() {
+            fetched += next(running).await?;
+        }
+        Ok(fetched)
     }
 
     /// Whether a token or a mirror keeps this frame of IR from the user. Offline, any absent one is.
@@ -111,11 +151,20 @@ impl Sources<'_> {
     }
 }
 
-async fn wait_until_at_most(left: usize, running: &mut JoinSet<Result<()>>) -> Result<()> {
-    while running.len() > left
-        && let Some(outcome) = running.join_next().await
-    {
-        outcome.map_err(Error::new)??;
+struct Missing<'a> {
+    origin: Origin,
+    name: &'a PackageName,
+    blob: &'a Blob,
+    /// If the store has what its patch needs.
+    patch_size: Option<u64>,
+}
+
+impl Missing<'_> {
+    fn size(&self) -> u64 {
+        self.patch_size.unwrap_or(self.blob.size)
     }
-    Ok(())
+}
+
+async fn next(running: &mut JoinSet<Result<u64>>) -> Result<u64> {
+    running.join_next().await.map_or(Ok(0), |outcome| outcome.map_err(Error::new)?)
 }

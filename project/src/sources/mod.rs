@@ -17,6 +17,7 @@ use crate::archive::OpenArchive;
 use crate::{Context, Project};
 
 mod connection;
+mod download;
 mod fetch;
 mod folders;
 mod parts;
@@ -37,6 +38,7 @@ pub struct Sources<'a> {
     dir: PathBuf,
     /// See [`Self::use_lockfile`].
     is_warm: Cell<bool>,
+    may_patch: Cell<bool>,
     registries: BTreeMap<String, Registry>,
     archive_paths: BTreeMap<PackageName, (String, Option<Digest>)>,
     supplements: BTreeMap<PackageName, Dependency>,
@@ -100,6 +102,7 @@ impl<'a> Sources<'a> {
             store: cx.store()?,
             dir: project.dir.clone(),
             is_warm: Cell::new(false),
+            may_patch: Cell::new(true),
             registries: project.manifest.registries.clone(),
             archive_paths: archive_paths(&project.manifest, &folders),
             folders,

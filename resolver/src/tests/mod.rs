@@ -94,14 +94,7 @@ pub(crate) fn release(groups: &[&str]) -> Release {
     let mut blobs = Vec::new();
     let mut blob = || {
         let digest = Digest::of(&blobs.len().to_le_bytes());
-        blobs.push(Blob {
-            class: Class::Meta,
-            name: None,
-            digest,
-            size: 1,
-            plain: 1,
-            packages: None,
-        });
+        blobs.push(Blob::new(Class::Meta, digest, 1, 1));
         blobs.len() - 1
     };
     let directory = blob();

@@ -83,6 +83,12 @@ impl Staged {
         self.commit(|file, to| file.persist(to).map(drop).map_err(|failure| failure.error))
     }
 
+    /// For a file whose reader checks it. A power cut before [`sync_tree`] may leave it incomplete.
+    pub fn replace_unsynced(self) -> io::Result<()> {
+        let Self { file, destination, _listed, .. } = self;
+        file.persist(&destination).map(drop).map_err(|it| cannot_write(&destination, &it.error))
+    }
+
     /// Puts the file in place only if none is there, and returns whether it did. Either way, the
     /// destination is then readable.
     pub fn create(self) -> io::Result<bool> {

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use etcetera::BaseStrategy;
 use kpm_format::blob::Blob;
-use kpm_format::{Diagnostic, Digest, Error, ErrorKind, Result};
+use kpm_format::{Diagnostic, Digest, Error, ErrorKind, Result, limits};
 use kpm_signing::{Publisher, VerifiedHead};
 
 use crate::files::{path_from_env, read_at_most};
@@ -131,6 +131,21 @@ impl Store {
         self.blobs_folder().join(digest.hex())
     }
 
+    pub fn copies_folder(&self) -> PathBuf {
+        self.dir.join("patched")
+    }
+
+    /// Where a blob is if it was made from a patch, and came out as other stored bytes.
+    pub fn copy_path(&self, blob: &Blob) -> Option<PathBuf> {
+        Some(self.copies_folder().join(blob.content?.hex()))
+    }
+
+    /// Whether the blob, or a copy of it, seems to be here.
+    pub fn holds(&self, blob: &Blob) -> bool {
+        let mut paths = [self.blob_path(blob.digest)].into_iter().chain(self.copy_path(blob));
+        paths.any(|path| matches!(self.read(&path, 0), Ok(Some(_))))
+    }
+
     pub fn release_path(&self, digest: Digest) -> PathBuf {
         self.releases_folder().join(digest.hex())
     }
@@ -168,7 +183,17 @@ impl Store {
     }
 
     pub fn blob_into(&self, blob: &Blob, memory: Vec<u8>) -> Result<Option<Vec<u8>>> {
-        self.parse(&self.blob_path(blob.digest), blob.size, |stored| blob.open_into(stored, memory))
+        match (
+            self.parse(&self.blob_path(blob.digest), blob.size, |stored| {
+                blob.open_into(stored, memory)
+            }),
+            self.copy_path(blob),
+        ) {
+            (Ok(None), Some(copy)) => self.parse(&copy, 2 * limits::PATCH_BYTES.max, |stored| {
+                blob.open_copy(stored, Vec::new())
+            }),
+            (found, _) => found,
+        }
     }
 
     /// The trash folders into which garbage collection has moved files.

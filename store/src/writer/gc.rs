@@ -95,6 +95,7 @@ impl StoreWriter {
         files.extend(files_under(&store.builds_folder())?);
         for folder in [
             store.blobs_folder(),
+            store.copies_folder(),
             store.releases_folder(),
             store.projects_folder(),
             store.views_folder(),

@@ -13,6 +13,7 @@ use crate::atomic::{self, Staged};
 use crate::{Compiled, Store};
 
 mod builds;
+mod copies;
 mod gc;
 mod usage;
 
@@ -67,6 +68,7 @@ impl StoreWriter {
         for blob in blobs {
             // Without a stamp, the next install only hashes the blob once more.
             let _ = std::fs::File::open(self.store.blob_path(blob.digest))
+                .or_else(|error| std::fs::File::open(self.store.copy_path(blob).ok_or(error)?))
                 .and_then(|file| file.set_modified(blob_stamp()));
         }
         Ok(())
@@ -77,6 +79,7 @@ impl StoreWriter {
         let store = &self.store;
         let mut folders =
             vec![store.blobs_folder(), store.releases_folder(), store.projects_folder()];
+        folders.extend(Some(store.copies_folder()).filter(|folder| folder.exists()));
         folders.extend(named_by_digest(&store.registries_folder())?.into_iter().map(|it| it.1));
         for (_, publisher) in named_by_digest(&store.publishers_folder())? {
             folders.extend(entries(&publisher)?.iter().map(fs_err::DirEntry::path));
@@ -187,6 +190,7 @@ impl StoreWriter {
             let sound = Compiled::read(store, &path).map(place).as_ref() == Some(&path);
             verdicts.push((path, sound));
         }
+        verdicts.extend(self.verify_copies()?);
         verdicts.extend(self.verify_builds()?);
         for (record, folder) in usage::projects(store)? {
             verdicts.push((record, folder.is_some()));

@@ -224,6 +224,7 @@ fn files_of(store: &Store, digest: Digest, packages: &mut Packages) -> Result<Ve
     let oldest = packages.entry(release.name.clone()).or_insert(version.clone());
     *oldest = oldest.take().min(version);
     files.extend(release.blobs.iter().map(|blob| store.blob_path(blob.digest)));
+    files.extend(release.blobs.iter().filter_map(|blob| store.copy_path(blob)));
     files.extend(release.files_digest().map(|digest| store.files_folder().join(digest.hex())));
     for (_, reference) in release.tables().filter(|(_, table)| table.requirement.code.is_ir()) {
         if let Some(table) = store.blob(&release.blobs[reference.table])? {

@@ -92,7 +92,10 @@ pub(super) fn seal(
             }
         }
         builds.iter().for_each(|build| build.source.contents.done_with(plain.len()));
-        let blob = spool.keep(Blob::seal(pieces[0].class.clone(), &plain, level)?)?;
+        let blob = spool.keep(match pieces[0].class.clone() {
+            Class::File => Blob::seal_host_code(Class::File, plain, level)?,
+            class => Blob::seal(class, &plain, level)?,
+        })?;
         bar.inc(blob.plain);
         Ok(blob)
     };

@@ -112,14 +112,10 @@ impl Reader<'_> {
         let (profile, options) = (&install.profile, Options::default());
         let Some(releases) = self.solve(Some(profile))? else { return Ok(install) };
         let (may_read_ir, mut needs_ir) = (self.access.may_read_ir(), false);
+        let mut blobs = Vec::new();
         for release in &releases {
             let is_served = kpm_resolver::serves(release, profile.api());
             needs_ir |= is_served && common_gpus::support(release, profile) == Support::Ir;
-            let size = |blobs: Vec<&kpm_format::blob::Blob>| {
-                let readable =
-                    blobs.into_iter().filter(|it| may_read_ir || !it.class.is_restricted());
-                readable.map(|blob| blob.size).sum::<u64>()
-            };
             let tables = (0..release.groups.len())
                 .filter_map(|group| kpm_resolver::best_table(release, group, profile, options));
             let tables = Vec::from_iter(tables);
@@ -130,7 +126,7 @@ impl Reader<'_> {
             if !may_read_ir && tables.iter().any(is_shader) {
                 return Ok(install);
             }
-            install.download += size(release.blobs_for(tables));
+            blobs.extend(release.blobs_for(tables));
             if !(release.has_builds() && is_served) {
                 continue;
             }
@@ -140,12 +136,20 @@ impl Reader<'_> {
                 .map(|it| SlimBuild::new(release, it, std::slice::from_ref(profile), options));
             let slim =
                 slim.filter_map(|it| if may_read_ir { Some(it) } else { it.without_ir().ok() });
-            let Some(largest) = slim.max_by_key(|it| size(it.blobs())) else { return Ok(install) };
-            install.download += size(largest.blobs());
+            let Some(largest) =
+                slim.max_by_key(|it| it.blobs().iter().map(|it| it.size).sum::<u64>())
+            else {
+                return Ok(install);
+            };
+            blobs.extend(largest.blobs());
             if release.name == self.root.name {
                 install.project = project_of(largest.build);
             }
         }
+        blobs.retain(|blob| may_read_ir || !blob.class.is_restricted());
+        // Packages may share a blob.
+        install.download =
+            BTreeMap::from_iter(blobs.iter().map(|it| (it.digest, it.size))).values().sum();
         install.support = if needs_ir { Support::Ir } else { Support::Binary };
         Ok(install)
     }

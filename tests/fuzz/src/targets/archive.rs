@@ -60,10 +60,7 @@ fn blob(stored: &[u8]) -> bool {
     let expected = zstd::bulk::decompress(stored, MAX_PLAIN_BYTES).ok();
     let open = |plain: usize| {
         let (digest, size, plain) = (Digest::of(stored), stored.len() as u64, plain as u64);
-        accepted(
-            Blob { class: Class::File, name: None, digest, size, plain, packages: None }
-                .open(stored),
-        )
+        accepted(Blob::new(Class::File, digest, size, plain).open(stored))
     };
     let length = expected.as_ref().map_or(100, Vec::len);
     let opened = open(length);

@@ -5,9 +5,14 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{self, CParameter};
 
-use crate::document::{Document, DocumentError};
+use crate::document::{Document, DocumentError, is_default};
 use crate::limits::{self, Limit, LimitError};
 use crate::{Diagnostic, Digest, ErrorKind};
+
+mod patch;
+mod x86;
+
+pub use patch::Patch;
 
 /// A position in a release's list of blobs.
 pub type BlobIndex = usize;
@@ -67,6 +72,14 @@ pub struct Blob {
     /// [`packages_digest`]: crate::index::NamespaceIndex::packages_digest
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub packages: Option<Digest>,
+    /// The digest of its plain bytes, if it has a patch, or had one in an earlier release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch: Option<Box<Patch>>,
+    /// Whether the filter for x86 code was applied before compressing. Only builds use it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub x86: bool,
 }
 
 impl Blob {
@@ -74,17 +87,28 @@ impl Blob {
     pub fn seal(class: Class, plain: &[u8], level: i32) -> Result<(Self, Vec<u8>), BlobError> {
         class.limit().check(plain.len() as u64)?;
         let stored = compress(&class, plain, level).map_err(BlobError::Compress)?;
-        Ok((Self::unnamed(class, Digest::of(&stored), stored.len(), plain.len() as u64), stored))
+        Ok((Self::new(class, Digest::of(&stored), stored.len() as u64, plain.len() as u64), stored))
+    }
+
+    /// Like [`Self::seal`], for bytes that may be x86 code.
+    pub fn seal_host_code(
+        class: Class,
+        mut plain: Vec<u8>,
+        level: i32,
+    ) -> Result<(Self, Vec<u8>), BlobError> {
+        let x86 = x86::apply(&mut plain);
+        Self::seal(class, &plain, level).map(|(blob, stored)| (Self { x86, ..blob }, stored))
     }
 
     /// Builds a reference from stored bytes and their expected digest, when no document has one.
     pub fn of_stored(class: Class, digest: Digest, stored: &[u8]) -> Self {
         let plain = zstd_safe::get_frame_content_size(stored).ok().flatten();
-        Self::unnamed(class, digest, stored.len(), plain.unwrap_or(0))
+        Self::new(class, digest, stored.len() as u64, plain.unwrap_or(0))
     }
 
-    fn unnamed(class: Class, digest: Digest, size: usize, plain: u64) -> Self {
-        Self { class, name: None, digest, size: size as u64, plain, packages: None }
+    pub fn new(class: Class, digest: Digest, size: u64, plain: u64) -> Self {
+        let (name, packages, content, patch, x86) = Default::default();
+        Self { class, name, digest, size, plain, packages, content, patch, x86 }
     }
 
     pub fn seal_document(
@@ -115,31 +139,42 @@ impl Blob {
         self.open_into(stored, Vec::new())
     }
 
-    /// Like [`Self::open`], but reuses the allocation of `plain`.
-    pub fn open_into(&self, stored: &[u8], mut plain: Vec<u8>) -> Result<Vec<u8>, BlobError> {
+    /// Like [`Self::open`], but reuses the allocation of `memory`.
+    pub fn open_into(&self, stored: &[u8], memory: Vec<u8>) -> Result<Vec<u8>, BlobError> {
         self.check_limits()?;
         self.verify(stored)?;
-        let invalid = |problem: String| BlobError::Invalid { digest: self.digest, problem };
-        // zstd itself would concatenate several frames and ignore skippable ones.
-        if !stored.starts_with(&ZSTD_MAGIC)
-            || zstd_safe::find_frame_compressed_size(stored) != Ok(stored.len())
-        {
-            return Err(invalid("it is not exactly one zstd frame".into()));
-        }
-        let window = limits::ZSTD_WINDOW.check(window_size(stored).unwrap_or(0));
-        window.map_err(|limit| invalid(limit.to_string()))?;
-        plain.clear();
-        plain.try_reserve_exact(self.plain as usize).map_err(|error| invalid(error.to_string()))?;
-        zstd_safe::decompress(&mut plain, stored)
-            .map_err(|code| invalid(zstd_safe::get_error_name(code).into()))?;
-        if plain.len() as u64 != self.plain {
-            return Err(invalid(format!("it holds {} bytes, not {}", plain.len(), self.plain)));
+        let mut plain = decode(stored, self.plain, memory).map_err(|why| self.invalid(why))?;
+        if self.x86 {
+            x86::undo(&mut plain);
         }
         Ok(plain)
     }
 
+    fn invalid(&self, problem: impl Into<String>) -> BlobError {
+        BlobError::Invalid { digest: self.digest, problem: problem.into() }
+    }
+
     pub fn open_document<T: Document>(&self, stored: &[u8]) -> Result<T, BlobError> {
         Ok(T::from_json(&self.open(stored)?)?)
+    }
+}
+
+fn decode(stored: &[u8], size: u64, mut plain: Vec<u8>) -> Result<Vec<u8>, String> {
+    // zstd itself would concatenate several frames and ignore skippable ones.
+    if !stored.starts_with(&ZSTD_MAGIC)
+        || zstd_safe::find_frame_compressed_size(stored) != Ok(stored.len())
+    {
+        return Err("it is not exactly one zstd frame".into());
+    }
+    limits::ZSTD_WINDOW
+        .check(window_size(stored).unwrap_or(0))
+        .map_err(|limit| limit.to_string())?;
+    plain.clear();
+    plain.try_reserve_exact(size as usize).map_err(|error| error.to_string())?;
+    zstd_safe::decompress(&mut plain, stored).map_err(zstd_safe::get_error_name)?;
+    match plain.len() as u64 == size {
+        true => Ok(plain),
+        false => Err(format!("it holds {} bytes, not {size}", plain.len())),
     }
 }
 
@@ -204,14 +239,7 @@ mod tests {
     use super::*;
 
     fn vouch_for(stored: &[u8], plain: u64) -> Blob {
-        Blob {
-            packages: None,
-            class: Class::Binary,
-            name: None,
-            digest: Digest::of(stored),
-            size: stored.len() as u64,
-            plain,
-        }
+        Blob::new(Class::Binary, Digest::of(stored), stored.len() as u64, plain)
     }
 
     #[test]
