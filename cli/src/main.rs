@@ -8,19 +8,18 @@ mod shell;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::Parser;
 use kpm_format::ErrorKind;
 use kpm_project::machine::worker;
 use kpm_project::{Context, Settings};
 
-use crate::commands::{Cli, Command};
+use crate::commands::Command;
 use crate::shell::Shell;
 
 fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == worker::COMMAND) {
         return worker::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let cli = match Cli::try_parse() {
+    let cli = match commands::parse() {
         Ok(cli) => cli,
         Err(error) => return shell::usage(&error),
     };

@@ -10,6 +10,9 @@ use kpm_format::library::{Container, File, PartId, Span};
 
 use crate::SlimBuild;
 
+/// Creating this many takes longer than decoding a frame.
+const MANY_FILES: usize = 500;
+
 /// A run of a frame's bytes, and its place.
 pub(crate) struct Copy {
     /// A position in [`Plan::files`].
@@ -63,12 +66,14 @@ impl<'a> Plan<'a> {
         plan
     }
 
-    /// A slimmed file is hashed once it is whole. The largest go first, so that this overlaps.
+    /// The slowest work goes first, so that it overlaps the rest and any download: frames of many
+    /// files, and then the largest slimmed files, which are hashed once they are whole.
     pub(crate) fn frames(&self) -> Vec<(BlobIndex, &[Copy])> {
         let mut frames: Vec<_> = self.copies.iter().map(|(frame, it)| (*frame, &it[..])).collect();
         frames.sort_by_cached_key(|(_, copies)| {
             let slimmed = copies.iter().map(|it| &self.files[it.file]).filter(|it| it.is_slimmed());
-            Reverse(slimmed.map(|it| it.file.size).max())
+            let has_many = copies.chunk_by(|a, b| a.file == b.file).count() >= MANY_FILES;
+            Reverse((has_many, slimmed.map(|it| it.file.size).max()))
         });
         frames
     }

@@ -32,7 +32,13 @@ def replace(page: Path, figures: str) -> None:
 
 
 def write(rows: Sequence[Row], machine: str, picture: str) -> None:
-    figures = f"On {machine}:\n\n{table(rows, with_targets=True)}"
+    # Of the many rows about growth, only the steepest and any that miss are worth their space.
+    growth = [row for row in rows if "10x" in row.title]
+    steepest = sorted(growth, key=lambda row: row.value)[-3:]
+    shown = [row for row in rows if row not in growth or row in steepest or row.met is False]
+    figures = f"On {machine}:\n\n{table(shown, with_targets=True)}"
+    if growth:
+        figures += f"\nOf {len(growth)} measures at ten times the input, those not shown grow less.\n"
     replace(ROOT / "docs/performance.md", figures)
     (ROOT / "docs/performance.svg").write_text(picture, "utf-8")
     headlines = [row for row in rows if row.title in HEADLINES]

@@ -4,9 +4,22 @@ use crate::support::{Run, World, cubin, fixture_digest};
 
 /// The commands that a help screen lists.
 fn commands_in(help: &str) -> Vec<&str> {
-    let listing = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let rows = listing.take_while(|line| !line.is_empty()).filter(|line| !line.starts_with("   "));
-    rows.filter_map(|row| row.split_whitespace().next()).filter(|name| *name != "help").collect()
+    let is_listing = |it: &&str| it.starts_with("Commands:") || it.contains("\n  Example:     ");
+    let rows = help.split("\n\n").filter(is_listing).flat_map(|listing| listing.lines().skip(1));
+    let names =
+        rows.filter(|row| !row.starts_with("   ")).filter_map(|it| it.split_whitespace().next());
+    names.filter(|name| !["help", "Example:"].contains(name)).collect()
+}
+
+#[test]
+fn other_tools_words_work_or_point_the_way() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_90").publish();
+    world.kpm("add acme/gemm --profile sm_90@12.4").succeeds();
+    world.kpm("info acme/gemm").succeeds().prints("sm_90");
+    world.kpm("uninstall acme/gemm").succeeds();
+    assert!(world.locked().is_empty());
+    world.kpm("init").exits(2).says("kpm new").says("kpm registry add");
 }
 
 #[test]

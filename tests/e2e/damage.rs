@@ -89,7 +89,8 @@ fn in_any_file_of_a_registry() {
     let needed = http.take_requests();
     assert!(needed.len() > 5, "{needed:?}");
 
-    for (index, file) in files_under(&world.path(World::REGISTRY)).iter().enumerate() {
+    let files = files_under(&world.path(World::REGISTRY));
+    for (index, file) in files.iter().filter(|it| !it.ends_with(".nojekyll")).enumerate() {
         let is_needed = needed.iter().any(|path| file.ends_with(path.trim_start_matches('/')));
         for offset in start_middle_end(whole(file)) {
             with_changed_byte(file, offset, || {

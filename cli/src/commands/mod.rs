@@ -9,6 +9,7 @@ mod explain;
 mod export;
 mod flags;
 mod freeze;
+mod help;
 mod import;
 mod inspect;
 mod install;
@@ -44,6 +45,7 @@ use clap::{Parser, Subcommand};
 use kpm_format::Result;
 use kpm_project::Context;
 
+pub(crate) use self::help::parse;
 use crate::shell::Shell;
 
 const EXIT_CODES: &str = "\
@@ -70,7 +72,9 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     Search(search::Args),
+    #[command(alias = "add")]
     Install(install::Args),
+    #[command(alias = "uninstall")]
     Remove(remove::Args),
     Lock(update::LockArgs),
     Update(update::Args),
@@ -87,6 +91,7 @@ pub(crate) enum Command {
     Logout(login::LogoutArgs),
     Device(device::Args),
     Test(test::Args),
+    #[command(alias = "info", alias = "show")]
     Inspect(inspect::Args),
     Explain(explain::Args),
     Diff(diff::Args),

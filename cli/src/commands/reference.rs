@@ -11,8 +11,9 @@ const UPDATE: &str = "KPM_TEST_UPDATE";
 const OPENING: &str = "\
 # Commands
 
-This page is generated from the program, and `kpm COMMAND --help` says the same. A `LOCATION` is a folder, a URL or
-`s3://BUCKET/PREFIX`. A `P` is a [profile](installing.md#which-devices-an-install-is-for). Every command also takes:
+This page is generated from the program, and `kpm COMMAND --help` says the same. A `LOCATION` is a folder, a URL,
+`s3://BUCKET/PREFIX` or `oci://HOST/REPOSITORY`.
+A `P` is a [profile](installing.md#which-devices-an-install-is-for). Every command also takes:
 ";
 
 fn repository() -> &'static Path {

@@ -295,7 +295,7 @@ fn index_of(
     let files = files.into_iter().map(|file| {
         (file.path, IndexedFile { size: file.size, digest: file.digest, sparse: file.is_slimmed })
     });
-    Ok(BuildIndex { modified: 0, files: files.collect(), links, left_out })
+    Ok(BuildIndex { modified: 0, boot: None, files: files.collect(), links, left_out })
 }
 
 /// Removes what these packages installed, if there is an environment.

@@ -20,7 +20,7 @@ const PARALLEL_DOWNLOADS: usize = 100;
 /// Low, because each blob of an archive is read into memory whole.
 const PARALLEL_COPIES: usize = 4;
 
-/// More would only make the first blob arrive later, and hold more patches in memory.
+/// More would fill no link any better, and would hold more patches in memory.
 const BYTES_IN_FLIGHT: u32 = 48 << 20;
 
 type Wanted<'a> = (&'a PackageName, &'a Blob);
@@ -36,7 +36,7 @@ impl Sources<'_> {
         let mut wanted = Vec::from_iter(wanted);
         // The longest downloads start first, so that none is left running alone.
         wanted.sort_by_key(|(_, blob)| Reverse(blob.size));
-        self.fetch_in_order(wanted)
+        self.fetch_within(BYTES_IN_FLIGHT, wanted)
     }
 
     pub(crate) fn is_settled(&self, blob: &Blob) -> bool {
@@ -50,7 +50,12 @@ impl Sources<'_> {
             && !self.store.store.blob_path(blob.digest).exists()
     }
 
-    pub(crate) fn fetch_in_order(&self, mut unsettled: Vec<Wanted<'_>>) -> Result<u64> {
+    /// Few blobs are under way at once, so that the first can be used while the rest arrive.
+    pub(crate) fn fetch_in_order(&self, wanted: Vec<Wanted<'_>>) -> Result<u64> {
+        self.fetch_within(BYTES_IN_FLIGHT / 2, wanted)
+    }
+
+    fn fetch_within(&self, window: u32, mut unsettled: Vec<Wanted<'_>>) -> Result<u64> {
         let mut seen = HashSet::new();
         unsettled.retain(|(_, blob)| seen.insert(blob.digest) && !self.is_settled(blob));
         if unsettled.is_empty() {
@@ -75,7 +80,7 @@ impl Sources<'_> {
         let bar = self.cx.progress("Fetching", total);
         let fetched = self.cx.block_on(async {
             let mut running = JoinSet::new();
-            let outcome = self.fetch_all(missing, &bar, &mut running).await;
+            let outcome = self.fetch_all(missing, window, &bar, &mut running).await;
             // Cancelled downloads remove their staged files.
             running.shutdown().await;
             outcome
@@ -87,11 +92,12 @@ impl Sources<'_> {
     async fn fetch_all(
         &self,
         missing: Vec<Missing<'_>>,
+        window: u32,
         bar: &ProgressBar,
         running: &mut JoinSet<Result<u64>>,
     ) -> Result<u64> {
         let [in_flight, patching] =
-            [BYTES_IN_FLIGHT, PATCHING_BYTES].map(|it| Arc::new(Semaphore::new(it as usize)));
+            [window, PATCHING_BYTES].map(|it| Arc::new(Semaphore::new(it as usize)));
         let mut fetched = 0;
         for missing in missing {
             let max = match missing.origin {
@@ -99,7 +105,7 @@ impl Sources<'_> {
                 Origin::Archive(_) => PARALLEL_COPIES,
             };
             // A quarter at most, so that several large blobs share a distant link.
-            let share = missing.size().min((BYTES_IN_FLIGHT / 4).into()) as u32;
+            let share = missing.size().min((window / 4).into()) as u32;
             let room = loop {
                 match in_flight.clone().try_acquire_many_owned(share) {
                     Ok(room) if running.len() < max => break room,

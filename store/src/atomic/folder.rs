@@ -9,8 +9,13 @@ use super::{Temporary, folder_of, sync_folders, sync_tree, uninterrupted};
 
 /// Moves `new` in `staging` to `destination`. What was there is deleted with `staging`.
 pub fn replace_folder(staging: Temporary, destination: &Path) -> Result<()> {
+    sync_tree(&staging.path().join("new"))?;
+    swap_folder(staging, destination)
+}
+
+/// The same for files whose reader checks them, since a power cut may leave them incomplete.
+pub fn swap_folder(staging: Temporary, destination: &Path) -> Result<()> {
     let (new, old) = (staging.path().join("new"), staging.path().join("old"));
-    sync_tree(&new)?;
     let _step = uninterrupted();
     if !fs_err::exists(destination)? {
         fs_err::rename(new, destination)?;

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 mod folder;
 mod temporary;
 
-pub use folder::replace_folder;
+pub use folder::{replace_folder, swap_folder};
 use temporary::Listed;
 pub use temporary::{Temporary, Uninterrupted, abandon_all, is_stopping, uninterrupted};
 

@@ -26,6 +26,9 @@ pub struct BuildIndex {
     pub links: Vec<Link>,
     /// Files of IR that it was unpacked without.
     pub left_out: Vec<String>,
+    /// The boot of the machine in which it was unpacked, if it was not synced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub boot: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,12 +63,7 @@ impl StoreWriter {
         for (_, release) in named_by_digest(&self.store.builds_folder())? {
             for (_, folder) in named_by_digest(&release)? {
                 let (build, path) = (StoredBuild(folder.clone()), folder.join(INDEX));
-                let is_sound = |index: BuildIndex| {
-                    index
-                        .files
-                        .par_iter()
-                        .all(|(path, file)| file.is_at(&build.folder().join(path)))
-                };
+                let is_sound = |index: BuildIndex| build.matches(&index);
                 verdicts.extend(path.exists().then(|| (path, build.index().is_some_and(is_sound))));
             }
         }
@@ -78,9 +76,21 @@ impl StoredBuild {
         self.0.join(FILES)
     }
 
+    /// `None` too if a power cut may have spoilt a file, and has.
     pub fn index(&self) -> Option<BuildIndex> {
         let stored = read_at_most(&self.0.join(INDEX), limits::METADATA_BYTES.max).ok()?;
-        BuildIndex::from_json(&stored).ok()
+        let mut index = BuildIndex::from_json(&stored).ok()?;
+        if index.boot.is_some() && index.boot != this_boot() {
+            index.boot = self.matches(&index).then_some(None)?;
+            // In a read-only store, the next install hashes them again.
+            let _ = atomic::sync_tree(&self.0)
+                .and_then(|()| atomic::write(&self.0.join(INDEX), &index.to_json()));
+        }
+        Some(index)
+    }
+
+    fn matches(&self, index: &BuildIndex) -> bool {
+        index.files.par_iter().all(|(path, file)| file.is_at(&self.folder().join(path)))
     }
 
     /// Whether it holds exactly the index's files, going by their sizes and times.
@@ -114,14 +124,22 @@ impl StoredBuild {
         // In the past, so that an edit in this very second shows too.
         let modified =
             SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs().saturating_sub(2));
-        let index = BuildIndex { modified, ..unpack(&new.join(FILES), time(modified))? };
+        let index =
+            BuildIndex { modified, boot: this_boot(), ..unpack(&new.join(FILES), time(modified))? };
         fs_err::write(new.join(INDEX), index.to_json())?;
-        match atomic::replace_folder(staging, &self.0) {
+        // Syncing would take a third of an install. Hashing after the next boot is as safe.
+        let replace =
+            if index.boot.is_some() { atomic::swap_folder } else { atomic::replace_folder };
+        match replace(staging, &self.0) {
             Ok(()) => Ok(index),
             // Another install may have been first.
             Err(error) => self.index().filter(|it| self.is_intact(it)).ok_or(error),
         }
     }
+}
+
+fn this_boot() -> Option<String> {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()
 }
 
 fn time(seconds: u64) -> SystemTime {

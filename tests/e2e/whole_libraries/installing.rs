@@ -251,3 +251,27 @@ fn without_the_right_to_ir_a_library_has_none_and_still_runs() {
     assert_eq!(world.targets(&format!("{site}/{LIBRARY}")), "sm_90 sm_90a");
     world.kpm("profile add new rtx5090@13.0").exits(3).says("allow IR").never_mentions("freeze");
 }
+
+#[test]
+fn a_build_from_before_a_restart_is_hashed_once() {
+    let Some(world) = published() else { return };
+    world.kpm("install acme/ops -p h100@12.4").succeeds();
+    let stored = crate::support::files_under(&world.store().join("v1/builds"));
+    let find = |name| stored.iter().find(|path| path.ends_with(name)).unwrap();
+    let (index, module) = (find("index.json"), find("__init__.py"));
+    let (original, modified) =
+        (world.bytes(module), module.metadata().unwrap().modified().unwrap());
+
+    // As a power cut can leave it: with the right size and time, and none of its bytes.
+    world.write(module, vec![0; original.len()]);
+    std::fs::File::open(module).unwrap().set_modified(modified).unwrap();
+    let restart =
+        || world.write(index, world.read(index).replace("\"boot\":\"", "\"boot\":\"earlier"));
+    restart();
+    world.venv("second");
+    world.kpm("install --python second").succeeds();
+    assert_eq!(world.bytes(format!("{}/ops/__init__.py", world.site("second"))), original);
+    restart();
+    world.kpm("install --python second").succeeds();
+    assert!(!world.read(index).contains("boot"));
+}
