@@ -328,8 +328,8 @@ fn each_gpus_row_is_what_kpm_install_does_and_a_keyboard_reaches_it() {
     assert!(copied().starts_with("kpm registry add 127-0-0-1-"));
     browser.tab_to("summary");
     browser.press("\u{e007}");
-    assert_eq!(copied(), "kpm install acme/ops --profile sm_80@12.0");
-    let index = format!("{}/simple/sm_80@12.0/", server.url);
+    assert_eq!(copied(), "kpm install acme/ops --profile sm_75@12.9");
+    let index = format!("{}/simple/sm_75@12.9/", server.url);
     assert_eq!(copied(), format!("pip install 'acme-ops==1.0' --extra-index-url \"{index}\""));
 
     browser.open(&format!("{}/p/acme/gemm/1.0.0/kernels?target=sm_90&q=saxpy", server.url));

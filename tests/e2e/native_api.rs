@@ -202,7 +202,7 @@ fn the_loader_carries_no_http_stack_async_runtime_or_version_solver() {
         let tree = Run::of(cargo.current_dir(repository())).succeeds().stdout;
         tree.lines().filter_map(|line| Some(line.split_once(' ')?.0.to_owned())).collect::<Vec<_>>()
     };
-    let (command, loader) = (crates_of("kpm"), crates_of("kpm-capi"));
+    let (command, loader) = (crates_of("kpm-kernels"), crates_of("kpm-capi"));
     assert!(loader.contains(&"kpm-runtime".into()));
     for heavy in ["http", "hyper", "reqwest", "rustls", "tokio", "futures-core", "pubgrub"] {
         assert!(command.contains(&heavy.into()), "nothing uses `{heavy}`, so this list is stale");

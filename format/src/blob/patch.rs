@@ -45,9 +45,16 @@ impl Patch {
 }
 
 impl Blob {
-    /// The verified plain bytes, from the plain bytes of its patch and of that patch's bases.
-    pub fn patched(&self, patch: &[u8], bases: &[u8]) -> Result<Vec<u8>, BlobError> {
-        let mut plain = Vec::with_capacity(self.plain.min(limits::PATCH_BYTES.max) as usize);
+    /// The verified plain bytes, from the plain bytes of its patch and of that patch's bases. It
+    /// reuses the allocation of `plain`.
+    pub fn patched(
+        &self,
+        patch: &[u8],
+        bases: &[u8],
+        mut plain: Vec<u8>,
+    ) -> Result<Vec<u8>, BlobError> {
+        plain.clear();
+        plain.reserve_exact(self.plain.min(limits::PATCH_BYTES.max) as usize);
         let mut decoder = DCtx::create();
         let decoded = decoder.ref_prefix(bases).and_then(|_| decoder.decompress(&mut plain, patch));
         decoded.map_err(|code| self.invalid(zstd_safe::get_error_name(code)))?;

@@ -14,7 +14,6 @@ use crate::triton::TritonBuild;
 use crate::{Digest, PackageName, Requirement};
 
 mod builds;
-mod kernels;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Release {

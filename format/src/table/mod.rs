@@ -11,6 +11,7 @@ use crate::kernel::Kernel;
 use crate::{Digest, ModuleName, Requirement, limits};
 
 mod directory;
+mod kernels;
 mod parts;
 
 pub use directory::Directory;

@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use kpm_format::blob::{Blob, Patch};
-use kpm_format::{Error, PackageName, Result};
+use kpm_format::{PackageName, Result};
 use kpm_registry::Client;
 use kpm_store::StoreWriter;
-use tokio::sync::Semaphore;
+use rayon::ThreadPool;
 use tokio::task::block_in_place;
-
-/// For all the patches that are being applied at once. A larger one is applied alone.
-pub(super) const PATCHING_BYTES: u32 = 128 << 20;
 
 pub(super) struct Download {
     pub(super) client: Client,
@@ -22,10 +19,10 @@ pub(super) struct Download {
 }
 
 impl Download {
-    /// Returns how many bytes it fetched. `memory` is given if the store has the patch's bases.
-    pub(super) async fn run(self, memory: Option<Arc<Semaphore>>) -> Result<u64> {
-        if let Some((patch, memory)) = self.blob.patch.as_ref().zip(memory) {
-            match self.patch(patch, &memory).await {
+    /// Returns how many bytes it fetched. `patcher` is given if the store has the patch's bases.
+    pub(super) async fn run(self, patcher: Option<Arc<ThreadPool>>) -> Result<u64> {
+        if let Some((patch, patcher)) = self.blob.patch.as_ref().zip(patcher) {
+            match self.patch(patch, &patcher).await {
                 Ok(true) => return Ok(patch.blob.size),
                 outcome => {
                     let cause = outcome.err().map(|error| error.message);
@@ -43,11 +40,9 @@ impl Download {
         Ok(self.blob.size)
     }
 
-    async fn patch(&self, patch: &Patch, memory: &Semaphore) -> Result<bool> {
+    async fn patch(&self, patch: &Patch, patcher: &ThreadPool) -> Result<bool> {
         let stored = self.client.blob(&self.name, &patch.blob).await;
-        let needed = (patch.base_bytes() + 2 * self.blob.plain).min(PATCHING_BYTES.into());
-        let _room = memory.acquire_many(needed as u32).await.map_err(Error::new)?;
         self.bar.inc(patch.blob.size);
-        block_in_place(|| self.store.put_patched(&self.blob, &stored?))
+        block_in_place(|| patcher.install(|| self.store.put_patched(&self.blob, &stored?)))
     }
 }

@@ -8,10 +8,11 @@ use indicatif::ProgressBar;
 use kpm_format::blob::Blob;
 use kpm_format::{Diagnostic, Error, ErrorKind, PackageName, Result, ResultExt};
 use kpm_registry::RegistryError;
+use rayon::ThreadPoolBuilder;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::download::{Download, PATCHING_BYTES};
+use super::download::Download;
 use super::{Origin, Sources};
 
 /// Enough to fetch one device's share of a large library in one round trip, and within the number
@@ -20,8 +21,16 @@ const PARALLEL_DOWNLOADS: usize = 100;
 /// Low, because each blob of an archive is read into memory whole.
 const PARALLEL_COPIES: usize = 4;
 
-/// More would fill no link any better, and would hold more patches in memory.
-const BYTES_IN_FLIGHT: u32 = 48 << 20;
+/// What a fetch may use at once.
+#[derive(Clone, Copy)]
+struct Budget {
+    bytes_in_flight: u32,
+    /// Each holds up to 100 MB, and keeps that for its next patch.
+    patching_threads: usize,
+}
+
+const ALONE: Budget = Budget { bytes_in_flight: 48 << 20, patching_threads: 2 };
+const BESIDE_UNPACKING: Budget = Budget { bytes_in_flight: 24 << 20, patching_threads: 1 };
 
 type Wanted<'a> = (&'a PackageName, &'a Blob);
 
@@ -36,7 +45,7 @@ impl Sources<'_> {
         let mut wanted = Vec::from_iter(wanted);
         // The longest downloads start first, so that none is left running alone.
         wanted.sort_by_key(|(_, blob)| Reverse(blob.size));
-        self.fetch_within(BYTES_IN_FLIGHT, wanted)
+        self.fetch_within(ALONE, wanted)
     }
 
     pub(crate) fn is_settled(&self, blob: &Blob) -> bool {
@@ -52,10 +61,10 @@ impl Sources<'_> {
 
     /// Few blobs are under way at once, so that the first can be used while the rest arrive.
     pub(crate) fn fetch_in_order(&self, wanted: Vec<Wanted<'_>>) -> Result<u64> {
-        self.fetch_within(BYTES_IN_FLIGHT / 2, wanted)
+        self.fetch_within(BESIDE_UNPACKING, wanted)
     }
 
-    fn fetch_within(&self, window: u32, mut unsettled: Vec<Wanted<'_>>) -> Result<u64> {
+    fn fetch_within(&self, budget: Budget, mut unsettled: Vec<Wanted<'_>>) -> Result<u64> {
         let mut seen = HashSet::new();
         unsettled.retain(|(_, blob)| seen.insert(blob.digest) && !self.is_settled(blob));
         if unsettled.is_empty() {
@@ -80,7 +89,7 @@ impl Sources<'_> {
         let bar = self.cx.progress("Fetching", total);
         let fetched = self.cx.block_on(async {
             let mut running = JoinSet::new();
-            let outcome = self.fetch_all(missing, window, &bar, &mut running).await;
+            let outcome = self.fetch_all(missing, budget, &bar, &mut running).await;
             // Cancelled downloads remove their staged files.
             running.shutdown().await;
             outcome
@@ -92,12 +101,14 @@ impl Sources<'_> {
     async fn fetch_all(
         &self,
         missing: Vec<Missing<'_>>,
-        window: u32,
+        budget: Budget,
         bar: &ProgressBar,
         running: &mut JoinSet<Result<u64>>,
     ) -> Result<u64> {
-        let [in_flight, patching] =
-            [window, PATCHING_BYTES].map(|it| Arc::new(Semaphore::new(it as usize)));
+        let in_flight = Arc::new(Semaphore::new(budget.bytes_in_flight as usize));
+        let patcher = || ThreadPoolBuilder::new().num_threads(budget.patching_threads).build();
+        let patcher = missing.iter().any(|it| it.patch_size.is_some()).then(patcher);
+        let patcher = patcher.transpose().map_err(Error::new)?.map(Arc::new);
         let mut fetched = 0;
         for missing in missing {
             let max = match missing.origin {
@@ -105,7 +116,7 @@ impl Sources<'_> {
                 Origin::Archive(_) => PARALLEL_COPIES,
             };
             // A quarter at most, so that several large blobs share a distant link.
-            let share = missing.size().min((window / 4).into()) as u32;
+            let share = missing.size().min((budget.bytes_in_flight / 4).into()) as u32;
             let room = loop {
                 match in_flight.clone().try_acquire_many_owned(share) {
                     Ok(room) if running.len() < max => break room,
@@ -119,7 +130,7 @@ impl Sources<'_> {
                 Origin::Registry(connection) => {
                     let download =
                         Download { client: connection.client.clone(), store, name, blob, bar };
-                    let download = download.run(missing.patch_size.map(|_| patching.clone()));
+                    let download = download.run(missing.patch_size.and(patcher.clone()));
                     running.spawn(async move { (download.await.context(|| failed), room).0 })
                 }
                 Origin::Archive(archive) => running.spawn_blocking(move || {

@@ -28,8 +28,7 @@ impl StoreWriter {
             bases.extend_from_slice(&plain);
             memory = plain;
         }
-        drop(memory);
-        let plain = blob.patched(&patch.blob.open(stored_patch)?, &bases)?;
+        let plain = blob.patched(&patch.blob.open(stored_patch)?, &bases, memory)?;
         drop(bases);
         let level = patch.level.filter(|level| (1..=MAX_LEVEL).contains(level));
         let (made, stored) = Blob::seal(blob.class.clone(), &plain, level.unwrap_or(COPY_LEVEL))?;

@@ -35,6 +35,8 @@ impl Unsynced {
                 "unlink" => _ = self.names.insert(path.clone()),
                 // As with pip and uv, a Python environment is not synced.
                 _ if path.iter().any(|part| part == ".venv") => {}
+                // Unpacked files are hashed before they are used again.
+                _ if path.iter().any(|part| part == "builds" || part == "files") => {}
                 "rename" | "exchange" | "link" => {
                     let inside = self.names.iter().filter(|name| *name != source);
                     let mut unsynced = self.contents.iter().chain(inside);

@@ -91,6 +91,10 @@ pub fn of_pins(sources: &Sources, old: &Lockfile, new: &Resolution) -> Result<Ve
         let Some(before) = old.packages.get(name).filter(|before| *before != after) else {
             continue;
         };
+        // An install never fetches a library's kernel details, and they can outweigh its patches.
+        if new.releases[name].has_builds() {
+            continue;
+        }
         for (profile, device) in &new.lock.profiles {
             let (Some(was), Some(is)) = (before.pins.get(profile), after.pins.get(profile)) else {
                 continue;

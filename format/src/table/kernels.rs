@@ -1,9 +1,9 @@
 //! The kernels that a release describes.
 
-use super::Release;
+use super::{Details, PartDetails, VariantDetails};
 use crate::blob::{Blob, BlobError};
 use crate::kernel::Kernel;
-use crate::table::{Details, PartDetails, VariantDetails};
+use crate::release::Release;
 
 impl Release {
     /// Each kernel in one of its blobs of details, with its module. A library has no modules.
