@@ -6,6 +6,7 @@ pub(crate) mod python;
 mod supply;
 mod wanted;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -59,6 +60,8 @@ pub(crate) struct Chosen<'a> {
     destination: &'a Destination<'a>,
     python: Option<Python>,
     builds: Vec<(&'a Wanted<'a>, SlimBuild<'a>)>,
+    /// The releases that `fetch` has just unpacked, which need no checking.
+    fresh: RefCell<BTreeSet<Digest>>,
 }
 
 /// What a project last installed a folder build for, so that `kpm path` gives the same files.
@@ -94,7 +97,14 @@ impl<'a> Chosen<'a> {
     ) -> Result<Self> {
         let has_wheels = |it: &&Wanted<'_>| it.release.builds.iter().any(|it| it.wheel.is_some());
         let (wheels, folders): (Vec<_>, Vec<_>) = wanted.iter().partition(has_wheels);
-        let mut chosen = Self { cx, supply, destination, python: None, builds: Vec::new() };
+        let mut chosen = Self {
+            cx,
+            supply,
+            destination,
+            python: None,
+            builds: Vec::new(),
+            fresh: RefCell::default(),
+        };
         if let Some(first) = wheels.first() {
             let place = python::locate(cx, destination.python, destination.project);
             let python = Python::at(cx, &place.ok_or_else(|| no_environment(first.release))?)?;
@@ -160,6 +170,7 @@ impl<'a> Chosen<'a> {
                 total += fetched;
                 index_of(unpacked, wanted.release, slim)
             })?;
+            self.fresh.borrow_mut().insert(wanted.release.digest());
             if slim.build.wheel.is_none() {
                 self.report(slim, &index);
             }
@@ -218,7 +229,8 @@ impl<'a> Chosen<'a> {
         let is_sound = |index: &BuildIndex| {
             let is_right =
                 |path| index.files.get(path).is_none_or(|it| it.is_at(&stored.folder().join(path)));
-            stored.is_intact(index) && restored.iter().all(is_right)
+            self.fresh.borrow().contains(&release.digest())
+                || (stored.is_intact(index) && restored.iter().all(is_right))
         };
         let index = match index.filter(is_sound) {
             Some(index) => index,

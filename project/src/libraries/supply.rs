@@ -53,10 +53,14 @@ impl Supply<'_> {
     /// Whether a token, a mirror or the bundle withholds this build's IR. It asks for one frame.
     pub(super) fn withholds_ir(&self, slim: &SlimBuild<'_>) -> Result<bool> {
         let lacks = |blob: &&Blob| blob.class.is_restricted() && !self.store().holds(blob);
-        let smallest = slim.blobs().into_iter().filter(lacks).min_by_key(|blob| blob.size);
+        let cost = |blob: &&Blob| blob.patch.as_ref().map_or(blob.size, |patch| patch.blob.size);
+        let smallest = slim.blobs().into_iter().filter(lacks).min_by_key(cost);
         Ok(match (self, smallest) {
             (_, None) => false,
-            (Self::Sources(sources), Some(frame)) => sources.is_withheld(&slim.release.name, frame),
+            // Whoever may have the patch may have the frame.
+            (Self::Sources(sources), Some(frame)) => (frame.patch.iter().map(|patch| &patch.blob))
+                .chain([frame])
+                .all(|blob| sources.is_withheld(&slim.release.name, blob)),
             (Self::Stored(_), Some(_)) => true,
         })
     }

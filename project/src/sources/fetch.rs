@@ -30,7 +30,7 @@ struct Budget {
 }
 
 const ALONE: Budget = Budget { bytes_in_flight: 48 << 20, patching_threads: 2 };
-const BESIDE_UNPACKING: Budget = Budget { bytes_in_flight: 24 << 20, patching_threads: 1 };
+const BESIDE_UNPACKING: Budget = Budget { bytes_in_flight: 16 << 20, patching_threads: 1 };
 
 type Wanted<'a> = (&'a PackageName, &'a Blob);
 

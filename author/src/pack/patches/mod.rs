@@ -19,6 +19,8 @@ use super::{DEFAULT_LEVEL, Spool};
 const MIN_SAVED_BYTES: u64 = 2 << 10;
 /// Three frames. An install holds them in memory.
 const MAX_BASE_BYTES: u64 = 52 << 20;
+/// Two, since an install unpacks a library meanwhile.
+const MAX_LIBRARY_BASE_BYTES: u64 = 34 << 20;
 
 pub(super) fn add(
     cx: &Context,
@@ -109,7 +111,8 @@ fn make(
 
     let bar = cx.progress("Patching", changed.iter().map(|&it| new.blobs[it].plain).sum());
     let patch = |&to: &BlobIndex| {
-        let (blob, mut room) = (&new.blobs[to], MAX_BASE_BYTES);
+        let blob = &new.blobs[to];
+        let mut room = if new.has_builds() { MAX_LIBRARY_BASE_BYTES } else { MAX_BASE_BYTES };
         let bytes = plain(blob, spool)?;
         let admit = |from: BlobIndex| {
             let left = room.checked_sub(old.blobs[from].plain).filter(|_| suits(from, to));
