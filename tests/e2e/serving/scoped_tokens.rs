@@ -37,7 +37,7 @@ fn assert_no_file_names_it(folder: &std::path::Path) {
 fn nothing_that_it_can_ask_names_another_package() {
     let (world, server, token) = served();
     let root = world.path(REGISTRY);
-    for file in files_under(&root) {
+    for file in files_under(&root).iter().filter(|file| !file.ends_with(".nojekyll")) {
         let path = format!("/{}", file.strip_prefix(&root).unwrap().display()).replace('\\', "/");
         let is_refused = path.contains("/_index/") || path.contains("unannounced");
         assert_eq!(server.get(&path, &token).status, if is_refused { 403 } else { 200 }, "{path}");

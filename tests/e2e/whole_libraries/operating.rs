@@ -30,7 +30,11 @@ fn lock_check_diff_and_update_need_no_environment() {
         .succeeds()
         .prints("sm_90: unchanged");
     world.append("kpm.toml", "[budgets.'acme/ops']\nregisters = 1\n");
-    world.kpm("update").fails().says("`acme/ops` on `train`").says("registers, over the budget");
+    world
+        .kpm("update")
+        .fails()
+        .says("`acme/ops` 1.1.0 on `train`")
+        .says("registers, over the budget");
     world.edit("kpm.toml", "registers = 1", "registers = 255");
     world.kpm("update").succeeds().prints("1.0.0 -> 1.1.0");
 }
