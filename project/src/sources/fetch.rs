@@ -24,13 +24,16 @@ const PARALLEL_COPIES: usize = 4;
 /// What a fetch may use at once.
 #[derive(Clone, Copy)]
 struct Budget {
+    /// Of patches, which wait in memory, and of whole blobs if their order matters.
     bytes_in_flight: u32,
+    is_ordered: bool,
     /// Each holds up to 100 MB, and keeps that for its next patch.
     patching_threads: usize,
 }
 
-const ALONE: Budget = Budget { bytes_in_flight: 48 << 20, patching_threads: 2 };
-const BESIDE_UNPACKING: Budget = Budget { bytes_in_flight: 16 << 20, patching_threads: 1 };
+const ALONE: Budget = Budget { bytes_in_flight: 48 << 20, is_ordered: false, patching_threads: 2 };
+const BESIDE_UNPACKING: Budget =
+    Budget { bytes_in_flight: 16 << 20, is_ordered: true, patching_threads: 1 };
 
 type Wanted<'a> = (&'a PackageName, &'a Blob);
 
@@ -116,7 +119,9 @@ impl Sources<'_> {
                 Origin::Archive(_) => PARALLEL_COPIES,
             };
             // A quarter at most, so that several large blobs share a distant link.
-            let share = missing.size().min((budget.bytes_in_flight / 4).into()) as u32;
+            let counted =
+                if budget.is_ordered { missing.size() } else { missing.patch_size.unwrap_or(0) };
+            let share = counted.min((budget.bytes_in_flight / 4).into()) as u32;
             let room = loop {
                 match in_flight.clone().try_acquire_many_owned(share) {
                     Ok(room) if running.len() < max => break room,
