@@ -12,8 +12,8 @@ use super::collect::{Module, Variant};
 const FRAME_BYTES: u64 = 16 << 20;
 /// In a large table, variants up to this size get small frames. They are most of a library's
 /// modules, and few of its bytes.
-const SMALL_VARIANT_BYTES: u64 = 128 << 10;
-const SMALL_FRAME_BYTES: u64 = 1 << 20;
+const SMALL_VARIANT_BYTES: u64 = 512 << 10;
+const SMALL_FRAME_BYTES: u64 = 2 << 20;
 
 /// A table whose frames are not yet compressed.
 pub(crate) struct TablePlan<'a> {
