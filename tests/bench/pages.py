@@ -31,7 +31,7 @@ def replace(page: Path, figures: str) -> None:
     page.write_text(between.sub(lambda _: f"\n{figures}\n", page.read_text("utf-8")), "utf-8")
 
 
-def write(rows: Sequence[Row], machine: str, picture: str) -> None:
+def write(rows: Sequence[Row], machine: str, picture: str, absent: Sequence[str]) -> None:
     # Of the many rows about growth, only the steepest and any that miss are worth their space.
     growth = [row for row in rows if "10x" in row.title]
     steepest = sorted(growth, key=lambda row: row.value)[-3:]
@@ -39,6 +39,8 @@ def write(rows: Sequence[Row], machine: str, picture: str) -> None:
     figures = f"On {machine}:\n\n{table(shown, with_targets=True)}"
     if growth:
         figures += f"\nOf {len(growth)} measures at ten times the input, those not shown grow less.\n"
+    if absent:
+        figures += f"\nNot run for this table: {', '.join(f'`{name}`' for name in absent)}.\n"
     replace(ROOT / "docs/performance.md", figures)
     (ROOT / "docs/performance.svg").write_text(picture, "utf-8")
     headlines = [row for row in rows if row.title in HEADLINES]
