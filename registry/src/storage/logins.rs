@@ -12,7 +12,7 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 
-use crate::{Location, RegistryError};
+use crate::{Location, RegistryError, is_loopback};
 
 const VARIABLE: &str = "KPM_TOKENS";
 
@@ -113,8 +113,12 @@ impl Logins {
         self.find_in_netrc(url)
     }
 
-    /// Its `default` entry is not used, since any project can name any registry.
+    /// Any project can name any registry. So the `default` entry is not used, and no password
+    /// crosses a network in the clear.
     fn find_in_netrc(&self, url: &Url) -> Result<Option<Login>, RegistryError> {
+        if url.scheme() != "https" && !is_loopback(url) {
+            return Ok(None);
+        }
         let Some(path) = self.netrc.as_ref().filter(|path| path.is_file()) else { return Ok(None) };
         let (bytes, host) =
             (std::fs::read(path).unwrap_or_default(), url.host_str().unwrap_or_default());
@@ -223,6 +227,15 @@ mod tests {
         ] {
             assert_eq!(header(outside), None, "{outside}");
         }
+    }
+
+    #[test]
+    fn a_netrc_password_is_not_for_plain_http() {
+        let netrc = tempfile::NamedTempFile::new().unwrap();
+        fs_err::write(netrc.path(), "machine host.test login me password secret").unwrap();
+        let logins = Logins::new(None, &[("NETRC", netrc.path())].into_iter().collect());
+        let has_login = |url: &str| logins.find(&url.parse().unwrap()).unwrap().is_some();
+        assert!(has_login("https://host.test/") && !has_login("http://host.test/"));
     }
 
     #[test]
