@@ -1,6 +1,7 @@
 //! What kpm stores: its documents, names, targets and manifest, and the shared error type.
 //!
-//! This crate is pure: no network, clock or environment. `docs/formats.md` specifies the bytes.
+//! This crate is pure: no network, clock or environment. `docs/reference/formats.md` specifies the
+//! bytes.
 //!
 //! **Internal.** The `kpm` command and `kpm-runtime` pin this crate exactly. The stored formats are
 //! stable, and any release may change these Rust items.

@@ -1,6 +1,6 @@
 //! kpm's repository: its layout, its storage, and the client, writer and mirror over them.
 //!
-//! A repository is only files and holds no secrets. `docs/formats.md` specifies it.
+//! A repository is only files and holds no secrets. `docs/reference/formats.md` specifies it.
 //!
 //! **Internal.** The `kpm` command pins this crate exactly. The layout and the routes are stable,
 //! and any release may change these Rust items.

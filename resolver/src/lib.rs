@@ -2,7 +2,7 @@
 //!
 //! `check` tests one variant, `select` ranks a module's variants, `plan` does so for a whole
 //! release, and `assign` applies a lockfile's pins. When nothing fits, `NoMatch` says why and what
-//! would help. `docs/choosing.md` states the rules.
+//! would help. `docs/reference/choosing.md` states the rules.
 //!
 //! This crate is pure: no network, clock or environment.
 //!

@@ -1,4 +1,4 @@
-//! Whether a whole library runs on a device. `docs/checking.md` states the rule.
+//! Whether a whole library runs on a device. `docs/concepts/verdicts.md` states the rule.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;

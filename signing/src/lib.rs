@@ -1,4 +1,4 @@
-//! Keys, signed documents and the trust rules. `docs/trust.md` explains them.
+//! Keys, signed documents and the trust rules. `docs/concepts/trust.md` explains them.
 //!
 //! Only verifying creates a [`Chain`], a [`VerifiedHead`] or a [`VerifiedRelease`], so code that
 //! holds one cannot have skipped a check. This crate is pure: time and randomness are passed in.

@@ -1,4 +1,4 @@
-"""Writing the figures into docs/performance.md and the README."""
+"""Writing the figures into docs/reference/performance.md and the README."""
 
 import re
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def write(rows: Sequence[Row], machine: str, picture: str, absent: Sequence[str]
         figures += f"\nOf {len(growth)} measures at ten times the input, those not shown grow less.\n"
     if absent:
         figures += f"\nNot run for this table: {', '.join(f'`{name}`' for name in absent)}.\n"
-    replace(ROOT / "docs/performance.md", figures)
-    (ROOT / "docs/performance.svg").write_text(picture, "utf-8")
+    replace(ROOT / "docs/reference/performance.md", figures)
+    (ROOT / "docs/reference/performance.svg").write_text(picture, "utf-8")
     headlines = [row for row in rows if row.title in HEADLINES]
     replace(ROOT / "README.md", table(headlines, with_targets=False))

@@ -1,4 +1,4 @@
-"""Just enough of docs/formats.md to find a release's tables, frames and variants in a registry."""
+"""Just enough of docs/reference/formats.md to find a release's tables, frames and variants in a registry."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-//! The code keeps to the map in `docs/architecture.md`.
+//! The code keeps to the map in `docs/contributing/architecture.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

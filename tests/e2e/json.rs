@@ -76,12 +76,12 @@ impl Reports {
     }
 
     fn assert_documented(&self) {
-        let page = fs_err::read_to_string(repository().join("docs/json.md")).unwrap();
+        let page = fs_err::read_to_string(repository().join("docs/reference/json.md")).unwrap();
         let words: BTreeSet<_> = page.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         for (command, shape) in &self.0 {
-            assert!(page.contains(&format!("`{command}`")), "docs/json.md lacks `{command}`");
+            assert!(page.contains(&format!("`{command}`")), "json.md lacks `{command}`");
             for field in shape.values().flat_map(BTreeMap::keys) {
-                assert!(words.contains(&**field), "docs/json.md lacks `{field}` of `{command}`");
+                assert!(words.contains(&**field), "json.md lacks `{field}` of `{command}`");
             }
         }
     }

@@ -213,7 +213,7 @@ fn the_loader_carries_no_http_stack_async_runtime_or_version_solver() {
 /// Each machine stands in for a stage of the image. No Docker engine takes part.
 #[test]
 fn the_dockerfiles_commands_work_with_no_gpu() {
-    let page = fs_err::read_to_string(repository().join("docs/containers.md")).unwrap();
+    let page = fs_err::read_to_string(repository().join("docs/guides/deploying.md")).unwrap();
     let world = World::new();
     world.package("acme/blas", "1.0.0").cubin("sm_90").publish();
     world.kpm("install acme/blas -p h100@12.9").succeeds();

@@ -1,4 +1,4 @@
-//! A reader that was written from `docs/formats.md` alone agrees with kpm.
+//! A reader that was written from `docs/reference/formats.md` alone agrees with kpm.
 
 use std::collections::BTreeSet;
 

@@ -172,7 +172,7 @@ fn a_builder_with_no_gpu_follows_the_manual_and_adds_to_its_package() {
     let builder = python.on(&world.author);
     python.record(&builder, "1.0.0", "1024").fails().says("Triton finds no GPU").says("--profile");
 
-    let page = fs_err::read_to_string(repository().join("docs/triton.md")).unwrap();
+    let page = fs_err::read_to_string(repository().join("docs/guides/triton.md")).unwrap();
     let script = page.split("```python\n# warm_up.py").nth(1).unwrap().split("```").next().unwrap();
     builder.write("warm_up.py", script.replace("from model import", "from app import"));
     let warm_up =

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Verifies a kpm archive and extracts every variant, by docs/formats.md and no code of kpm's.
+"""Verifies a kpm archive and extracts every variant, by docs/reference/formats.md and no code of kpm's.
 
 Usage: read_archive.py ARCHIVE FOLDER
 

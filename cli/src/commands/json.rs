@@ -1,5 +1,5 @@
 //! The JSON shapes that several commands share. Like every command's own, they are listed in
-//! `docs/json.md` and stable: fields may be added, but never changed.
+//! `docs/reference/json.md` and stable: fields may be added, but never changed.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};

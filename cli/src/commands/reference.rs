@@ -1,4 +1,4 @@
-//! Generates `docs/cli.md` from the clap definition, and checks the docs' commands against it.
+//! Generates the command reference from the clap definition, and checks the docs against it.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ const OPENING: &str = "\
 
 This page is generated from the program, and `kpm COMMAND --help` says the same. A `LOCATION` is a folder, a URL,
 `s3://BUCKET/PREFIX` or `oci://HOST/REPOSITORY`.
-A `P` is a [profile](installing.md#which-devices-an-install-is-for). Every command also takes:
+A `P` is a [profile](../guides/installing.md#which-devices-an-install-is-for). Every command also takes:
 ";
 
 fn repository() -> &'static Path {
@@ -86,13 +86,13 @@ fn the_reference_is_current() {
     }
     children(&kpm).for_each(|command| describe(command, "##", &mut page));
 
-    let path = repository().join("docs/cli.md");
+    let path = repository().join("docs/reference/cli.md");
     #[expect(clippy::disallowed_methods, reason = "a switch of the test itself")]
     if std::env::var_os(UPDATE).is_some() {
         fs_err::write(&path, &page).unwrap();
     }
     let is_current = fs_err::read_to_string(path).unwrap() == page;
-    assert!(is_current, "docs/cli.md is out of date: run this test with {UPDATE}=1");
+    assert!(is_current, "docs/reference/cli.md is out of date: run this test with {UPDATE}=1");
 }
 
 /// The first word of `kpm WORDS` that is neither a command nor one of its flags.

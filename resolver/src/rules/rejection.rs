@@ -94,7 +94,7 @@ pub(crate) enum Gap {
 }
 
 impl Rejection {
-    /// A stable identifier for scripts. `docs/choosing.md` lists them.
+    /// A stable identifier for scripts. `docs/reference/choosing.md` lists them.
     pub fn code(&self) -> &'static str {
         self.class().0
     }

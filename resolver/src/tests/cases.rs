@@ -112,7 +112,7 @@ fn a_variant_that_loads_is_told_why_it_lost() {
 
 #[test]
 fn the_manual_lists_every_code() {
-    let manual = from_checkout("docs/choosing.md");
+    let manual = from_checkout("docs/reference/choosing.md");
     let codes = REJECTED.iter().map(|row| row.2).chain(OUTRANKED.iter().map(|row| row.3));
     for code in codes.chain(["ir-denied", "not-supported", "other-os"]) {
         assert!(manual.contains(&format!("| `{code}` |")), "{code}");

@@ -1,4 +1,4 @@
-//! What today's kpm does with files from a newer one: `docs/formats.md`, "How formats grow".
+//! What kpm does with files from a newer one: `docs/reference/formats.md`, "How formats grow".
 
 use std::env::consts::ARCH;
 

@@ -40,11 +40,12 @@ fn every_link_leads_somewhere() {
 }
 
 #[test]
-fn the_readme_lists_every_page() {
-    let readme = fs_err::read_to_string(repository().join("README.md")).unwrap();
-    for (page, _) in pages() {
-        let name = page.file_name().unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "{name}");
+fn the_index_lists_every_page() {
+    let docs = repository().join("docs");
+    let index = fs_err::read_to_string(docs.join("README.md")).unwrap();
+    for (page, _) in pages().iter().filter(|(page, _)| !page.ends_with("README.md")) {
+        let path = page.strip_prefix(&docs).unwrap().display();
+        assert!(index.contains(&format!("({path})")), "{path}");
     }
 }
 

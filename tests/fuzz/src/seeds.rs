@@ -73,7 +73,7 @@ pub(crate) fn kernel_files() -> Vec<Vec<u8>> {
 /// What lies between `open` and `close` anywhere in the manual.
 pub(crate) fn quoted_in_manual(open: &str, close: &str) -> Vec<Vec<u8>> {
     let mut found = Vec::new();
-    for page in files("docs/*.md") {
+    for page in files("docs/**/*.md") {
         let mut rest = str::from_utf8(&page).unwrap();
         while let Some((inside, after)) =
             rest.split_once(open).and_then(|(_, opened)| opened.split_once(close))
