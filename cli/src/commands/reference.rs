@@ -1,5 +1,6 @@
 //! Generates the command reference from the clap definition, and checks the docs against it.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
@@ -11,9 +12,13 @@ const UPDATE: &str = "KPM_TEST_UPDATE";
 const OPENING: &str = "\
 # Commands
 
-This page is generated from the program, and `kpm COMMAND --help` says the same. A `LOCATION` is a folder, a URL,
-`s3://BUCKET/PREFIX` or `oci://HOST/REPOSITORY`.
-A `P` is a [profile](../guides/installing.md#which-devices-an-install-is-for). Every command also takes:
+This page is generated from the program, and `kpm COMMAND --help` says the same. A `P` is a
+[profile](../concepts/profiles.md), and a `LOCATION` is [where a registry is](storage.md). A flag that
+is described elsewhere is a link.
+
+## Shared flags
+
+Every command takes these:
 ";
 
 fn repository() -> &'static Path {
@@ -30,15 +35,26 @@ fn children(command: &Command) -> impl Iterator<Item = &Command> {
     command.get_subcommands().filter(|child| !child.is_hide_set())
 }
 
-fn cell(text: impl ToString) -> String {
-    let words = text.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-    words.replace('|', "\\|")
+/// A command and all that are under it.
+fn family(command: &Command) -> Vec<&Command> {
+    [command].into_iter().chain(children(command).flat_map(family)).collect()
 }
 
-fn row(argument: &Arg) -> String {
+/// Its arguments, less those that every command takes.
+fn arguments(command: &Command) -> impl Iterator<Item = &Arg> {
+    let is_root = command.get_name() == "kpm";
+    command.get_arguments().filter(move |it| {
+        !it.is_hide_set()
+            && !matches!(it.get_action(), ArgAction::Help | ArgAction::Version)
+            && (is_root || !matches!(it.get_long(), Some("json" | "quiet" | "verbose")))
+    })
+}
+
+fn item(argument: &Arg) -> String {
     let short = argument.get_short().map_or(String::new(), |short| format!("`-{short}`, "));
     let help = argument.get_long_help().or(argument.get_help());
-    let mut meaning = cell(help.unwrap_or_else(|| panic!("`{argument}` has no help")));
+    let help = help.unwrap_or_else(|| panic!("`{argument}` has no help")).to_string();
+    let mut meaning = help.split_whitespace().collect::<Vec<_>>().join(" ");
     let values: Vec<_> =
         argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())).collect();
     if argument.get_action().takes_values() {
@@ -49,42 +65,68 @@ fn row(argument: &Arg) -> String {
             write!(meaning, " [default: {}]", default.display()).unwrap();
         }
     }
+    if argument.is_required_set() && !argument.is_positional() {
+        meaning += " [required]";
+    }
     if let Some(variable) = argument.get_env() {
         write!(meaning, " [variable: `{}`]", variable.display()).unwrap();
     }
-    format!("| {short}`{}` | {meaning} |\n", cell(argument))
+    let dashes = if argument.is_last_set() { "-- " } else { "" };
+    format!("- {short}`{dashes}{argument}`: {meaning}\n")
 }
 
-fn table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
-    let is_shown = |it: &&Arg| {
-        !it.is_hide_set() && !matches!(it.get_action(), ArgAction::Help | ArgAction::Version)
-    };
-    let rows: String = arguments.filter(is_shown).map(row).collect();
-    if rows.is_empty() { rows } else { format!("\n| Argument | Meaning |\n|---|---|\n{rows}") }
+/// For each flag that several commands describe alike, the description that most of them use.
+fn shared_flags(kpm: &Command) -> BTreeMap<&str, String> {
+    let mut uses = BTreeMap::new();
+    for argument in family(kpm).into_iter().flat_map(arguments) {
+        if let Some(flag) = argument.get_long() {
+            *uses.entry((flag, item(argument))).or_insert(0) += 1;
+        }
+    }
+    let mut repeated: Vec<_> = uses.into_iter().filter(|(_, count)| *count > 2).collect();
+    repeated.sort_by_key(|(_, count)| *count);
+    repeated.into_iter().map(|(flag_and_item, _)| flag_and_item).collect()
 }
 
-fn describe(command: &Command, heading: &str, page: &mut String) {
-    let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
-    let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
-    let usage = usage.lines().map(str::trim).collect::<Vec<_>>().join("\n");
+/// `anchors` has the section that describes each flag, so that a repeat of it is only a link.
+fn describe(command: &Command, anchors: &mut BTreeMap<String, String>, page: &mut String) {
     let name = command.get_bin_name().unwrap();
-    write!(page, "\n{heading} {name}\n\n{about}\n\n```text\n{usage}\n```\n").unwrap();
-    let is_own =
-        |argument: &&Arg| !matches!(argument.get_long(), Some("json" | "quiet" | "verbose"));
-    *page += &table(command.get_arguments().filter(is_own));
-    children(command).for_each(|child| describe(child, &format!("{heading}#"), page));
+    let heading = "#".repeat(name.split(' ').count());
+    let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
+    let about = about.replacen("\n\n", ". ", 1);
+    write!(page, "\n{heading} {name}\n\n{}.\n", about.trim_end_matches('.')).unwrap();
+
+    let (positional, flags): (Vec<_>, Vec<_>) =
+        arguments(command).partition(|it| it.is_positional());
+    let mut list: String = positional.into_iter().map(item).collect();
+    let mut links = Vec::new();
+    for flag in flags {
+        let (item, long) = (item(flag), flag.get_long().unwrap());
+        match anchors.get(&item).filter(|_| !flag.is_required_set()) {
+            Some(anchor) => links.push(format!("[`--{long}`](#{anchor})")),
+            None => {
+                list += &item;
+                anchors.insert(item, name.replace(' ', "-"));
+            }
+        }
+    }
+    if !links.is_empty() {
+        writeln!(list, "- {}", links.join(", ")).unwrap();
+    }
+    if !list.is_empty() {
+        write!(page, "\n{list}").unwrap();
+    }
 }
 
 #[test]
 fn the_reference_is_current() {
     let kpm = definition();
-    let mut page =
-        format!("{OPENING}{}\n| Command | Does |\n|---|---|\n", table(kpm.get_arguments()));
-    for command in children(&kpm) {
-        let (name, about) = (command.get_name(), cell(command.get_about().unwrap()));
-        writeln!(page, "| [`{name}`](#kpm-{name}) | {about} |").unwrap();
-    }
-    children(&kpm).for_each(|command| describe(command, "##", &mut page));
+    let shared = shared_flags(&kpm);
+    let mut page = format!("{OPENING}\n{}", arguments(&kpm).map(item).collect::<String>());
+    page += "\nSeveral take these:\n\n";
+    page.extend(shared.values().map(String::as_str));
+    let mut anchors = shared.into_values().map(|item| (item, "shared-flags".into())).collect();
+    children(&kpm).flat_map(family).for_each(|command| describe(command, &mut anchors, &mut page));
 
     let path = repository().join("docs/reference/cli.md");
     #[expect(clippy::disallowed_methods, reason = "a switch of the test itself")]
