@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::pages;
+use super::{blocks, pages};
 use crate::support::{files_under, repository};
 
 fn prose(text: &str) -> impl Iterator<Item = &str> {
@@ -64,4 +64,16 @@ fn every_variable_that_kpm_reads_is_documented() {
     assert!(variables.contains("KPM_HOME"));
     variables.retain(|name| !name.starts_with("KPM_TEST_") && !manual.contains(name));
     assert_eq!(variables, BTreeSet::new());
+}
+
+#[test]
+fn no_guide_has_commands_in_a_block_that_nothing_runs() {
+    for (page, text) in
+        pages().iter().filter(|(page, _)| page.parent().unwrap().ends_with("guides"))
+    {
+        for line in blocks(text, "text").flat_map(str::lines) {
+            let is_command = ["$ ", "kpm ", "pip "].iter().any(|start| line.starts_with(start));
+            assert!(!is_command, "{}: {line}", page.display());
+        }
+    }
 }
