@@ -146,7 +146,7 @@ fn a_cpu_packages_profile_does_not_choose_for_a_gpu_package() {
     let world = with_mixed_package();
     world.package("acme/host", "1.0.0").any_cpu().publish();
     world.kpm("install acme/host").succeeds();
-    world.kpm("install acme/gemm").exits(3).says("kpm profile add gpu sm_90").says("--profile cpu");
+    world.kpm("install acme/gemm").exits(3).says("--profile sm_90").says("--profile cpu");
     world.kpm("install acme/gemm --profile cpu").succeeds();
 
     let beside_gpu = world.with_nvidia("sm_90", "12.9", "575.51.03");

@@ -45,7 +45,8 @@ fn an_install_reports_fallbacks_unpinned_devices_yanks_and_stale_revocations() {
     assert!(install_for(&cx, "acme/gemm", "a100@12.9").unwrap().fetched_bytes > 0);
     assert_eq!(recorder.typed_events(), []);
 
-    install_for(&cx, "acme/gemm", "h100@12.9").unwrap();
+    let profiles = vec!["h100@12.9".into()];
+    install(&cx, &Options { profiles, locked: true, ..Options::default() }).unwrap();
     let events = recorder.typed_events();
     assert!(matches!(events[..], [Event::Unpinned { .. }, Event::IrFallback { modules: 1, .. }]));
 

@@ -100,10 +100,43 @@ fn a_device_that_matches_no_profile_is_warned_or_refused() {
     world.kpm(INSTALL).succeeds();
 
     let install = "install --profile sm_120@12.9";
-    world.changing_nothing(|| world.kpm(install).succeeds().says("warning:"));
+    let locked = format!("{install} --locked");
+    world.changing_nothing(|| world.kpm(&locked).succeeds().says("is not pinned"));
     assert_eq!(world.exported("sm_120@12.9"), [fixture_digest(&ptx("compute_75"))].into());
     world.append("kpm.toml", "[policy]\nunpinned = \"deny\"");
     world.changing_nothing(|| world.kpm(install).exits(3).says("unpinned"));
+}
+
+#[test]
+fn installing_for_a_new_device_records_its_profile() {
+    let world = World::new();
+    world.package("acme/gemm", "1.0.0").cubin("sm_80").cubin("sm_90").publish();
+    world.kpm("install acme/gemm -p h100@12.4").succeeds();
+
+    let run = world.kpm("install -p a100@12.4 -p h100@12.9").succeeds();
+    run.says("profile `sm_80` (sm_80@12.4)").never_mentions("warning");
+    assert!(world.read("kpm.toml").ends_with("sm_90 = \"sm_90@12.4\"\nsm_80 = \"sm_80@12.4\"\n"));
+    world.changing_nothing(|| world.kpm("install -p a100@12.4 -p a100 -p h100@13.0").succeeds());
+    world.changing_nothing(|| world.kpm("install -p b200@12.9").exits(3));
+
+    let node = world.checkout("node");
+    node.kpm("install --locked").succeeds().never_mentions("warning");
+    assert_eq!(node.exported("sm_80"), [fixture_digest(&cubin("sm_80"))].into());
+}
+
+#[test]
+fn a_lesser_device_of_a_known_architecture_gets_a_profile_of_its_own() {
+    let world = World::new();
+    let package = world.package("acme/gemm", "1.0.0").any_cpu();
+    package.file_as("cpu/kernels.x86-64-v3.so", "x86-64-v3").publish();
+    world.kpm("install acme/gemm -p x86-64-v3").succeeds();
+
+    world.changing_nothing(|| world.kpm("install -p x86-64-v4").succeeds());
+    world.kpm("install -p x86-64-v2").succeeds().says("Adding").never_mentions("warning");
+    for (profile, level) in [("x86-64-v2", "x86-64"), ("x86-64-v4", "x86-64-v3")] {
+        let file = format!("cpu/kernels.{level}.so");
+        assert_eq!(world.exported(profile), [fixture_digest(&file)].into());
+    }
 }
 
 #[test]

@@ -18,8 +18,8 @@ const MAX_NAMED: usize = 5;
 
 /// Add packages to the project, and fetch the code that its devices need
 ///
-/// The first install records its devices as the project's profiles, and kpm.lock pins the code
-/// that each one gets.
+/// The first install records its devices as the project's profiles, as does a later one with a
+/// new --profile. kpm.lock pins the code that each one gets.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

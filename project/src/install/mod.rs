@@ -23,7 +23,7 @@ use crate::{Context, Event, Project, bundle_to_read, triton};
 pub(crate) mod choose;
 pub mod compile;
 pub(crate) mod fetch;
-mod first_profiles;
+mod new_profiles;
 pub(crate) mod offline;
 mod preview;
 
@@ -114,7 +114,6 @@ fn pinned_apis(lock: &Lockfile) -> BTreeSet<Api> {
     pinned.filter_map(|name| Some(lock.profiles.get(name)?.api())).collect()
 }
 
-/// A first install records its profiles, and `requested` then refers to them by name.
 fn solve(
     sources: &Sources,
     project: &mut Project,
@@ -132,18 +131,14 @@ fn solve(
             .with_hint("run `kpm install`, and commit kpm.lock")
         })?
     } else {
-        if project.manifest.profiles.is_empty() && !project.manifest.wanted().is_empty() {
-            *requested =
-                first_profiles::record(sources.cx, &locker, project, requested, options.software)?;
-        }
-        locker.lock(project)?
+        new_profiles::lock(sources.cx, &locker, project, requested, options.software)?
     };
     for name in unversioned {
         let requirement = compatible_with(&resolution.releases[name].version);
         project.set_dependency(name, &Dependency::Registry(requirement))?;
     }
     budgets::enforce(sources, &project.manifest, old, &resolution)?;
-    first_profiles::check_additions(old, &resolution, requested)?;
+    new_profiles::check_additions(old, &resolution, requested)?;
     Ok(resolution)
 }
 

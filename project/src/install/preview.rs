@@ -7,7 +7,7 @@ use kpm_format::{Error, ErrorKind, PackageName, Result};
 use kpm_signing::{Authority, VerifiedRelease};
 use semver::Version;
 
-use super::first_profiles;
+use super::new_profiles;
 use crate::devices::Requested;
 use crate::lock::Locker;
 use crate::sources::{Origin, ReleaseId, Sources};
@@ -97,12 +97,11 @@ fn solve(
     requested: &[Requested],
 ) -> Result<Version> {
     let locker = Locker::new(sources, lock);
-    if project.manifest.profiles.is_empty() {
-        match first_profiles::record(&sources.cx.silent(), &locker, project, requested, false) {
-            // A machine with no device for it still gets the version that suits the other packages.
-            Err(error) if error.kind != ErrorKind::NothingFits => return Err(error),
-            _ => {}
-        }
+    let (quiet, requested) = (sources.cx.silent(), &mut requested.to_vec());
+    match new_profiles::record_architectures(&quiet, &locker, project, requested, false) {
+        // A machine with no device for it still gets the version that suits the other packages.
+        Err(error) if error.kind != ErrorKind::NothingFits => return Err(error),
+        _ => {}
     }
     let (releases, passed_over) = locker.solve(project, &project.profiles()?)?;
     passed_over.iter().for_each(|version| sources.cx.note(format!("passed over {version}")));

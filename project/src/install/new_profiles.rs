@@ -1,10 +1,11 @@
-//! A project's first install records its devices as profiles, so that their code is pinned.
+//! An install records new devices as the project's profiles, so that their code is pinned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kpm_format::lockfile::Lockfile;
 use kpm_format::release::Release;
 use kpm_format::{Error, ErrorKind, Profile, ProfileSpec, Result};
+use kpm_resolver::assign;
 use kpm_runtime::internal::{DeviceClass, LocalDevice};
 use kpm_signing::VerifiedRelease;
 
@@ -12,34 +13,93 @@ use crate::devices::Requested;
 use crate::lock::{Locker, Releases, Resolution, choices_in};
 use crate::{Context, Project, devices};
 
-/// Records the requested profiles, or else the local devices that the packages cover. Returns
-/// the requested ones under their new names.
-pub(super) fn record(
+/// Locks the project, with a new profile for each requested device that matches none. `requested`
+/// then refers to those by name.
+pub(super) fn lock(
     cx: &Context,
     locker: &Locker,
     project: &mut Project,
-    requested: &[Requested],
+    requested: &mut Vec<Requested>,
     software: bool,
-) -> Result<Vec<Requested>> {
-    let mut profiles = if requested.is_empty() {
-        covered_here(cx, locker, project, software)?
-    } else {
-        let (releases, _) = locker
-            .solve(project, &by_text(requested.iter().map(|request| request.spec.clone())))?;
-        requested
-            .iter()
-            .map(|request| request.complete(cx, &choices_in(&releases)).profile)
-            .collect()
+) -> Result<Resolution> {
+    if project.manifest.wanted().is_empty() {
+        return locker.lock(project);
+    }
+    record_architectures(cx, locker, project, requested, software)?;
+    let resolution = locker.lock(project)?;
+
+    // Only the pins tell whether an older driver or a lesser CPU matches a profile.
+    let (Resolution { lock, releases }, policy) = (&resolution, project.manifest.policy);
+    let is_unpinned = |request: &Requested| {
+        let device = kpm_resolver::complete(&request.spec, &choices_in(releases));
+        let mut serving = releases.values().filter(|it| it.apis().contains(&device.api()));
+        serving.any(|release| {
+            assign(lock, &lock.packages[&release.name], release, &device, None, policy)
+                .is_ok_and(|assignment| assignment.pinned_by.is_none())
+        })
     };
-    profiles.sort();
-    profiles.dedup();
+    match record_requested(cx, locker, project, requested, is_unpinned)? {
+        true => locker.lock(project),
+        false => Ok(resolution),
+    }
+}
+
+/// Records the requested devices whose architecture no profile has. With no profile and no
+/// request, it records the local devices that the packages cover.
+pub(super) fn record_architectures(
+    cx: &Context,
+    locker: &Locker,
+    project: &mut Project,
+    requested: &mut Vec<Requested>,
+    software: bool,
+) -> Result<()> {
+    let architecture = |spec: &ProfileSpec| (spec.api(), kpm_resolver::newest(spec).architecture());
+    let known: BTreeSet<_> = project.profiles()?.values().map(architecture).collect();
+    if known.is_empty() && requested.is_empty() {
+        let here = covered_here(cx, locker, project, software)?;
+        record(project, here)?;
+    } else if known.is_empty() || project.manifest.policy.allows_unpinned() {
+        let is_new = |request: &Requested| !known.contains(&architecture(&request.spec));
+        record_requested(cx, locker, project, requested, is_new)?;
+    }
+    Ok(())
+}
+
+/// Returns whether any was new.
+fn record_requested(
+    cx: &Context,
+    locker: &Locker,
+    project: &mut Project,
+    requested: &mut Vec<Requested>,
+    is_new: impl Fn(&Requested) -> bool,
+) -> Result<bool> {
+    let new: Vec<_> = requested.extract_if(.., |it| it.named.is_none() && is_new(it)).collect();
+    if new.is_empty() {
+        return Ok(false);
+    }
+    let mut specs = project.profiles()?;
+    let is_first = specs.is_empty();
+    specs.extend(by_text(new.iter().map(|request| request.spec.clone())));
+    let (releases, _) = locker.solve(project, &specs)?;
+    let choices = choices_in(&releases);
+    let profiles = new.iter().map(|request| request.complete(cx, &choices).profile).collect();
+    for added in record(project, profiles)? {
+        if !is_first {
+            cx.status("Adding", format!("profile `{}` ({}) to kpm.toml", added.label, added.spec));
+        }
+        requested.push(added);
+    }
+    Ok(true)
+}
+
+fn record(project: &mut Project, profiles: BTreeSet<Profile>) -> Result<Vec<Requested>> {
     let mut recorded = Vec::new();
     for profile in profiles {
         let name = project.name_for(&profile);
         project.set_profile(&name, &profile)?;
         recorded.push(Requested::named(name, ProfileSpec::Complete(profile)));
     }
-    Ok(if requested.is_empty() { Vec::new() } else { recorded })
+    Ok(recorded)
 }
 
 fn by_text(specs: impl IntoIterator<Item = ProfileSpec>) -> BTreeMap<String, ProfileSpec> {
@@ -51,7 +111,7 @@ fn covered_here(
     locker: &Locker,
     project: &Project,
     software: bool,
-) -> Result<Vec<Profile>> {
+) -> Result<BTreeSet<Profile>> {
     let (newest, _) = locker.solve(project, &BTreeMap::new())?;
     let local =
         cx.machine.distinct_devices(&devices::apis_of(newest.values().map(|release| &**release)));
@@ -168,7 +228,7 @@ pub(super) fn check_additions(
     Err(Error::new(format!("{title} is for GPUs, and the project would pin it only for the CPU"))
         .with_kind(ErrorKind::NothingFits)
         .with_hint(format!(
-            "add the device that will run it, as in `kpm profile add gpu {example}`\n\
+            "name the device that will run it, as in `--profile {example}`\n\
              or, if the CPU is meant, use `--profile cpu`"
         )))
 }
