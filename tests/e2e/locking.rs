@@ -125,17 +125,15 @@ fn installing_for_a_new_device_records_its_profile() {
 }
 
 #[test]
-fn a_lesser_device_of_a_known_architecture_gets_a_profile_of_its_own() {
+fn a_device_that_cannot_load_its_architectures_pin_gets_a_profile_of_its_own() {
     let world = World::new();
-    let package = world.package("acme/gemm", "1.0.0").any_cpu();
-    package.file_as("cpu/kernels.x86-64-v3.so", "x86-64-v3").publish();
-    world.kpm("install acme/gemm -p x86-64-v3").succeeds();
+    let modes = ["gfx90a_xnack+", "gfx90a_xnack-"];
+    world.package("acme/gemm", "1.0.0").hsaco(modes[0]).hsaco(modes[1]).publish();
+    world.kpm("install acme/gemm -p gfx90a:xnack+@6.4").succeeds();
 
-    world.changing_nothing(|| world.kpm("install -p x86-64-v4").succeeds());
-    world.kpm("install -p x86-64-v2").succeeds().says("Adding").never_mentions("warning");
-    for (profile, level) in [("x86-64-v2", "x86-64"), ("x86-64-v4", "x86-64-v3")] {
-        let file = format!("cpu/kernels.{level}.so");
-        assert_eq!(world.exported(profile), [fixture_digest(&file)].into());
+    world.kpm("install -p gfx90a:xnack-@6.4").succeeds().says("Adding").never_mentions("warning");
+    for (profile, mode) in ["gfx90a", "gfx90a-2"].into_iter().zip(modes) {
+        assert_eq!(world.exported(profile), [fixture_digest(&hsaco(mode))].into());
     }
 }
 

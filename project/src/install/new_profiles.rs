@@ -28,7 +28,7 @@ pub(super) fn lock(
     record_architectures(cx, locker, project, requested, software)?;
     let resolution = locker.lock(project)?;
 
-    // Only the pins tell whether an older driver or a lesser CPU matches a profile.
+    // Only the pins tell whether an older driver or another mode of a GPU matches a profile.
     let (Resolution { lock, releases }, policy) = (&resolution, project.manifest.policy);
     let is_unpinned = |request: &Requested| {
         let device = kpm_resolver::complete(&request.spec, &choices_in(releases));

@@ -2,6 +2,7 @@
 
 mod distribution;
 mod fit;
+mod other_cpu;
 pub(crate) mod python;
 mod supply;
 mod wanted;
@@ -60,6 +61,8 @@ pub(crate) struct Chosen<'a> {
     destination: &'a Destination<'a>,
     python: Option<Python>,
     builds: Vec<(&'a Wanted<'a>, SlimBuild<'a>)>,
+    /// Wheels that are only fetched, for a machine that shares the store.
+    for_other_cpu: Vec<SlimBuild<'a>>,
     /// The releases that `fetch` has just unpacked, which need no checking.
     fresh: RefCell<BTreeSet<Digest>>,
 }
@@ -103,11 +106,17 @@ impl<'a> Chosen<'a> {
             destination,
             python: None,
             builds: Vec::new(),
+            for_other_cpu: Vec::new(),
             fresh: RefCell::default(),
         };
-        if let Some(first) = wheels.first() {
+        if let (Supply::Sources(_), Some(machine)) = (supply, other_cpu::of(destination)) {
+            for wanted in wheels {
+                chosen.for_other_cpu.extend(other_cpu::wheels(supply, wanted, machine)?);
+            }
+        } else if let Some(first) = wheels.first() {
             let place = python::locate(cx, destination.python, destination.project);
             let python = Python::at(cx, &place.ok_or_else(|| no_environment(first.release))?)?;
+            other_cpu::check(destination, &python)?;
             chosen.choose_wheels(&wheels, &python)?;
             chosen.python = Some(python);
         }
@@ -157,6 +166,11 @@ impl<'a> Chosen<'a> {
     /// Returns how many bytes it fetched. It unpacks meanwhile, but changes no environment.
     pub(crate) fn fetch(&self) -> Result<u64> {
         let mut total = 0;
+        for slim in &self.for_other_cpu {
+            total += self.supply.fetch(&slim.release.name, slim.blobs())?;
+            let next = "on that machine, `kpm install --offline` puts it in an environment";
+            self.cx.note(format!("{} is in the store\n{next}", slim.build.name));
+        }
         for (wanted, slim) in self.builds.iter().filter(|(_, slim)| !self.supply.has_fetched(slim))
         {
             let stored = self.cx.store()?.build(wanted.release.digest(), slim.key());

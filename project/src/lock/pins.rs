@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use kpm_format::api::Api;
 use kpm_format::lockfile::{LockedPackage, PinnedTable};
 use kpm_format::{Code, Digest, Error, ErrorKind, Profile, Result};
 use kpm_resolver::builds;
@@ -38,6 +39,8 @@ impl Locker<'_> {
                     name.clone(),
                     tables.chain(parts.map(|id| PinnedTable::of_part(release, id))).collect(),
                 );
+            } else if release.has_builds() && profile.api() == Api::Cpu {
+                // The CPU only says which build is wanted.
             } else if !(self.old.profiles.contains_key(name)
                 && self.old.packages.contains_key(&release.name))
             {

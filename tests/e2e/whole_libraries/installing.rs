@@ -65,6 +65,25 @@ fn bitsandbytes_downloads_a_sixth_of_its_wheel_and_all_its_entries_give_it_back(
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn wheels_for_another_cpu_are_fetched_and_kept_out_of_this_machines_environment() {
+    let Some(world) = published() else { return };
+    let wheel = |version, cpu| {
+        let name = format!("acme_ops-{version}-py3-none-manylinux_2_28_{cpu}");
+        world.author.wheel(&name, "", &[LIBRARY])
+    };
+    publish(&world, &format!("{} {}", wheel("2.0", "x86_64"), wheel("2.0", "aarch64")));
+    publish(&world, &wheel("3.0", "x86_64"));
+
+    let install = |rest| world.kpm(&format!("install -p gh200@12.4 -p aarch64 {rest}"));
+    install("acme/ops@3").exits(3).says("no wheel for aarch64");
+    install("acme/ops@2 --python .venv").exits(2).says("is no environment for aarch64");
+    let run = install("acme/ops@2").succeeds().says("aarch64.whl is in the store");
+    run.never_mentions("x86_64").never_mentions("warning");
+    assert!(files_under(&world.path(world.site(".venv"))).is_empty());
+}
+
+#[test]
 fn a_package_that_cannot_run_fails_before_any_code_is_fetched() {
     let (world, http) = World::over_http();
     let Some(_) = world.venv(".venv") else { return };
