@@ -1,6 +1,6 @@
 use kpm_format::archive::ArchiveError;
 use kpm_format::blob::BlobError;
-use kpm_format::{Diagnostic, Digest, ErrorKind};
+use kpm_format::{Diagnostic, Digest, ErrorKind, PackageName};
 use kpm_signing::TrustError;
 
 use crate::Key;
@@ -80,6 +80,8 @@ pub enum RegistryError {
     UnknownBlob { location: String, digest: Digest },
     #[error("`kpm registry gc` is removing an old file that this needs again")]
     GcRunning,
+    #[error("a purge of `{0}` has not finished, and may delete a file that this release shares")]
+    PurgeRunning(PackageName),
     #[error("it was paused for too long to know what is still unused")]
     GcStalled,
     #[error("other writers won {0} commits in a row")]
@@ -235,6 +237,9 @@ impl Diagnostic for RegistryError {
             Self::UnknownBlob { .. } => kpm_format::document::UPGRADE.into(),
             Self::GcRunning => {
                 "run the command again once it ends, or ten minutes after it was killed".into()
+            }
+            Self::PurgeRunning(_) => {
+                "publish again once it ends; if it was stopped, an owner must run it again".into()
             }
             Self::Trust(error) => return error.hint(),
             Self::Blob(error) => return error.hint(),

@@ -133,7 +133,7 @@ impl Owner {
                 root.purged.insert(digest, tombstone);
             }
         })?;
-        self.cx.block_on(writer(&self.cx, &self.registry)?.apply_tombstones())
+        self.cx.block_on(writer(&self.cx, &self.registry)?.apply_tombstones(Some(digest)))
     }
 
     /// Signs a root that follows every one known here. Returns the releases that are damaged.
@@ -149,6 +149,6 @@ impl Owner {
         }
         self.commit(&writer, &roots)?;
         // The backup may be older than a purge.
-        self.cx.block_on(writer.apply_tombstones()).map(|_| damaged)
+        self.cx.block_on(writer.apply_tombstones(None)).map(|_| damaged)
     }
 }

@@ -236,7 +236,7 @@ fn changing_the_root_and_purging() {
     let roots = start.roots.extend(&[key(OWNER)], bury).unwrap();
     let purge = async |writer: &Writer| {
         writer.update_roots(&roots).await?;
-        writer.apply_tombstones().await.map(drop)
+        writer.apply_tombstones(None).await.map(drop)
     };
     let left = |repository: &Repository| {
         let files = repository.files();

@@ -24,6 +24,21 @@ fn a_repository_is_made_only_once() {
 }
 
 #[test]
+fn a_release_that_shares_a_blob_with_a_running_purge_is_not_committed() {
+    let (leak, next) = (Offer::new("acme/blas", "1.0.0"), Offer::new("acme/blas", "1.1.0"));
+    let repository = Repository::with(std::slice::from_ref(&leak));
+    let blobs = leak.blobs.keys().copied().collect();
+    let tombstone = kpm_signing::Tombstone { reason: String::new(), blobs };
+    change_root(&repository, |root| root.purged = [(leak.envelope.digest(), tombstone)].into());
+    assert!(matches!(repository.publish(&next), Err(RegistryError::PurgeRunning(_))));
+
+    run(repository.writer().apply_tombstones(None)).unwrap();
+    assert!(repository.publish(&next).unwrap().is_new);
+    let head = run(repository.client().head(None)).unwrap();
+    assert_eq!(run(repository.writer().damaged_releases(head.roots())).unwrap(), [""; 0]);
+}
+
+#[test]
 fn publishing_again_changes_nothing() {
     let (repository, offer) = (Repository::with(&[]), Offer::new("acme/blas", "1.0.0"));
     assert!(repository.publish(&offer).unwrap().is_new);

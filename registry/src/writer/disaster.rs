@@ -1,17 +1,24 @@
 //! Finishing purges, and checking a repository that was restored from a backup.
 
+use kpm_format::Digest;
+use kpm_format::blob::Blob;
 use kpm_format::index::{IndexedVersion, PackageIndex};
+use kpm_format::release::Release;
 use kpm_signing::{Authority, Roots, TrustError, VerifiedHead};
 
 use super::Writer;
 use crate::{Key, RegistryError};
 
 impl Writer {
-    /// Deletes the files of purged releases, and returns how many there were.
-    pub async fn apply_tombstones(&self) -> Result<usize, RegistryError> {
+    /// Deletes the files of purged releases, and returns how many there were. With `beside`, it
+    /// keeps to that release's package, whose publishers know that a purge is running.
+    pub async fn apply_tombstones(&self, beside: Option<Digest>) -> Result<usize, RegistryError> {
         let (head, mut deleted) = (self.head().await?, 0);
         for package in self.client.all_packages(&head).await? {
             let releases: Vec<_> = package.versions.iter().map(|entry| entry.release).collect();
+            if beside.is_some_and(|release| !releases.contains(&release)) {
+                continue;
+            }
             let condemned = self.client.condemned(head.roots(), &package.name, releases).await?;
             for key in &condemned {
                 if self.storage.size(key).await?.is_some() {
@@ -22,6 +29,28 @@ impl Writer {
             self.storage.settle(&condemned).await?;
         }
         Ok(deleted)
+    }
+
+    /// A purge keeps the blobs of the releases that were committed before it, and knows of no later
+    /// one. It deletes its release's envelope last, so while that is there, a shared blob may go.
+    pub(super) async fn check_no_purge_runs(
+        &self,
+        roots: &Roots,
+        package: &PackageIndex,
+        new: &Release,
+    ) -> Result<(), RegistryError> {
+        let releases = package.versions.iter().map(|entry| entry.release);
+        let purged: Vec<_> = releases.filter_map(|it| Some((it, roots.tombstone(it)?))).collect();
+        let is_buried = |blob: &Blob| purged.iter().any(|(_, it)| it.blobs.contains(&blob.digest));
+        if !new.blobs.iter().any(is_buried) {
+            return Ok(());
+        }
+        for (release, _) in &purged {
+            if self.storage.size(&Key::Release(new.name.clone(), *release)).await?.is_some() {
+                return Err(RegistryError::PurgeRunning(new.name.clone()));
+            }
+        }
+        Ok(())
     }
 
     /// Hashes every blob, and describes each damaged release. Releases that `roots` purge are

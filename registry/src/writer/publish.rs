@@ -152,6 +152,7 @@ impl Writer {
             pending.files.push(Key::Release(name.clone(), release.digest()));
             self.put_keysets(&mut pending, &publisher).await?;
             if is_new {
+                self.check_no_purge_runs(head.roots(), &package, &release).await?;
                 package.versions.push(IndexedVersion {
                     version: release.version.clone(),
                     release: release.digest(),
