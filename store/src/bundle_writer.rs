@@ -63,11 +63,9 @@ fn holds_only_a_bundle(folder: &Path) -> io::Result<bool> {
 
 impl Output {
     pub fn new(Destination { path, is_file }: &Destination) -> Result<Self> {
-        create_public_folders(folder_of(path))?;
+        atomic::create_folders(folder_of(path))?;
         let form = if *is_file {
-            let staged = Staged::new(path)?;
-            make_public(staged.file(), path)?;
-            Form::File(tarball::Writer::new(staged))
+            Form::File(tarball::Writer::new(Staged::new(path)?))
         } else {
             Form::Folder(Temporary::folder_in(folder_of(path))?)
         };
@@ -83,10 +81,8 @@ impl Output {
                 // Otherwise this could recreate the folders while an interrupt removes them.
                 let _step = atomic::uninterrupted();
                 let path = staging.path().join("new").join(name);
-                create_public_folders(folder_of(&path))?;
-                let mut file = fs_err::File::create_new(&path)?;
-                file.write_all(contents)?;
-                make_public(file.file(), &path)
+                atomic::create_folders(folder_of(&path))?;
+                fs_err::File::create_new(&path)?.write_all(contents)
             }
         }
     }
@@ -105,26 +101,4 @@ impl Output {
             Form::Folder(staging) => atomic::replace_folder(staging, path).map(|()| self.bytes),
         }
     }
-}
-
-fn create_public_folders(folder: &Path) -> io::Result<()> {
-    if folder.is_dir() || folder_of(folder) == folder {
-        return Ok(());
-    }
-    create_public_folders(folder_of(folder))?;
-    atomic::create_folders(folder)?;
-    if cfg!(unix) { make_public(fs_err::File::open(folder)?.file(), folder) } else { Ok(()) }
-}
-
-/// Ignores the umask: the user who runs an image is seldom the one who built it.
-#[cfg(unix)]
-fn make_public(file: &std::fs::File, path: &Path) -> io::Result<()> {
-    let file = fs_err::File::from_parts(file.try_clone()?, path);
-    let mode = if file.metadata()?.is_dir() { 0o755 } else { 0o644 };
-    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))
-}
-
-#[cfg(not(unix))]
-fn make_public(_: &std::fs::File, _: &Path) -> io::Result<()> {
-    Ok(())
 }

@@ -59,15 +59,27 @@ fn a_moved_bundle_loads_with_no_home_and_says_what_it_lacks() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_bundle_is_as_private_as_the_umask_says() {
+    use std::os::unix::fs::PermissionsExt;
+    let world = installed();
+    for form in FORMS {
+        let script = r#"umask 077; "$0" bundle "$1""#;
+        Run::of(world.command("sh").args(["-c", script]).arg(kpm_program()).arg(form)).succeeds();
+        assert_eq!(world.path(form).metadata().unwrap().permissions().mode() & 0o77, 0, "{form}");
+    }
+}
+
+#[test]
 #[cfg(target_os = "linux")]
-fn another_user_reads_a_bundle_with_no_network_whatever_the_umask() {
+fn another_user_reads_a_bundle_with_no_network() {
     let as_nobody = ["--net", "--setuid=65534", "--setgid=65534"];
     let probe = Command::new("unshare").args(as_nobody).arg("true").output();
     if !probe.is_ok_and(|probe| probe.status.success()) {
         return skip("becoming another user with no network takes root and `unshare`");
     }
     let (world, public) = (installed(), tempfile::tempdir().unwrap());
-    let script = r#"umask 077; "$0" bundle "$1/$2" && cp "$0" "$1/kpm" && mkdir -p "$1/out" &&
+    let script = r#"umask 022; "$0" bundle "$1/$2" && cp "$0" "$1/kpm" && mkdir -p "$1/out" &&
         chmod 755 "$1" "$1/kpm" && chmod 777 "$1/out""#;
     for form in FORMS {
         let mut build = world.command("sh");
