@@ -97,6 +97,18 @@ fn nvcc_leaks_are_refused() {
 }
 
 #[test]
+fn an_import_allows_a_librarys_paths_and_never_its_source() {
+    let Some(nvcc) = tool("NVCC_13") else { return };
+    let author = World::unconnected().author;
+    author.write("k.cu", CUDA);
+    let flags = "-ptx -arch=sm_90 -lineinfo --source-in-ptx k.cu -o k.ptx";
+    Run::of(author.command(nvcc).args(flags.split(' '))).succeeds();
+    author.kpm("import k.ptx --name acme/k --version 1.0.0 -o k").succeeds();
+    assert!(author.read("k/kpm.toml").contains("\"paths\""));
+    author.cd("k").kpm("pack").fails().says("source:");
+}
+
+#[test]
 fn the_path_in_an_assertion_is_found_in_compressed_code() {
     let Some(nvcc) = tool("NVCC_13") else { return };
     let source = "#include <assert.h>\n__global__ void k(int n) {\n#ifdef A\nassert(n);\n#endif\n}";

@@ -78,13 +78,14 @@ impl Folder {
     pub(super) fn commit(self, manifest: &str) -> Result<()> {
         limits::DOCUMENT_BYTES.check(manifest.len() as u64)?;
         fs_err::write(self.scratch().join(FILE_NAME), manifest)?;
+        atomic::sync_tree(self.scratch())?;
 
         let _step = atomic::uninterrupted();
-        fs_err::create_dir_all(&self.out)?;
+        atomic::create_folders(&self.out)?;
         for item in [MODULES, FILE_NAME] {
             fs_err::rename(self.scratch().join(item), self.out.join(item))?;
         }
-        Ok(())
+        Ok(atomic::sync_folders([&self.out])?)
     }
 
     /// Gives a module's files their names, and returns its `files` entries.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use kpm_binary::audit;
 use kpm_format::manifest::Concern;
 use kpm_format::{ModuleName, Result, Target};
 use kpm_project::module_names::{self, Namer};
@@ -63,15 +62,12 @@ fn join_siblings(units: &mut [(&str, Unit)]) {
     }
 }
 
-/// The audit concerns to allow, since the user cannot rebuild someone else's binaries.
+/// What nearly every library holds, and the user cannot take out of someone else's binaries.
+/// Whether source, hidden IR or a key may ship is for the user to say.
 pub(super) fn allow(modules: &BTreeMap<ModuleName, Unit>) -> BTreeSet<Concern> {
     let variants = || modules.values().flat_map(|unit| &unit.variants);
     let mut allow: BTreeSet<_> = variants().flat_map(|it| it.concerns.iter().copied()).collect();
-    // A private key is never allowed automatically.
-    allow.remove(&Concern::PrivateKey);
-    if variants().any(|variant| audit::is_declared_ir(&variant.code)) {
-        allow.remove(&Concern::EmbeddedIr);
-    }
+    allow.retain(|concern| matches!(concern, Concern::Paths | Concern::DebugInfo));
     let disagrees = |unit: &Unit| {
         let mut models = BTreeMap::new();
         unit.variants.iter().any(|Variant { code, kernels, .. }| {
