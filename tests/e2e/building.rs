@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::support::{Terminal, World, files_under, repository, skip, tool};
+use crate::support::{Run, Terminal, World, files_under, repository, skip, tool};
 
 const PACKAGE: &str = "[package]\nname = 'acme/k'\nversion = '1.0.0'\n";
 const SCALE: &str = "void scale(float *x) { *x *= FACTOR; }\n";
@@ -161,6 +161,32 @@ fn a_command_brings_in_another_language() {
     author.edit("kpm.toml", "textc 1.2", "textc 1.3");
     author.kpm("build").succeeds().says("1 compiled");
     author.kpm("build --target sm_80").exits(1).says("sm_80").says("CPU");
+}
+
+#[test]
+#[cfg(unix)]
+fn a_changed_library_or_compiler_is_built_with() {
+    let keys = "[modules.scale]\nsource = 'scale.txt'\nflags = ['-Llib', '-lfactor']\n\
+                [[build.commands]]\nextension = 'txt'\n\
+                run = ['textc', '{source}', '-o{output}', '{flags}']\n";
+    let files = [("scale.txt", &*format!("int factor(void);\n{SCALE}"))];
+    let Some(author) = author(&format!("{keys}{SCALE_TEST}"), &files) else { return };
+    let path = format!("{}:{}", author.path("../bin").display(), std::env::var("PATH").unwrap());
+    let author = author.env("PATH", path);
+    let install = |factor: u8, expression: &str| {
+        author.write("lib/factor.c", format!("int factor(void) {{ return {factor}; }}"));
+        let textc = format!("#!/bin/sh\ncc -shared -fPIC '-DFACTOR={expression}' -xc \"$@\"");
+        author.write("../bin/textc", textc);
+        let script = "chmod +x ../bin/textc; cd lib; cc -c factor.c; ar rcD libfactor.a factor.o";
+        Run::of(author.command("sh").args(["-ec", script])).succeeds();
+    };
+    install(2, "factor()");
+    author.kpm("test").fails().says("1 compiled");
+    install(3, "factor()");
+    author.kpm("test").succeeds().says("1 compiled");
+    author.kpm("build").succeeds().says("Fresh");
+    install(3, "factor()+1");
+    author.kpm("test").fails().says("1 compiled");
 }
 
 #[test]

@@ -28,14 +28,14 @@ pub(super) fn in_arguments<'a>(
 
 #[derive(Default)]
 pub(super) struct Scanned {
-    /// Every file that an `#include` line may name, ignoring preprocessor conditions.
+    /// Every file that may be meant, ignoring preprocessor conditions.
     pub(super) found: Vec<String>,
     /// Paths where a new file would shadow one of those.
     pub(super) absent: BTreeSet<String>,
 }
 
 pub(super) fn by_scanning(dir: &Path, source: &str, flags: &[String]) -> Scanned {
-    let folders = include_folders(flags);
+    let folders = values_of("-I", flags);
     let (mut scanned, mut seen) = (Scanned::default(), BTreeSet::new());
     let name_of = |path: &PathBuf| path.to_string_lossy().into_owned();
     let mut waiting = vec![PathBuf::from(source)];
@@ -66,13 +66,33 @@ fn included(line: &str) -> Option<&str> {
     directive.trim_start().strip_prefix("include")?.split(['"', '<', '>']).nth(1)
 }
 
-fn include_folders(flags: &[String]) -> Vec<&str> {
-    let folders =
-        flags.iter().enumerate().filter_map(|(at, flag)| match flag.strip_prefix("-I")? {
+/// The libraries that `-l` may name in the folders of `-L`.
+pub(super) fn libraries(dir: &Path, arguments: &[String]) -> Scanned {
+    let mut scanned = Scanned::default();
+    let files =
+        values_of("-l", arguments).into_iter().flat_map(|name| match name.strip_prefix(':') {
+            Some(exact) => vec![exact.to_owned()],
+            None => vec![format!("lib{name}.so"), format!("lib{name}.a")],
+        });
+    for file in files {
+        for path in values_of("-L", arguments).iter().map(|folder| format!("{folder}/{file}")) {
+            match dir.join(&path).is_file() {
+                true => scanned.found.push(path),
+                false => scanned.absent.extend([path]),
+            }
+        }
+    }
+    scanned
+}
+
+/// What follows each `option`, joined to it or as the next argument.
+fn values_of<'a>(option: &str, flags: &'a [String]) -> Vec<&'a str> {
+    let values =
+        flags.iter().enumerate().filter_map(|(at, flag)| match flag.strip_prefix(option)? {
             "" => flags.get(at + 1).map(String::as_str),
             joined => Some(joined),
         });
-    folders.collect()
+    values.collect()
 }
 
 #[cfg(test)]

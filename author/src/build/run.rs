@@ -137,7 +137,9 @@ fn one(cx: &Context, dir: &Path, recipe: &Recipe, records: &Records) -> Result<S
     }
     let arguments = recipe.arguments.iter().chain(&recipe.flags);
     headers.extend(inputs::in_arguments(dir, arguments));
-    records.write(recipe, headers, scanned.absent, started)?;
+    let libraries = inputs::libraries(dir, &recipe.arguments);
+    headers.extend(libraries.found);
+    records.write(recipe, headers, &scanned.absent | &libraries.absent, started)?;
     Ok(log)
 }
 

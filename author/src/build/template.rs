@@ -87,7 +87,7 @@ fn prepare(
     }
     // A script in the project is an input too, so editing it triggers a rebuild.
     paths.extend(program.starts_with(dir).then(|| program.to_owned()));
-    let inputs = paths.iter().map(|path| relative(dir, path)).collect::<Result<_>>()?;
+    let mut inputs: Vec<_> = paths.iter().map(|path| relative(dir, path)).collect::<Result<_>>()?;
 
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     let identity = match template.version.split_first() {
@@ -103,6 +103,8 @@ fn prepare(
         .map_err(|problem| format!("its `version` command {problem}")),
         None => Ok(name.into_owned()),
     };
+    // With no version to compare, the program's own bytes tell when it was upgraded.
+    inputs.extend(template.version.is_empty().then(|| program.to_string_lossy().into_owned()));
     let hint = "install it, or fix its entry under [[build.commands]]";
     Ok(Prepared {
         identity: identity.map_err(|why| Missing(Error::new(why).with_hint(hint))),
