@@ -42,5 +42,5 @@ pub mod triton;
 pub mod variants;
 
 pub use context::{Context, Draft, DraftPacker, Settings};
-pub use project::{Project, bundle_to_read};
+pub use project::{Project, bundle_to_read, lock_folder};
 pub use reporter::{Event, Level, Reporter, Silent, Unit};

@@ -20,6 +20,18 @@ pub(crate) fn repository_files(world: &World, folder: &str) -> BTreeMap<String, 
 }
 
 #[test]
+fn a_sync_waits_for_another_into_the_same_folder() {
+    let world = World::unconnected();
+    mirror(&world, "copy").succeeds();
+    let other = std::fs::File::open(world.path("copy")).unwrap();
+    other.lock().unwrap();
+    let mut sync = world.start(&format!("mirror {REGISTRY} copy"));
+    sync.until("it to wait", |it| it.stderr().contains("waiting for another").then_some(()));
+    drop(other);
+    sync.wait().succeeds();
+}
+
+#[test]
 fn a_mirror_fetches_only_what_is_new_and_survives_a_bad_source() {
     let world = World::unconnected();
     world.package("acme/gemm", "1.0.0").cubin("sm_80").publish();

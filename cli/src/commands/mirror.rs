@@ -3,10 +3,11 @@ use std::collections::BTreeSet;
 use indicatif::DecimalBytes;
 use kpm_format::{Digest, Result, ResultExt, text};
 use kpm_project::devices::Requested;
-use kpm_project::{Context, Project};
+use kpm_project::{Context, Project, lock_folder};
 use kpm_registry::Location;
 use kpm_registry::mirror::Mirror;
 use kpm_registry::scope::{Names, ScopeChange};
+use kpm_store::atomic;
 use serde_json::json;
 
 use crate::shell::Shell;
@@ -49,6 +50,11 @@ impl Args {
     pub(crate) fn run(self, shell: &Shell, cx: &Context) -> Result<()> {
         let (change, Self { from, to, .. }) = (self.change(cx)?, &self);
         let mirror = Mirror::new(cx.source(from)?, cx.mirror_storage(to)?);
+        let folder = if let Location::Folder(folder) = to { Some(folder) } else { None };
+        let new_folder = folder.filter(|folder| !folder.exists());
+        new_folder.map(|folder| atomic::create_folders(folder)).transpose()?;
+        // An older sync could otherwise bring back what a newer one has purged.
+        let _lock = folder.and_then(|folder| lock_folder(cx, folder));
         let bar = cx.progress("Mirroring", 0);
         let progress = |done, total| {
             bar.set_length(total);
@@ -56,6 +62,8 @@ impl Args {
         };
         let done = cx
             .block_on(mirror.sync(self.id, &change, &progress))
+            // This removes it only if nothing was copied.
+            .inspect_err(|_| drop(new_folder.map(std::fs::remove_dir)))
             .context(|| format!("cannot mirror {from}"))?;
         drop(bar);
 

@@ -66,7 +66,7 @@ fn snapshot(dir: &Path) -> Result<Snapshot> {
 }
 
 /// Keeps other kpm commands out of a folder, where that can be done.
-pub(crate) fn lock_folder(cx: &Context, dir: &Path) -> Option<File> {
+pub fn lock_folder(cx: &Context, dir: &Path) -> Option<File> {
     lock(cx, dir, File::try_lock, File::lock)
 }
 

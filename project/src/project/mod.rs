@@ -21,7 +21,7 @@ mod drafts;
 mod edit;
 mod guard;
 
-pub(crate) use guard::lock_folder;
+pub use guard::lock_folder;
 
 const VARIABLE: &str = "KPM_PROJECT";
 
