@@ -1,6 +1,7 @@
 use futures_util::future::join_all;
 use kpm_signing::TrustError;
 
+use super::mirroring::change_root;
 use super::*;
 
 /// Publishes what must be refused, and checks that no file changed.
