@@ -3,8 +3,9 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use kpm_format::limits::{self, Limit};
 use kpm_format::lockfile::{self, Lockfile};
-use kpm_format::{Error, Result, limits};
+use kpm_format::{Error, Result, ResultExt};
 
 /// An empty variable counts as unset.
 #[expect(clippy::disallowed_methods, reason = "for an application, and for the command's start")]
@@ -55,6 +56,15 @@ pub fn read_document<T, E: kpm_format::Diagnostic>(
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::from(error)),
     }
+}
+
+/// All of a file, unless it is past the limit.
+pub fn read_within(path: &Path, limit: Limit) -> Result<Vec<u8>> {
+    let check = |size| limit.check(size).context(|| format!("cannot read `{}`", path.display()));
+    check(fs_err::metadata(path)?.len())?;
+    // A pipe or a device has no size.
+    let bytes = read_at_most(path, limit.max + 1)?;
+    check(bytes.len() as u64).map(|()| bytes)
 }
 
 pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
