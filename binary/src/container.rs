@@ -61,6 +61,11 @@ impl ContainerFormat {
         }
     }
 
+    /// How many bytes listing a delimited container's entries decompresses.
+    pub(crate) fn inflated_size(self, container: Region<'_>) -> u64 {
+        if self == Self::OffloadBundle { offload::inflated_size(container) } else { 0 }
+    }
+
     /// Host code that handles containers holds their magic numbers too, but with no header after.
     pub(crate) fn has_header(self, rest: Region<'_>) -> bool {
         match self {

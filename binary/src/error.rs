@@ -3,7 +3,7 @@
 use kpm_format::limits::LimitError;
 use kpm_format::{Diagnostic, Target, symbol, text};
 
-pub(super) type Result<T> = std::result::Result<T, BinaryError>;
+pub(super) type Result<T, E = BinaryError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

@@ -50,8 +50,13 @@ pub(super) fn members<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<Vec<
     read(bundle, inflated).map(|(members, _)| members)
 }
 
-/// Also returns the IDs of the empty entries for the host.
-fn read<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<(Vec<Member<'a>>, Vec<String>)> {
+/// How many bytes reading a delimited offload bundle decompresses.
+pub(super) fn inflated_size(bundle: Region<'_>) -> u64 {
+    let compressed = bundle.bytes.starts_with(COMPRESSED_MAGIC).then(|| Compressed::read(bundle));
+    compressed.and_then(Result::ok).map_or(0, |it| it.size)
+}
+
+fn read<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<(Vec<Member<'a>>, Table)> {
     let (plain, table) = if bundle.bytes.starts_with(COMPRESSED_MAGIC) {
         let Compressed { codec, data, size } = Compressed::read(bundle)?;
         *inflated = inflated.saturating_add(size);
@@ -64,7 +69,7 @@ fn read<'a>(bundle: Region<'a>, inflated: &mut u64) -> Result<(Vec<Member<'a>>, 
     };
     let plain = Arc::new(plain);
     let member = |(id, range)| Member { id, range, bundle: plain.clone(), offset: bundle.offset };
-    Ok((table.rows.into_iter().map(member).collect(), table.empty_hosts))
+    Ok((table.rows.iter().cloned().map(member).collect(), table))
 }
 
 /// What the table says of each of the [`members`]. Only the table is decompressed.
@@ -99,7 +104,13 @@ pub(super) fn take_apart(bundle: Region<'_>) -> Result<Option<(BundleLayout, Vec
         true => Some([bundle.u16(4)?, bundle.u16(6)?]),
         false => None,
     };
-    let (members, hosts) = read(bundle, &mut 0)?;
+    let (members, Table { empty_hosts: hosts, has_odd_id, .. }) = read(bundle, &mut 0)?;
+    // A release could not describe it.
+    let is_too_large = (members.len() + hosts.len()) as u64 > limits::TARGETS.max
+        || bundle.len() > limits::VARIANT_BYTES.max;
+    if has_odd_id || is_too_large {
+        return Ok(None);
+    }
     // The entries stay as aligned as they were.
     let starts = members.iter().fold(MAX_ALIGNMENT, |all, member| all | member.range.start);
     let ids = members.iter().map(|member| member.id.clone()).collect();
@@ -186,6 +197,8 @@ struct Table {
     rows: Vec<(String, Range<usize>)>,
     /// Every offload bundle has an entry for the host, which is normally empty.
     empty_hosts: Vec<String>,
+    /// Whether an ID has a NUL or is not UTF-8, so that its text would not give its bytes back.
+    has_odd_id: bool,
     /// The offload bundle's length, up to the end of its last entry.
     length: usize,
 }
@@ -196,7 +209,7 @@ impl Table {
         if !bundle.bytes.starts_with(MAGIC) {
             return Err(bundle.damaged(0, "it has no magic number"));
         }
-        let (mut rows, mut empty_hosts) = (Vec::new(), Vec::new());
+        let (mut rows, mut empty_hosts, mut has_odd_id) = (Vec::new(), Vec::new(), false);
         let (mut at, mut end, mut total) = (COUNT_AT + 8, 0, 0);
         for _ in 0..bundle.u64(COUNT_AT)? {
             let row = bundle.part("the table of entries", at, ROW_BYTES)?;
@@ -216,14 +229,16 @@ impl Table {
             if id.bytes.is_empty() {
                 return Err(row.damaged(16, "an entry has no ID"));
             }
-            if size == 0 && id.bytes.starts_with(b"host-") {
-                empty_hosts.push(c_string(id.bytes));
+            let name = c_string(id.bytes);
+            has_odd_id |= name.as_bytes() != id.bytes;
+            if size == 0 && name.starts_with("host-") {
+                empty_hosts.push(name);
             } else {
-                rows.push((c_string(id.bytes), start as usize..(start + size) as usize));
+                rows.push((name, start as usize..(start + size) as usize));
             }
             at += ROW_BYTES + id.len();
         }
-        Ok(Self { rows, empty_hosts, length: end.max(at) as usize })
+        Ok(Self { rows, empty_hosts, has_odd_id, length: end.max(at) as usize })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Whether a whole library runs on a device. `docs/concepts/verdicts.md` states the rule.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
@@ -153,13 +154,16 @@ struct Purpose<'a> {
     /// The device under the newest driver, since an old driver is no builder's intent.
     gpu: Profile,
     modules: &'a [&'a Modules],
+    /// Each module may ask for these, and they take a pass over every pair of modules.
+    has_tuned_sets: OnceCell<bool>,
+    are_tuned_few: OnceCell<bool>,
 }
 
 impl<'a> Purpose<'a> {
     fn new(modules: &'a [&'a Modules], profile: &Profile) -> Self {
         let newest = rules::of(profile).runtimes(&[]).pop().map(|runtime| runtime.profile);
         let gpu = newest.filter(|it| it.runtime() > profile.runtime()).unwrap_or(profile.clone());
-        Self { gpu, modules }
+        Self { gpu, modules, has_tuned_sets: OnceCell::new(), are_tuned_few: OnceCell::new() }
     }
 
     fn all(&self) -> impl Iterator<Item = &'a Modules> + Clone {
@@ -211,15 +215,20 @@ impl<'a> Purpose<'a> {
 
     /// Whether tuned modules come in sets that share no generation, so that the library must pick.
     fn has_tuned_sets(&self) -> bool {
-        let sets: BTreeSet<_> =
-            self.all().filter(|it| self.is_tuned(it)).map(generations).collect();
-        let sets = || sets.iter().filter(|set| !set.is_empty());
-        sets().any(|one| sets().any(|other| one.is_disjoint(other)))
+        *self.has_tuned_sets.get_or_init(|| {
+            let sets: BTreeSet<_> =
+                self.all().filter(|it| self.is_tuned(it)).map(generations).collect();
+            let sets = || sets.iter().filter(|set| !set.is_empty());
+            sets().any(|one| sets().any(|other| one.is_disjoint(other)))
+        })
     }
 
     fn are_tuned_few(&self) -> bool {
-        let failing = self.all().filter(|it| !status_of(it, &self.gpu).runs() && self.is_tuned(it));
-        count(failing) * TUNED_RATIO <= count(self.all())
+        *self.are_tuned_few.get_or_init(|| {
+            let failing =
+                self.all().filter(|it| !status_of(it, &self.gpu).runs() && self.is_tuned(it));
+            count(failing) * TUNED_RATIO <= count(self.all())
+        })
     }
 }
 

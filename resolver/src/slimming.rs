@@ -1,7 +1,9 @@
 //! Which of a library's entries some GPUs need.
 
+use std::collections::BTreeMap;
+
 use kpm_format::api::hip::AmdTarget;
-use kpm_format::library::Modules;
+use kpm_format::library::{ModuleSets, Modules};
 use kpm_format::{Code, MajorMinor, Profile};
 
 use crate::alternatives::VENDOR_APIS;
@@ -43,16 +45,21 @@ impl<'a> Slimming<'a> {
         entries.iter().map(|code| stays_whole || code.api().is_none() || is_wanted(code)).collect()
     }
 
+    /// Just what a survey of the slim file would say, sizes included, since verdicts depend on
+    /// them. That is also why slimming it again chooses the same way.
     fn apply(&self, library: &[Modules]) -> Vec<Modules> {
-        let mut library = library.to_vec();
-        for modules in library.iter_mut().filter(|modules| modules.is_registered) {
+        let mut slim = ModuleSets::default();
+        for modules in library {
             let codes: Vec<_> =
                 modules.variants.iter().map(|it| it.requirement.code.clone()).collect();
-            let mut kept = self.keeps(&codes).into_iter();
-            modules.variants.retain(|_| kept.next().unwrap_or(true));
+            let variants = modules.sized_variants().zip(self.keeps(&codes));
+            let kept = variants.filter(|(_, is_kept)| *is_kept || !modules.is_registered);
+            let kept: BTreeMap<_, _> = kept.map(|((it, size), _)| (it.clone(), size)).collect();
+            if !kept.is_empty() {
+                slim.add(modules.api, modules.is_registered, modules.count, kept);
+            }
         }
-        library.retain(|modules| !modules.variants.is_empty());
-        library
+        slim.finish()
     }
 }
 

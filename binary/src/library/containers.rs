@@ -57,6 +57,10 @@ impl<'a> Container<'a> {
         Region::new(self.format.name(), self.stored, self.offset)
     }
 
+    pub(super) fn inflated_size(&self) -> u64 {
+        self.format.inflated_size(self.region())
+    }
+
     /// `None` if it has to stay whole.
     pub fn take_apart(&self) -> Result<Option<Contents<'a>>> {
         if self.format == ContainerFormat::Fatbin {
@@ -72,8 +76,7 @@ impl<'a> Container<'a> {
 
     /// The pieces of the container that has only the `kept` variants. `None` if it stays whole.
     pub(super) fn keeping(&self, kept: &[bool]) -> Result<Option<Vec<Cow<'a, [u8]>>>> {
-        let contents = if kept.contains(&false) { self.take_apart()? } else { None };
-        let Some(Contents { bundle, entries }) = contents else { return Ok(None) };
+        let Some(Contents { bundle, entries }) = self.take_apart()? else { return Ok(None) };
         let mut kept = kept.iter();
         let mut stays = |labels| kept.by_ref().take(labels).filter(|it| **it).count() > 0;
         if let Some(layout) = bundle {

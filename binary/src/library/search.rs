@@ -18,9 +18,12 @@ use crate::error::{BinaryError, Result};
 use crate::region::Region;
 
 /// Bounds the work: each damaged container may be read to the end of the file, and they can nest.
-const DAMAGED: Limit = Limit::new("damaged containers in a file", 100);
+pub(super) const DAMAGED: Limit = Limit::new("damaged containers in a file", 100);
 /// The same for single variants. Past it, only containers are looked for.
 const MAX_FALSE_STARTS: u64 = 1000;
+pub(super) const INFLATED_BYTES: Limit =
+    Limit::new("bytes decompressed from one library", limits::PACKAGE_BYTES.max)
+        .with_hint("the file may be damaged; build or copy it again");
 const WINDOW_BYTES: usize = 4 << 20;
 
 #[expect(clippy::expect_used, reason = "it fails only with billions of patterns")]
@@ -61,6 +64,17 @@ impl<'a> Found<'a> {
             _ => Codec::Zstd.decompress_start(frame, limits::VARIANT_BYTES.max + 1)?,
         };
         Ok(plain.into())
+    }
+
+    /// How many bytes it says that listing its entries decompresses.
+    pub(super) fn inflated_size(&self) -> u64 {
+        match (&self.packaging, &self.stored) {
+            (Packaging::Container(format), Ok(it)) => format.inflated_size(format.region(it, 0)),
+            (Packaging::Zstd, Ok(it)) => {
+                zstd::zstd_safe::get_frame_content_size(it).ok().flatten().unwrap_or(0)
+            }
+            _ => 0,
+        }
     }
 
     pub fn container(&self) -> Option<ContainerFormat> {

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use kpm_format::Code;
 
 use super::containers::containers;
+use super::search::INFLATED_BYTES;
 use crate::container::ContainerFormat;
 use crate::error::Result;
 
@@ -26,10 +27,19 @@ pub fn slim<'a>(
     keep: Keep<'_>,
     on_read: &(dyn Fn(usize) + Sync),
 ) -> Result<Vec<Span<'a>>> {
-    let (mut spans, mut end) = (Vec::new(), 0);
+    let (mut changing, mut inflated) = (Vec::new(), 0_u64);
     for container in containers(file, on_read) {
         let container = container?;
-        let Some(pieces) = container.keeping(&keep(&container.labels))? else { continue };
+        let kept = keep(&container.labels);
+        if kept.contains(&false) {
+            inflated = inflated.saturating_add(container.inflated_size());
+            changing.push((container, kept));
+        }
+    }
+    INFLATED_BYTES.check(inflated)?;
+    let (mut spans, mut end) = (Vec::new(), 0);
+    for (container, kept) in changing {
+        let Some(pieces) = container.keeping(&kept)? else { continue };
         let length: usize = pieces.iter().map(|piece| piece.len()).sum();
         spans.push(Span::Bytes(file[end..container.offset].into()));
         spans.extend(pieces.into_iter().map(Span::Bytes));

@@ -3,16 +3,18 @@
 //! The smallest modules are read in full, which finds those with no kernels, and the toolkit. The
 //! rest are taken at their containers' word, as a driver takes them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use kpm_format::api::Api;
-use kpm_format::library::{Modules, Variant};
+use kpm_format::library::{ModuleSets, Modules, Variant};
+use kpm_format::limits::{self, LimitError};
 use kpm_format::{Code, Requirement};
 
 use super::host::Placement;
 use super::passed_over::PassedOver;
-use super::search::{Found, Packaging, Search};
+use super::search::{DAMAGED, Found, INFLATED_BYTES, Packaging, Search};
 use crate::container::{Claim, ContainerFormat};
+use crate::entry::Entry;
 use crate::error::{BinaryError, Result};
 use crate::inspected::Inspected;
 use crate::sniff::is_device_code;
@@ -49,10 +51,16 @@ pub fn survey(file: &[u8], on_read: &(dyn Fn(usize) + Sync)) -> Survey {
     let damage = damage.into_iter().collect();
     surveyor.survey =
         Survey { passed_over, has_unlinked, looks_slimmed, damage, modules: Vec::new() };
-    surveyor.add_all(registered, on_read);
-    let apis: BTreeSet<_> = surveyor.modules.keys().map(|(api, ..)| *api).collect();
-    data.retain(|found| !apis.contains(&api_of(found)));
-    surveyor.add_all(data, on_read);
+    let outcome = surveyor.add_all(registered, on_read).and_then(|()| {
+        let apis = surveyor.modules.apis();
+        data.retain(|found| !apis.contains(&api_of(found)));
+        surveyor.add_all(data, on_read)
+    });
+    if let Err(limit) = outcome.map_err(BinaryError::from) {
+        // It goes first, since a report shows only so many. The search may have ended at it too.
+        surveyor.survey.damage.retain(|damage| *damage != limit);
+        surveyor.survey.damage.insert(0, limit);
+    }
     surveyor.finish()
 }
 
@@ -68,16 +76,18 @@ fn api_of(found: &Found<'_>) -> Api {
 #[derive(Default)]
 struct Surveyor {
     survey: Survey,
-    /// The count and bytes of the modules that have the same API, placement and variants.
-    modules: BTreeMap<(Api, bool, Vec<Variant>), (usize, u64)>,
+    modules: ModuleSets,
     /// For each API and ABI, the entry from the newest toolkit that was read.
     samples: BTreeMap<(Option<Api>, u16), Code>,
     /// Whether some PTX was read, and was linked.
     has_sound_ptx: bool,
+    /// How many bytes were decompressed, or would have been but for damage.
+    inflated: u64,
 }
 
 impl Surveyor {
-    fn add_all(&mut self, all: Vec<Found<'_>>, on_read: &dyn Fn(usize)) {
+    /// It stops at a limit.
+    fn add_all(&mut self, all: Vec<Found<'_>>, on_read: &dyn Fn(usize)) -> Result<(), LimitError> {
         let mut containers = Vec::new();
         for found in all {
             match (&found.packaging, found.stored.clone()) {
@@ -91,13 +101,17 @@ impl Surveyor {
                 }
                 (Packaging::Bare(code), Ok(stored)) => self.add_code(code.clone(), stored),
                 (Packaging::Zstd, Ok(stored)) => {
-                    match found.bytes() {
+                    let plain = found.bytes();
+                    let size = plain.as_ref().map_or(found.inflated_size(), |it| it.len() as u64);
+                    self.count_inflated(size);
+                    match plain {
                         Ok(plain) => self.add_variant(&plain),
                         Err(damage) => self.survey.damage.push(damage),
                     }
                     on_read(stored.len());
                 }
             }
+            self.check_limits()?;
         }
         let size = |claims: &[Claim]| claims.iter().fold(0, |sum, it| it.bytes.saturating_add(sum));
         containers.sort_by_key(|(_, claims)| size(claims));
@@ -110,11 +124,29 @@ impl Surveyor {
                 Ok(claims) => self.add(api_of(&found), found.placement, claims),
                 Err(damage) => self.survey.damage.push(damage),
             }
+            self.check_limits()?;
         }
+        Ok(())
+    }
+
+    fn check_limits(&self) -> Result<(), LimitError> {
+        DAMAGED.check(self.survey.damage.len() as u64)?;
+        INFLATED_BYTES.check(self.inflated)?;
+        limits::VARIANT_SETS.check(self.modules.count() as u64)
+    }
+
+    /// A larger size than a variant's is refused, and costs nothing.
+    fn count_inflated(&mut self, bytes: u64) {
+        self.inflated += bytes.min(limits::VARIANT_BYTES.max);
+    }
+
+    fn entries<'a>(&mut self, found: &Found<'a>) -> Result<Vec<Entry<'a>>> {
+        self.count_inflated(found.inflated_size());
+        crate::entries(found.stored.clone()?)
     }
 
     fn add_variant(&mut self, bytes: &[u8]) {
-        let read = |entry: &crate::Entry<'_>| entry.read().map(|(_, inspected)| inspected);
+        let read = |entry: &Entry<'_>| entry.read().map(|(_, inspected)| inspected);
         match crate::entries(bytes).and_then(|all| all.iter().map(read).collect::<Result<Vec<_>>>())
         {
             Ok(all) if !all.iter().any(may_have_kernels) => {
@@ -145,7 +177,7 @@ impl Surveyor {
             return Ok(claims);
         }
         let mut has_kernels = false;
-        for (entry, claim) in crate::entries(found.stored.clone()?)?.iter().zip(&mut claims) {
+        for (entry, claim) in self.entries(found)?.iter().zip(&mut claims) {
             let read = entry.read()?.1;
             has_kernels |= may_have_kernels(&read);
             self.correct(claim, read);
@@ -170,9 +202,10 @@ impl Surveyor {
             };
             if is_wanted {
                 if entries.is_empty() {
-                    entries = crate::entries(found.stored.clone()?)?;
+                    entries = self.entries(found)?;
                 }
                 let entry = entries.get(position).ok_or(BinaryError::EmptyContainer)?;
+                self.count_inflated(claim.bytes);
                 self.correct(claim, entry.read()?.1);
             }
             match (&mut claim.code, self.samples.get(&key)) {
@@ -214,23 +247,17 @@ impl Surveyor {
         if api.is_none() && !is_registered {
             return self.survey.passed_over.add("modules that hold only LTO IR or unknown code");
         }
-        let bytes = claims.iter().map(|claim| claim.bytes).max().unwrap_or(0);
-        let variant = |Claim { code, has_new_compression, .. }| Variant {
-            requirement: Requirement::from(code),
-            has_new_compression,
-        };
-        let variants: BTreeSet<_> = claims.into_iter().map(variant).collect();
-        let key = (api.unwrap_or(usual_api), is_registered, variants.into_iter().collect());
-        let (count, total) = self.modules.entry(key).or_default();
-        (*count, *total) = (*count + 1, total.saturating_add(bytes));
+        let mut variants = BTreeMap::new();
+        for Claim { code, has_new_compression, bytes, .. } in claims {
+            let variant = Variant { requirement: Requirement::from(code), has_new_compression };
+            let size = variants.entry(variant).or_insert(0);
+            *size = bytes.max(*size);
+        }
+        self.modules.add(api.unwrap_or(usual_api), is_registered, 1, variants);
     }
 
     fn finish(self) -> Survey {
-        let modules =
-            self.modules.into_iter().map(|((api, is_registered, variants), (count, bytes))| {
-                Modules { api, is_registered, variants, count, bytes }
-            });
-        Survey { modules: modules.collect(), ..self.survey }
+        Survey { modules: self.modules.finish(), ..self.survey }
     }
 }
 

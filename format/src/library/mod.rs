@@ -1,5 +1,7 @@
 //! Whole libraries: where their GPU code runs, and how a release holds them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::Requirement;
@@ -21,8 +23,59 @@ pub struct Modules {
     pub is_registered: bool,
     pub variants: Vec<Variant>,
     pub count: usize,
-    /// The sum of each module's largest variant.
+    /// The largest of `variant_bytes`.
     pub bytes: u64,
+    /// Each variant's size, summed over the modules. It tells what slimming will leave.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub variant_bytes: Vec<u64>,
+}
+
+/// Gathers modules into [`Modules`].
+#[derive(Default)]
+pub struct ModuleSets(BTreeMap<SetKey, (usize, Vec<u64>)>);
+
+/// The API, whether they are registered, and the variants.
+type SetKey = (Api, bool, Vec<Variant>);
+
+impl Modules {
+    pub fn sized_variants(&self) -> impl Iterator<Item = (&Variant, u64)> {
+        let sizes = self.variant_bytes.iter().copied().chain(std::iter::repeat(self.bytes));
+        self.variants.iter().zip(sizes)
+    }
+}
+
+impl ModuleSets {
+    /// `variants` has the size of each over all `count` modules.
+    pub fn add(
+        &mut self,
+        api: Api,
+        is_registered: bool,
+        count: usize,
+        variants: BTreeMap<Variant, u64>,
+    ) {
+        let (variants, sizes): (Vec<_>, Vec<_>) = variants.into_iter().unzip();
+        let (total, sums) = self.0.entry((api, is_registered, variants)).or_default();
+        *total += count;
+        sums.resize(sizes.len(), 0);
+        sums.iter_mut().zip(sizes).for_each(|(sum, size)| *sum = sum.saturating_add(size));
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn apis(&self) -> BTreeSet<Api> {
+        self.0.keys().map(|(api, ..)| *api).collect()
+    }
+
+    pub fn finish(self) -> Vec<Modules> {
+        let sets =
+            self.0.into_iter().map(|((api, is_registered, variants), (count, variant_bytes))| {
+                let bytes = variant_bytes.iter().copied().max().unwrap_or(0);
+                Modules { api, is_registered, variants, count, bytes, variant_bytes }
+            });
+        sets.collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -5,10 +5,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use kpm_format::{limits, text};
-use kpm_library::record::SLIM_FILE;
+use kpm_format::limits::{self, Limit};
+use kpm_format::{Error, Result, ResultExt, text};
+use kpm_library::record::{self, SLIM_FILE};
 use kpm_store::atomic::folder_of;
-use kpm_store::files::read_at_most;
+use kpm_store::files::{read_at_most, read_within};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +28,8 @@ pub struct Distribution {
 
 /// The headers come first, and a licence's whole text may be among them.
 const METADATA_BYTES: u64 = 256 << 10;
+pub(super) const SLIM_FILE_BYTES: Limit = Limit::new("bytes in a KPM_SLIM", 64 << 10)
+    .with_hint("it is probably damaged; install the distribution again");
 
 impl Distribution {
     /// From `NAME-VERSION.dist-info`.
@@ -38,7 +41,7 @@ impl Distribution {
     }
 
     pub(super) fn read_slim_file(&mut self, bytes: &[u8]) {
-        let lines = String::from_utf8_lossy(bytes);
+        let lines = text::decode(bytes).unwrap_or_default();
         self.slimmed_for = lines.split_whitespace().map(text::excerpt).collect();
     }
 
@@ -67,60 +70,92 @@ impl fmt::Display for Distribution {
     }
 }
 
-type Owners = (Vec<Distribution>, HashMap<PathBuf, usize>);
+/// What the records in one folder say.
+#[derive(Default)]
+struct Owners {
+    distributions: Vec<Distribution>,
+    /// Positions in `distributions`.
+    files: HashMap<PathBuf, usize>,
+    /// Why a record was not read.
+    too_large: Option<Error>,
+}
 
 /// Reads what pip, uv and conda recorded, in the folders above each file that it is asked about.
 #[derive(Default)]
 pub struct Installed(Mutex<HashMap<PathBuf, Owners>>);
 
 impl Installed {
-    /// Its distribution, and its path in that one's record.
-    pub fn owner_of(&self, file: &Path) -> Option<(Distribution, String)> {
+    /// Its distribution, and its path in that one's record. It fails if there seems to be none, but
+    /// a record was too large to read.
+    pub fn owner_of(&self, file: &Path) -> Result<Option<(Distribution, String)>> {
         let mut folders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut too_large = None;
         let mut search = |file: PathBuf| {
             file.ancestors().skip(1).find_map(|folder| {
-                let (all, owners) =
-                    folders.entry(folder.into()).or_insert_with(|| records_in(folder));
+                let owners = folders.entry(folder.into()).or_insert_with(|| records_in(folder));
+                too_large = too_large.take().or(owners.too_large.clone());
                 let inside = file.strip_prefix(folder).ok()?;
-                Some((all[*owners.get(inside)?].clone(), inside.to_str()?.replace('\\', "/")))
+                let owner = owners.distributions[*owners.files.get(inside)?].clone();
+                Some((owner, inside.to_str()?.replace('\\', "/")))
             })
         };
         // The path as it was given may lead through a link or `..`.
         let real = || Some(folder_of(file).canonicalize().ok()?.join(file.file_name()?));
-        search(std::path::absolute(file).ok()?).or_else(|| search(real()?))
+        let found =
+            std::path::absolute(file).ok().and_then(&mut search).or_else(|| search(real()?));
+        too_large.filter(|_| found.is_none()).map_or(Ok(found), Err)
     }
 }
 
-/// A record that cannot be read leaves its files without an owner.
+type Record = (Distribution, Vec<PathBuf>);
+
+/// A damaged record leaves its files without an owner.
 fn records_in(folder: &Path) -> Owners {
     let place = &folder.to_string_lossy();
     let list = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
     let python = list(folder.into()).filter_map(|entry| {
-        let mut distribution = Distribution::of_dist_info(entry.file_name().to_str()?, place)?;
-        distribution.read_slim_file(&read(&entry.path().join(SLIM_FILE)).unwrap_or_default());
-        let metadata = read_at_most(&entry.path().join("METADATA"), METADATA_BYTES);
-        distribution.is_proprietary = is_proprietary(&metadata.unwrap_or_default());
-        Some((distribution, python_files(&read(&entry.path().join("RECORD"))?)))
+        let distribution = Distribution::of_dist_info(entry.file_name().to_str()?, place)?;
+        python_record(&entry.path(), distribution).transpose()
     });
-    let conda = list(folder.join("conda-meta")).filter_map(|entry| {
-        let CondaRecord { name, version, license, files } =
-            serde_json::from_slice(&read(&entry.path())?).ok()?;
-        let (place, is_proprietary) = (place.to_string(), license.is_some_and(|it| is_closed(&it)));
-        Some((
-            Distribution { name, version, place, is_proprietary, ..Distribution::default() },
-            files,
-        ))
-    });
-    let (mut all, mut owners) = Owners::default();
-    for (distribution, files) in python.chain(conda) {
-        owners.extend(files.into_iter().map(|file| (file, all.len())));
-        all.push(distribution);
+    let conda = list(folder.join("conda-meta"))
+        .filter_map(|entry| conda_record(&entry.path(), place).transpose());
+    let mut owners = Owners::default();
+    for record in python.chain(conda) {
+        match record {
+            Ok((distribution, files)) => {
+                let position = owners.distributions.len();
+                owners.files.extend(files.into_iter().map(|file| (file, position)));
+                owners.distributions.push(distribution);
+            }
+            Err(error) => owners.too_large = Some(error),
+        }
     }
-    (all, owners)
+    owners
 }
 
-fn read(path: &Path) -> Option<Vec<u8>> {
-    path.is_file().then(|| read_at_most(path, limits::METADATA_BYTES.max).ok())?
+fn python_record(dist_info: &Path, mut distribution: Distribution) -> Result<Option<Record>> {
+    let path = dist_info.join("RECORD");
+    let Some(rows) = read(&path, limits::RECORD_BYTES)? else { return Ok(None) };
+    record::check_limits(&rows).context(|| format!("cannot read `{}`", path.display()))?;
+    let profiles = read(&dist_info.join(SLIM_FILE), SLIM_FILE_BYTES)?;
+    distribution.read_slim_file(&profiles.unwrap_or_default());
+    let metadata = read_at_most(&dist_info.join("METADATA"), METADATA_BYTES);
+    distribution.is_proprietary = is_proprietary(&metadata.unwrap_or_default());
+    Ok(Some((distribution, python_files(&rows))))
+}
+
+fn conda_record(path: &Path, place: &str) -> Result<Option<Record>> {
+    let json = read(path, limits::RECORD_BYTES)?.unwrap_or_default();
+    Ok(serde_json::from_slice(&json).ok().map(|CondaRecord { name, version, license, files }| {
+        let (place, is_proprietary) = (place.into(), license.is_some_and(|it| is_closed(&it)));
+        (Distribution { name, version, place, is_proprietary, ..Distribution::default() }, files)
+    }))
+}
+
+/// `None` if there is no such file that this user may read.
+fn read(path: &Path, limit: Limit) -> Result<Option<Vec<u8>>> {
+    let is_readable = path.is_file() && std::fs::File::open(path).is_ok();
+    is_readable.then(|| read_within(path, limit)).transpose()
 }
 
 fn is_proprietary(metadata: &[u8]) -> bool {

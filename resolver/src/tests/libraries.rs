@@ -20,7 +20,14 @@ fn library(classes: &str, is_registered: bool) -> Vec<Modules> {
         });
         let (variants, count): (Vec<_>, usize) = (variants.collect(), count.parse().unwrap());
         let api = variants[0].requirement.code.api().unwrap();
-        Modules { api, is_registered, variants, count, bytes: count as u64 }
+        Modules {
+            api,
+            is_registered,
+            variants,
+            count,
+            bytes: count as u64,
+            variant_bytes: Vec::new(),
+        }
     };
     classes.split(", ").map(class).collect()
 }

@@ -7,6 +7,7 @@ mod packages;
 mod properties;
 mod screens;
 mod shaders;
+mod slimming;
 
 use kpm_format::api::cpu::{Os, SharedObject};
 use kpm_format::api::cuda::{Cubin, Ptx, TileIr};

@@ -78,7 +78,7 @@ impl Finding {
         shown: &str,
         contents: &[u8],
         is_named: bool,
-        owner: impl FnOnce() -> Option<(Distribution, String)>,
+        owner: impl FnOnce() -> Result<Option<(Distribution, String)>>,
         on_read: &(dyn Fn(usize) + Sync),
     ) -> Self {
         let (mut survey, kind) =
@@ -98,7 +98,9 @@ impl Finding {
                 .add("files in a format that kpm does not know, after searching their bytes");
         }
         let is_of_interest = role != Role::Nothing || !survey.damage.is_empty();
-        let owner = is_of_interest.then(owner).flatten();
+        let mut damage = Vec::from_iter(survey.damage.into_iter().map(Error::from));
+        let owner = if is_of_interest { owner() } else { Ok(None) };
+        let owner = owner.map_err(|error| damage.push(error)).ok().flatten();
         let (distribution, short_path) =
             owner.map_or((None, shown.into()), |it| (Some(it.0), it.1));
         let library = Library {
@@ -110,16 +112,16 @@ impl Finding {
             modules: survey.modules,
             passed_over: survey.passed_over,
         };
-        Self { library, role, damage: survey.damage.into_iter().map(Error::from).collect() }
+        Self { library, role, damage }
     }
 }
 
 /// Its distribution, and its path there.
-fn owner_of(input: &Input<'_>, installed: &Installed) -> Option<(Distribution, String)> {
+fn owner_of(input: &Input<'_>, installed: &Installed) -> Result<Option<(Distribution, String)>> {
     match input.origin {
         Origin::Named(path) | Origin::InFolder(path) => installed.owner_of(path),
         Origin::Member(archive) => {
-            Some((archive.clone(), input.shown.get(archive.place.len() + 1..)?.into()))
+            Ok(input.shown.get(archive.place.len() + 1..).map(|it| (archive.clone(), it.into())))
         }
     }
 }
@@ -173,7 +175,7 @@ impl Survey {
                 path,
                 bytes,
                 false,
-                || Some((Distribution::default(), path.into())),
+                || Ok(Some((Distribution::default(), path.into()))),
                 &|_| (),
             )
         });
@@ -241,6 +243,7 @@ impl Library {
                 Some(known) => {
                     known.count += modules.count;
                     known.bytes = known.bytes.saturating_add(modules.bytes);
+                    known.variant_bytes = vec![known.bytes];
                 }
                 None => self.modules.push(modules),
             }
