@@ -7,10 +7,12 @@
 mod copies;
 pub mod python_index;
 pub mod record;
+mod served;
 mod slim_build;
 mod unpack;
 mod wheel;
 
+pub use served::{Built, Recipe};
 pub use slim_build::SlimBuild;
 pub use unpack::{Frames, Unpacked, Written};
 pub use wheel::is_written_by_kpm;

@@ -49,8 +49,10 @@ pub fn metadata_of(wheel: &Path) -> Result<Vec<u8>> {
     let names = archive.file_names().filter_map(|name| name.ok());
     let folder = names.filter_map(|name| Some(record::folder_of_record(&name)?.to_owned())).next();
     let folder = folder.ok_or_else(|| Error::new("the wheel has no `RECORD`"))?;
-    let (file, mut bytes) = (archive.by_name(&format!("{folder}/METADATA")), Vec::new());
-    file.map_err(io::Error::from)?.take(limits::DOCUMENT_BYTES.max).read_to_end(&mut bytes)?;
+    let file = archive.by_name(&format!("{folder}/METADATA")).map_err(io::Error::from)?;
+    limits::WHEEL_METADATA_BYTES.check(file.size())?;
+    let mut bytes = Vec::new();
+    file.take(limits::WHEEL_METADATA_BYTES.max).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

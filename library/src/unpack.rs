@@ -196,14 +196,23 @@ impl Writer<'_> {
         let entries = entries.collect::<io::Result<Vec<_>>>()?;
         let entries: Vec<_> = entries.iter().map(Option::as_deref).collect();
         let slim = container.bundle.as_ref().and_then(|it| bundle_of(it, &entries, container.size));
-        let original = || {
-            container.original.iter().try_fold(Vec::new(), |mut whole, &Span(frame, at, length)| {
-                let plain = (self.frames)(&self.slim.release.blobs[frame], Vec::new())?;
-                whole.extend(&plain[at as usize..][..length as usize]);
-                Ok(whole)
-            })
-        };
-        slim.map_or_else(original, Ok)
+        slim.map_or_else(|| self.join(&container.original), Ok)
+    }
+
+    /// Decompresses each frame once, however many of the spans lie in it.
+    fn join(&self, spans: &[Span]) -> Result<Vec<u8>> {
+        let mut whole = vec![0; Span::total(spans) as usize];
+        let starts = spans.iter().scan(0, |at, span| Some(std::mem::replace(at, *at + span.2)));
+        let mut placed = Vec::from_iter(spans.iter().zip(starts));
+        placed.sort_by_key(|(span, _)| span.0);
+        for placed in placed.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
+            let plain = (self.frames)(&self.slim.release.blobs[placed[0].0.0], Vec::new())?;
+            for &(&Span(_, from, length), to) in placed {
+                let [from, to] = [from, to].map(|at| at as usize..(at + length) as usize);
+                whole[to].copy_from_slice(&plain[from]);
+            }
+        }
+        Ok(whole)
     }
 
     fn scratch(&self) -> std::sync::MutexGuard<'_, std::fs::File> {

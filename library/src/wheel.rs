@@ -3,7 +3,7 @@
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
 
-use kpm_format::{Digest, Error, Profile, Result};
+use kpm_format::{Digest, Error, Profile, Result, limits};
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, System, ZipArchive, ZipWriter};
 
@@ -40,8 +40,9 @@ impl Unpacked {
         let changes: record::Changes =
             others.map(|it| (it.path.clone(), (it.digest, it.size))).collect();
         let is_gone = |path: &str| path != record && !changes.contains_key(path);
-        let rows =
-            record::updated(&fs_err::read(self.folder.join(&record))?, changes.clone(), is_gone)?;
+        let path = self.folder.join(&record);
+        limits::RECORD_BYTES.check(fs_err::metadata(&path)?.len())?;
+        let rows = record::updated(&fs_err::read(path)?, changes.clone(), is_gone)?;
         Ok(self.replace(&record, &rows)?)
     }
 

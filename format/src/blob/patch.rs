@@ -34,13 +34,17 @@ impl Patch {
         self.bases.iter().fold(0, |sum, base| sum.saturating_add(base.plain))
     }
 
-    /// Whether it is within the limits, and shows a reader of `patched` nothing that they may not see.
+    /// The most plain bytes among itself, its result and its bases.
+    pub(crate) fn bytes(&self, patched: &Blob) -> u64 {
+        self.base_bytes().max(patched.plain).max(self.blob.plain)
+    }
+
+    /// Whether it shows a reader of `patched` nothing that they may not see.
     pub(crate) fn suits(&self, patched: &Blob) -> bool {
         let is_restricted = patched.class.is_restricted();
         patched.content.is_some()
             && self.blob.class == patched.class
             && self.bases.iter().all(|base| is_restricted || !base.class.is_restricted())
-            && self.base_bytes().max(patched.plain).max(self.blob.plain) <= limits::PATCH_BYTES.max
     }
 }
 

@@ -111,7 +111,7 @@ impl Container {
                     && layout.alignment.is_power_of_two()
                     && layout.alignment <= MAX_ALIGNMENT
                     && (layout.ids.len() + layout.hosts.len()) as u64 <= limits::TARGETS.max
-                    && entries <= limits::VARIANT_BYTES.max
+                    && entries.max(self.size) <= limits::VARIANT_BYTES.max
                     && Span::total(&self.original) == self.size
             }
         }
@@ -123,7 +123,8 @@ impl File {
     pub(crate) fn is_sound(&self, blobs: &[Blob], code: &[LibraryCode]) -> bool {
         let fits = |&Span(frame, offset, length): &Span| {
             let end = offset.checked_add(length);
-            blobs.get(frame).zip(end).is_some_and(|(blob, end)| end <= blob.plain)
+            let frame = blobs.get(frame).filter(|it| it.plain <= limits::BUILD_FRAME_BYTES.max);
+            frame.zip(end).is_some_and(|(frame, end)| end <= frame.plain)
         };
         let groups = self.code.and_then(|it| code.get(it)).map(|it| &it.groups);
         let (mut end, mut contained) = (0, 0);

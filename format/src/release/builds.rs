@@ -19,11 +19,14 @@ impl Release {
     /// Reads the plain bytes of a build's tree, and checks them against this release.
     pub fn tree_of(&self, build: &Build, plain: &[u8]) -> Result<Tree, BlobError> {
         let tree = Tree::from_json(plain)?;
-        match tree.files.iter().find(|file| !file.is_sound(&self.blobs, &self.library_code)) {
+        let unsound = tree.files.iter().find(|it| !it.is_sound(&self.blobs, &self.library_code));
+        // A wheel has no links, and what is added to its `.dist-info` must not go through one.
+        let link = tree.links.first().filter(|_| build.wheel.is_some());
+        match unsound.map(|file| &file.path).or(link.map(|link| &link.path)) {
             None => Ok(tree),
-            Some(file) => Err(BlobError::Invalid {
+            Some(path) => Err(BlobError::Invalid {
                 digest: self.blobs[build.tree].digest,
-                problem: format!("`{}` disagrees with its release", text::excerpt(&file.path)),
+                problem: format!("`{}` disagrees with its release", text::excerpt(path)),
             }),
         }
     }
@@ -91,7 +94,10 @@ impl Release {
         let groups = || self.library_code.iter().flat_map(|code| &code.groups);
         let libraries = self.builds.iter().flat_map(|build| &build.libraries);
         let modules = || self.library_code.iter().flat_map(|code| &code.modules);
+        let wheels = self.builds.iter().flat_map(|build| &build.wheel);
+        let longest = wheels.flat_map(|wheel| &wheel.requires).map(String::len).max();
         (limits::BUILDS.check(count(self.builds.len())))
+            .and(limits::REQUIREMENT_BYTES.check(count(longest.unwrap_or(0))))
             .and(limits::LIBRARY_PARTS.check(count(self.parts().count())))
             .and(limits::LIBRARY_PARTS.check(count(libraries.count())))
             .and(
@@ -120,12 +126,10 @@ impl Release {
             self.expect_meta(*tree)?;
             frames.extend(own);
         }
-        let is_unsound = |frame: &&&usize| {
-            self.blobs.get(***frame).is_none_or(|it| it.plain > limits::BUILD_FRAME_BYTES.max)
-        };
-        match frames.iter().find(is_unsound) {
-            Some(frame) => Err(format!("blob {frame} is not listed, or is too large for a build")),
-            None => Ok(()),
-        }
+        frames.into_iter().try_for_each(|&frame| {
+            let blob =
+                self.blobs.get(frame).ok_or_else(|| format!("blob {frame} is not listed"))?;
+            limits::BUILD_FRAME_BYTES.check(blob.plain).map_err(|error| error.to_string())
+        })
     }
 }

@@ -230,6 +230,8 @@ impl Release {
         let plain = self.blobs.iter().map(|blob| blob.plain);
         limits::PACKAGE_BYTES.check(plain.fold(0, u64::saturating_add))?;
         self.blobs.iter().try_for_each(Blob::check_limits)?;
+        let patches = self.blobs.iter().filter_map(|blob| Some(blob.patch.as_ref()?.bytes(blob)));
+        limits::PATCH_BYTES.check(patches.max().unwrap_or(0))?;
         // A reader decompresses a blob each time that a table names it.
         let named = self.tables().flat_map(|(_, table)| table.frames.iter().chain(&table.details));
         let plain = named.filter_map(|&index| self.blobs.get(index)).map(|blob| blob.plain);

@@ -5,16 +5,16 @@ use std::fmt::Display;
 use std::io::{self, Read, Write};
 
 use kpm_binary::library::FileKind;
-use kpm_format::limits::{self, Limit};
-use kpm_format::{Error, Result, ResultExt, text};
+use kpm_format::{Error, Result, ResultExt, limits, text};
 use kpm_library::record::SLIM_FILE;
 use object::read::archive::ArchiveFile;
 use rayon::prelude::*;
 use zip::ZipArchive;
 
+use super::bounds::{HELD_BYTES, MEMBERS, NAME_BYTES, TarMeter, XZ_MEMORY_KIB, check_zip_members};
+use super::distribution::SLIM_FILE_BYTES;
 use super::{Contents, Cursor, Distribution, Input, Origin, Reader, Visited, Visitor};
 
-const HELD_BYTES: Limit = Limit::new("bytes in a member that is read into memory", 8 << 30);
 const TAR_MAGIC_AT: usize = 257;
 
 #[derive(Clone, Copy)]
@@ -98,7 +98,9 @@ fn decompressed<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     Ok(match Compression::of(io::BufRead::fill_buf(&mut stream)?) {
         Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
         Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
-        Some(Compression::Xz) => Box::new(lzma_rust2::XzReader::new(stream, true)),
+        Some(Compression::Xz) => {
+            Box::new(lzma_rust2::XzReader::new_mem_limit(stream, true, XZ_MEMORY_KIB))
+        }
         Some(Compression::Zstd) => Box::new(zstd::Decoder::with_buffer(stream)?),
         None => Box::new(stream),
     })
@@ -129,7 +131,9 @@ struct Members<'a, T> {
 
 impl<T: Send> Members<'_, T> {
     fn of_zip(mut self, bytes: &Contents) -> Result<Visited<T>> {
+        check_zip_members(bytes)?;
         let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged("zip"))?;
+        MEMBERS.check(archive.len() as u64)?;
         if archive.has_overlapping_files().map_err(damaged("zip"))? {
             return Err(damaged("zip")("its members overlap"));
         }
@@ -154,8 +158,9 @@ impl<T: Send> Members<'_, T> {
         }
         let slim_file = self.distribution.dist_info.as_ref().map(|it| format!("{it}/{SLIM_FILE}"));
         if let Some(Ok(member)) = slim_file.map(|name| archive.by_name(&name)) {
+            SLIM_FILE_BYTES.check(member.size())?;
             let mut profiles = Vec::new();
-            member.take(limits::README_BYTES.max).read_to_end(&mut profiles)?;
+            member.take(SLIM_FILE_BYTES.max).read_to_end(&mut profiles)?;
             self.distribution.read_slim_file(&profiles);
         }
         let is_conda_payload = |name: &str| name.starts_with("pkg-") && name.ends_with(".tar.zst");
@@ -177,9 +182,14 @@ impl<T: Send> Members<'_, T> {
     fn of_tar(&self, stream: impl Read) -> Result<Visited<T>> {
         let mut visited = Visited::nothing();
         let read = || -> Result<()> {
-            let (mut archive, mut total) = (tar::Archive::new(decompressed(stream)?), 0_u64);
-            for member in archive.entries()? {
+            let (meter, mut total) = (TarMeter::default(), 0_u64);
+            let mut archive = tar::Archive::new(meter.wrap(decompressed(stream)?));
+            for (count, member) in (1..).zip(archive.entries()?) {
                 let member = member.map_err(damaged("tar"))?;
+                MEMBERS.check(count)?;
+                // A sparse member's size counts its holes.
+                let is_sparse = member.header().entry_type().is_gnu_sparse();
+                meter.expect(if is_sparse { member.header().entry_size()? } else { member.size() });
                 total = total.saturating_add(member.size());
                 limits::PACKAGE_BYTES.check(total)?;
                 if member.header().entry_type().is_file() && member.size() > 0 {
@@ -201,6 +211,7 @@ impl<T: Send> Members<'_, T> {
 
     fn member(&self, name: &str, size: u64, mut stream: impl Read) -> Result<Visited<T>> {
         let failed = || format!("cannot unpack `{}`", text::excerpt(name));
+        NAME_BYTES.check(name.len() as u64).context(failed)?;
         let mut start = Vec::new();
         stream
             .by_ref()

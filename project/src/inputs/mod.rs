@@ -1,6 +1,7 @@
 //! The files in whatever people name: libraries, wheels and other archives, and folders.
 
 mod archives;
+mod bounds;
 mod contents;
 mod distribution;
 mod folders;
@@ -8,6 +9,7 @@ mod folders;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub use bounds::check_zip_members;
 pub use contents::{Contents, Cursor};
 pub use distribution::{Distribution, Installed};
 use indicatif::ProgressBar;

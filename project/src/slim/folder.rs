@@ -5,9 +5,10 @@
 
 use std::path::Path;
 
-use kpm_format::{Digest, Profile, Result, ResultExt};
+use kpm_format::{Digest, Profile, Result, ResultExt, limits};
 use kpm_library::record::{self, Changes, SLIM_FILE};
 use kpm_store::atomic;
+use kpm_store::files::read_within;
 use rayon::prelude::*;
 
 use super::file::SlimFile;
@@ -102,7 +103,7 @@ fn replace(files: &[(&Job<'_>, SlimFile<'_>, usize)], profiles: &[Profile]) -> R
     let Some((distribution, dist_info)) = python else { return Ok(()) };
     changes.extend(written.into_iter().flatten());
     let path = Path::new(&distribution.place).join(dist_info).join("RECORD");
-    let updated = record::updated(&fs_err::read(&path)?, changes, |_| false);
+    let updated = record::updated(&read_within(&path, limits::RECORD_BYTES)?, changes, |_| false);
     write_if_changed(&path, &updated.context(|| format!("cannot update `{}`", path.display()))?)
 }
 

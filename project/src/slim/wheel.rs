@@ -1,5 +1,6 @@
 //! Writing a slim wheel. Members that do not change are copied as they are stored.
 
+use std::collections::HashMap;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
@@ -37,17 +38,19 @@ pub(super) fn slim(
             .with_hint("give `--output` another folder"));
     }
 
+    let rows = read_record(&mut archive, record);
+    let rows = rows.context(|| format!("cannot slim `{}`", path.display()))?;
     let staged = output.as_deref().map(Staged::new).transpose()?;
     let mut writer = staged.as_ref().map(|it| ZipWriter::new(BufWriter::new(it.file())));
     let slim_file = format!("{}{SLIM_FILE}", record.trim_end_matches("RECORD"));
     let (mut changes, mut libraries) = (Changes::new(), Vec::new());
+    let jobs = jobs.iter().filter(|job| !job.library.is_loose);
+    let jobs: HashMap<_, _> = jobs.map(|job| (&*job.library.short_path, job)).collect();
     let mut write = || -> io::Result<()> {
         // A signature of `RECORD`, such as `RECORD.jws`, would no longer hold.
         let is_rewritten = |name: &str| name.starts_with(record) || name == slim_file;
         for (index, name) in names.iter().enumerate().filter(|(_, name)| !is_rewritten(name)) {
-            let is_it =
-                |job: &&Job<'_>| job.library.short_path.as_str() == name && !job.library.is_loose;
-            if let Some(job) = jobs.iter().find(is_it) {
+            if let Some(job) = jobs.get(&**name) {
                 let mut member = archive.by_index(index)?;
                 let (options, mut spool) = (options_of(&member), tempfile::tempfile_in(scratch)?);
                 io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut member), &mut spool)?;
@@ -67,8 +70,7 @@ pub(super) fn slim(
             }
         }
         let Some(mut writer) = writer.take() else { return Ok(()) };
-        let (mut member, mut rows) = (archive.by_name(record)?, Vec::new());
-        member.by_ref().take(limits::METADATA_BYTES.max).read_to_end(&mut rows)?;
+        let member = archive.by_name(record)?;
         let kept = record::slim_file(profiles);
         changes.insert(slim_file.clone(), (Digest::of(kept.as_bytes()), kept.len() as u64));
         let rows = record::updated(&rows, std::mem::take(&mut changes), |_| false);
@@ -83,6 +85,14 @@ pub(super) fn slim(
     drop(writer);
     staged.map(Staged::replace).transpose()?;
     Ok(Slimmed { libraries, output })
+}
+
+fn read_record(archive: &mut ZipArchive<Cursor<'_>>, name: &str) -> Result<Vec<u8>> {
+    let (member, mut rows) = (archive.by_name(name).map_err(Error::new)?, Vec::new());
+    limits::RECORD_BYTES.check(member.size())?;
+    member.take(limits::RECORD_BYTES.max + 1).read_to_end(&mut rows)?;
+    record::check_limits(&rows)?;
+    Ok(rows)
 }
 
 /// The member's own time and mode, so that the same wheel always gives the same bytes.

@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use kpm_format::library::{Link, Tree, check_path};
 use kpm_format::{Digest, Error, Hasher, Result, ResultExt, limits, text};
 use kpm_project::Context;
-use kpm_project::inputs::{Contents, Cursor};
+use kpm_project::inputs::{Contents, Cursor, check_zip_members};
 use rayon::prelude::*;
 use zip::ZipArchive;
 
@@ -74,6 +74,8 @@ impl Source {
             Error::new(format!("it cannot be read as a wheel: {error}"))
                 .with_hint("build or download it again")
         };
+        check_zip_members(&wheel)
+            .map_err(|limit| Error::from(limit).with_hint("split it into several wheels"))?;
         let mut archive = ZipArchive::new(Cursor::new(&wheel)).map_err(damaged)?;
         limits::FILES.check(archive.len() as u64)?;
         if archive.has_overlapping_files().map_err(damaged)? {

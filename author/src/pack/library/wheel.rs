@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use kpm_format::library::Wheel;
-use kpm_format::{Digest, Error, Namespace, PackageName, Result, limits, text};
+use kpm_format::limits::{self, Limit};
+use kpm_format::{Digest, Error, Namespace, PackageName, Result, text};
+use kpm_library::record;
 use semver::{Prerelease, Version};
 use uv_distribution_filename::WheelFilename;
 use uv_pep440::{PrereleaseKind, VersionSpecifiers};
@@ -122,16 +124,20 @@ impl About {
         let [folder] = Vec::from_iter(folders)[..] else {
             return Err(invalid("it needs exactly one `.dist-info` folder".into()));
         };
-        let read = |file: &str| {
-            member(&format!("{folder}/{file}"))
-                .ok_or_else(|| invalid(format!("it has no `{file}`")))
+        let read = |file: &str, limit: Limit| {
+            let bytes = member(&format!("{folder}/{file}"))
+                .ok_or_else(|| invalid(format!("it has no `{file}`")))?;
+            limit.check(bytes.len() as u64)?;
+            Ok::<_, Error>(bytes)
         };
-        let text = |file| read(file).map(String::from_utf8_lossy);
-        uv_install_wheel::WheelFile::parse(&text("WHEEL")?)
+        let (tags, rows) =
+            (read("WHEEL", limits::WHEEL_METADATA_BYTES)?, read("RECORD", limits::RECORD_BYTES)?);
+        uv_install_wheel::WheelFile::parse(&String::from_utf8_lossy(tags))
             .map_err(|it| invalid(it.to_string()))?;
-        uv_install_wheel::read_record(read("RECORD")?).map_err(|it| invalid(it.to_string()))?;
-        let metadata =
-            Metadata23::parse(read("METADATA")?).map_err(|it| invalid(it.to_string()))?;
+        record::check_limits(rows)?;
+        uv_install_wheel::read_record(rows).map_err(|it| invalid(it.to_string()))?;
+        let metadata = Metadata23::parse(read("METADATA", limits::WHEEL_METADATA_BYTES)?)
+            .map_err(|it| invalid(it.to_string()))?;
         let named: WheelFilename = name.parse().map_err(Error::new)?;
         let version = metadata.version.parse::<uv_pep440::Version>().ok();
         let versions = [named.version.clone(), named.version.clone().without_local()].map(Some);
@@ -140,13 +146,14 @@ impl About {
             return Err(invalid(format!("its `METADATA` says {stated}, and its name does not")));
         }
         for line in &metadata.requires_dist {
+            limits::REQUIREMENT_BYTES.check(line.len() as u64)?;
             line.parse::<uv_pep508::Requirement>()
                 .map_err(|it| invalid(format!("`Requires-Dist`: {it}")))?;
         }
         let requires_python = metadata.requires_python;
         let wanted = requires_python.as_deref().map(str::parse::<VersionSpecifiers>).transpose();
         wanted.map_err(|it| invalid(format!("`Requires-Python`: {it}")))?;
-        let within = |text: Option<String>, limit: limits::Limit| {
+        let within = |text: Option<String>, limit: Limit| {
             text.filter(|it| !it.trim().is_empty() && it.len() as u64 <= limit.max)
         };
         Ok(Self {

@@ -7,12 +7,12 @@ use axum::http::StatusCode;
 use kpm_format::library::Build;
 use kpm_format::release::Release;
 use kpm_format::{Digest, Error, ProfileSpec};
-use kpm_library::SlimBuild;
+use kpm_library::{Recipe, SlimBuild};
 use kpm_registry::Key;
 use kpm_resolver::{Choices, NoMatch, Options, builds};
 use kpm_signing::VerifiedRelease;
 
-use super::wheels::{self, Recipe};
+use super::wheels;
 use crate::{AppState, Problem, Wheels};
 
 #[derive(Clone)]

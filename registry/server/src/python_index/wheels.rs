@@ -9,14 +9,12 @@ use std::time::SystemTime;
 use axum::http::StatusCode;
 use kpm_format::blob::Blob;
 use kpm_format::document::Document;
-use kpm_format::library::PartId;
-use kpm_format::{Digest, Error, Profile, Result};
-use kpm_library::SlimBuild;
+use kpm_format::{Digest, Error, Result, limits};
+use kpm_library::Built;
 use kpm_library::python_index::metadata_of;
 use kpm_registry::Client;
-use kpm_registry::storage::blocking;
+use kpm_registry::storage::{blocking, page_cache};
 use kpm_store::atomic::{Staged, folder_of};
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::offers::Offer;
@@ -25,33 +23,6 @@ use crate::{AppState, Problem, Wheels};
 /// For one release. Anyone who may read can invent profiles.
 const MAX_FILES: usize = 20_000;
 
-/// All that decides a wheel's bytes, besides its release.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Recipe {
-    profiles: Vec<Profile>,
-    parts: Vec<[usize; 3]>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Built {
-    pub(super) digest: Digest,
-    pub(super) size: u64,
-    pub(super) metadata: Digest,
-    #[serde(flatten)]
-    pub(super) recipe: Recipe,
-}
-
-impl Document for Built {
-    const NAME: &'static str = "record of a wheel";
-}
-
-impl Recipe {
-    pub(super) fn of(slim: &SlimBuild<'_>) -> Self {
-        let parts = slim.kept.iter().map(|id| [id.code, id.group, id.part]).collect();
-        Self { profiles: slim.profiles.clone(), parts }
-    }
-}
-
 fn write(
     wheels: &Wheels,
     client: &Client,
@@ -59,13 +30,7 @@ fn write(
     expected: Option<Digest>,
 ) -> Result<Built> {
     let Offer { release, has_ir, recipe, .. } = offer;
-    let is_kept = |id: &PartId| {
-        recipe.parts.contains(&[id.code, id.group, id.part])
-            && (*has_ir || !release.is_restricted(*id))
-    };
-    let kept = release.parts_in(offer.build()).filter(is_kept).collect();
-    let profiles = recipe.profiles.clone();
-    let slim = SlimBuild { release, build: offer.build(), kept, profiles, has_ir: *has_ir };
+    let slim = recipe.apply(release, offer.build(), *has_ir);
     let runtime = Handle::current();
     let frames = |blob: &Blob, memory| {
         if blob.class.is_restricted() && !has_ir {
@@ -106,7 +71,8 @@ fn path_in_registry(offer: &Offer) -> String {
 
 /// `None` if this wheel was never served.
 pub(super) async fn recorded(state: &AppState, offer: &Offer) -> Result<Option<Built>, Problem> {
-    let stored = match tokio::fs::read(offer.path(&state.wheels, "json")).await {
+    let path = offer.path(&state.wheels, "json");
+    let stored = match page_cache::read(path, limits::METADATA_BYTES.max).await {
         Ok(stored) => Some(stored.into()),
         Err(_) => state.storage.read_path(&path_in_registry(offer)).await?,
     };
