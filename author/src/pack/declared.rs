@@ -6,7 +6,7 @@ use kpm_format::kernel::Kernel;
 use kpm_format::known_answer::{KnownAnswer, KnownAnswers};
 use kpm_format::manifest::{KernelEntry, Manifest};
 use kpm_format::triton::TritonBuild;
-use kpm_format::{Code, Error, Result, symbol, text};
+use kpm_format::{Code, Error, Result, ResultExt, symbol, text};
 
 use super::collect::Collected;
 use crate::build::Built;
@@ -52,6 +52,7 @@ pub(super) fn apply(
         let symbol = kernel.symbol().to_owned();
         (kernel.symbol, kernel.name, kernel.launch) =
             ((symbol != *name).then_some(symbol), name.clone(), entry.facts());
+        kernel.launch.check_size().context(|| format!("cannot declare kernel `{name}`"))?;
         kernel.launch.check_operands().map_err(|problem| {
             Error::new(format!("kernel `{name}` has a length or an assumption in which {problem}"))
                 .with_hint("name an integer argument, or a field of one such as `shape.rows`")

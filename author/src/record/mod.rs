@@ -21,7 +21,7 @@ use kpm_store::files_under;
 use semver::Version;
 
 use self::package::Package;
-pub use self::package::Recorded;
+pub use self::package::{Index, Recorded};
 
 /// How long the command has to stop by itself once kpm is asked to.
 const GRACE: Duration = Duration::from_secs(2);

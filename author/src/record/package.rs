@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use kpm_format::document::Document;
 use kpm_format::launch::Constants;
+use kpm_format::limits::{self, Limit};
 use kpm_format::manifest::{FILE_NAME, Manifest};
-use kpm_format::{Digest, Error, ModuleName, Result, ResultExt, limits};
+use kpm_format::{Digest, Error, ModuleName, Result, ResultExt};
 use kpm_project::{Context, module_names};
 use kpm_store::atomic;
-use kpm_store::files::read_document;
+use kpm_store::files::{read_document, read_within};
 use kpm_store::files_under;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -20,6 +21,8 @@ use super::Options;
 use crate::triton::{Binary, Metadata, Signature, file_entry};
 
 const DATA_FILES: &str = "triton/**";
+const RECORD_BYTES: Limit = Limit::new("bytes in a Triton record", limits::METADATA_BYTES.max)
+    .with_hint("record into a new folder, under another name");
 
 /// What the package holds now.
 #[derive(Serialize)]
@@ -43,7 +46,7 @@ struct Build {
 
 /// `triton/BUILD/ARCHITECTURE.json`, which the cache manager reads. Both tables are by key.
 #[derive(Serialize, Deserialize)]
-struct Index {
+pub struct Index {
     build: Build,
     kernels: BTreeMap<String, Map<String, Value>>,
     tunings: BTreeMap<String, Map<String, Value>>,
@@ -144,8 +147,14 @@ impl<'a> Package<'a> {
         }
         let text = self.manifest.to_string() + &self.appended;
         Manifest::parse(text.as_bytes()).context(|| format!("cannot add to {FILE_NAME}"))?;
+        let indexes = Vec::from_iter(self.indexes.iter().map(|(path, it)| (path, it.to_json())));
+        for (path, json) in &indexes {
+            RECORD_BYTES
+                .check(json.len() as u64)
+                .context(|| format!("cannot add to `{}`", path.display()))?;
+        }
         atomic::write(&folder.join(FILE_NAME), text.as_bytes())?;
-        self.indexes.iter().try_for_each(|(path, index)| atomic::write(path, &index.to_json()))?;
+        indexes.iter().try_for_each(|(path, json)| atomic::write(path, json))?;
         let variants = self.files.len();
         Ok(Recorded { added: variants - before, variants, tunings: tunings.len(), targets })
     }
@@ -203,7 +212,11 @@ impl<'a> Package<'a> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let (build, kernels, tunings) = (build.clone(), BTreeMap::new(), BTreeMap::new());
-                let stored = read_document(place.key(), Index::from_json)?;
+                let path = place.key();
+                let stored =
+                    path.try_exists()?.then(|| read_within(path, RECORD_BYTES)).transpose()?;
+                let stored = stored.map(|stored| Index::from_json(&stored)).transpose();
+                let stored = stored.context(|| format!("cannot read `{}`", path.display()))?;
                 place.insert(stored.unwrap_or(Index { build, kernels, tunings }))
             }
         })
@@ -217,7 +230,7 @@ fn json_files(folder: &Path) -> Result<BTreeSet<PathBuf>> {
 }
 
 fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_slice(&fs_err::read(path)?).map_err(|error| {
+    serde_json::from_slice(&read_within(path, RECORD_BYTES)?).map_err(|error| {
         Error::new(format!("kpm cannot read what this Triton compiled: {error}"))
             .with_hint(kpm_format::document::UPGRADE)
     })

@@ -7,8 +7,9 @@ use serde::Deserialize;
 
 use super::cuda::Sm;
 use super::hip::AmdTarget;
+use crate::limits::Limit;
 use crate::toml_file::{self, TomlError};
-use crate::{DriverVersion, MajorMinor};
+use crate::{Diagnostic, DriverVersion, MajorMinor};
 
 #[expect(clippy::expect_used, reason = "the file is compiled in, and a test reads it")]
 pub static DEVICES: LazyLock<Devices> = LazyLock::new(|| {
@@ -38,6 +39,8 @@ const EDITIONS: &[&str] = &[
 ];
 /// No product's name is longer, with all that comes with it.
 const MAX_WORDS: usize = 24;
+const OWN_ROWS: Limit = Limit::new("rows and names in a table of GPUs", 1000)
+    .with_hint("list only the GPUs that kpm does not know");
 
 /// kpm's own table, or the rows that a user adds to it.
 #[derive(Default, Deserialize)]
@@ -192,6 +195,9 @@ impl Devices {
             let hint = "an Intel GPU needs no row: write its IP version, like `intel-30.4.0`";
             return Err(TomlError::new("kpm reads no `intel` rows", Some(hint.into())));
         }
+        let rows = devices.cuda.len() + devices.nvidia.len() + devices.amd.len();
+        let size = OWN_ROWS.check((rows + devices.products().count()) as u64);
+        size.map_err(|error| TomlError::new(&error, error.hint()))?;
         let nvidia = devices.nvidia.iter_mut().map(|row| &mut row.products);
         for product in nvidia.chain(devices.amd.iter_mut().map(|row| &mut row.products)).flatten() {
             *product = words(product).concat();

@@ -8,7 +8,7 @@ use super::{Expression, Scalar};
 use crate::{ParseError, text};
 
 /// The most that CUDA passes to a kernel.
-const MAX_SIZE: usize = 32_764;
+pub(super) const MAX_SIZE: usize = 32_764;
 const MAX_ALIGN: u32 = 4096;
 const MAX_DIMENSIONS: usize = 4;
 /// On every supported device.
@@ -102,11 +102,29 @@ impl Type {
 
     /// A field by its name, or an element by its index.
     pub(super) fn member(&self, name: &str) -> Option<(usize, &Self)> {
-        let index = match self {
-            Self::Struct { fields, .. } => fields.iter().position(|field| field.name == name)?,
-            _ => name.parse().ok()?,
-        };
-        self.members().get(index).copied()
+        match self {
+            Self::Struct { fields, .. } => {
+                let index = fields.iter().position(|field| field.name == name)?;
+                self.members().get(index).copied()
+            }
+            Self::Array(element, count) => {
+                let index = name.parse::<u32>().ok().filter(|index| index < count)?;
+                Some((index as usize * element.size(), element))
+            }
+            _ => None,
+        }
+    }
+
+    /// The pointers that are written in it. An array's count once.
+    pub(super) fn pointers(&self) -> Vec<&Pointer> {
+        match self {
+            Self::Pointer(pointer) => vec![pointer],
+            Self::Array(element, _) => element.pointers(),
+            Self::Struct { fields, .. } => {
+                fields.iter().flat_map(|it| it.kind.pointers()).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn read(tokens: &mut Tokens<'_>) -> Result<Self> {

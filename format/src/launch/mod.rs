@@ -14,7 +14,12 @@ pub use self::argument::{Argument, Pointer, Type};
 pub use self::expression::{Assumption, Expression, NoValue, Operand};
 pub use self::scalar::{Number, Scalar};
 use crate::document::is_default;
+use crate::limits::{Limit, LimitError};
 use crate::text;
+
+const ARGUMENT_BYTES: Limit =
+    Limit::new("bytes in a kernel's arguments", argument::MAX_SIZE as u64)
+        .with_hint("pass large values in a buffer");
 
 /// The values that a kernel was compiled for, such as `BLOCK` = `1024`.
 pub type Constants = BTreeMap<String, String>;
@@ -57,13 +62,15 @@ impl LaunchFacts {
         })
     }
 
+    pub fn check_size(&self) -> Result<(), LimitError> {
+        let arguments = self.arguments.iter().flatten().chain(&self.hidden_arguments);
+        ARGUMENT_BYTES.check(arguments.map(|argument| argument.size() as u64).sum())
+    }
+
     /// Checks that lengths and assumptions name only what a launch can evaluate.
     pub fn check_operands(&self) -> Result<(), String> {
-        let leaves = self.arguments.iter().flatten().flat_map(|argument| argument.kind.leaves());
-        let lengths = leaves.filter_map(|(_, leaf)| match leaf {
-            Type::Pointer(pointer) => pointer.length.as_ref(),
-            _ => None,
-        });
+        let pointers = self.arguments.iter().flatten().flat_map(|it| it.kind.pointers());
+        let lengths = pointers.filter_map(|pointer| pointer.length.as_ref());
         let assumed = self.assumes.iter().flatten().flat_map(Assumption::operands);
         for operand in lengths.flat_map(Expression::operands).chain(assumed) {
             let problem = match (operand, self.locate(operand.path())) {

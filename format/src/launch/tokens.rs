@@ -3,16 +3,17 @@
 use std::result;
 
 use crate::ParseError;
+use crate::limits::Limit;
 
-const MAX_BYTES: usize = 16 << 10;
-const MAX_DEPTH: u32 = 8;
+const BYTES: Limit = Limit::new("bytes in an argument or assumption", 16 << 10);
+const DEPTH: Limit = Limit::new("levels of brackets in an argument or assumption", 8);
 
 /// The error says what was expected.
 pub(super) type Result<T> = result::Result<T, String>;
 
 pub(super) struct Tokens<'a> {
     rest: &'a str,
-    depth: u32,
+    depth: u64,
 }
 
 /// Has `read` take all of `text`, which should be `what`.
@@ -22,10 +23,8 @@ pub(super) fn parse<T>(
     read: impl FnOnce(&mut Tokens<'_>) -> Result<T>,
 ) -> result::Result<T, ParseError> {
     let mut tokens = Tokens { rest: text.trim(), depth: 0 };
-    let value = match text.len() {
-        ..=MAX_BYTES => read(&mut tokens),
-        _ => Err(format!("it has more than {MAX_BYTES} bytes")),
-    };
+    let size = BYTES.check(text.len() as u64).map_err(|limit| limit.to_string());
+    let value = size.and_then(|()| read(&mut tokens));
     let whole = |value| tokens.rest.is_empty().then_some(value).ok_or(tokens.expected("its end"));
     value.and_then(whole).map_err(|why| ParseError::new(text, what, &why))
 }
@@ -63,10 +62,8 @@ impl<'a> Tokens<'a> {
         read: impl FnOnce(&mut Self) -> Result<T>,
         closing: &str,
     ) -> Result<T> {
-        if self.depth == MAX_DEPTH {
-            return Err(format!("it nests more than {MAX_DEPTH} deep"));
-        }
         self.depth += 1;
+        DEPTH.check(self.depth).map_err(|limit| limit.to_string())?;
         let value = read(self)?;
         self.depth -= 1;
         self.expect(closing).map(|()| value)

@@ -244,9 +244,9 @@ impl<'de> Deserializer<'de> for Value<'de> {
         visitor.visit_unit()
     }
 
-    whole_numbers!(deserialize_i32 deserialize_u32 deserialize_u64);
+    whole_numbers!(deserialize_i32 deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i64 u8 u16 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct map
+        bool i8 i16 i64 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct map
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use glob::{MatchOptions, Pattern};
+use kpm_format::manifest::portable_path;
 use kpm_format::{Error, Result, text};
 
 use crate::inputs::Distribution;
@@ -21,7 +22,7 @@ pub struct Ignore(Vec<(Pattern, AtomicBool)>);
 impl Ignore {
     pub fn new(typed: &[String]) -> Result<Self> {
         let parse = |typed: &String| {
-            let portable = typed.trim().replace('\\', "/");
+            let portable = portable_path(typed);
             let pattern = Pattern::new(portable.trim_start_matches("./").trim_end_matches('/'));
             let refuse = |error| {
                 Error::usage(format!("`{}` is no valid pattern: {error}", text::excerpt(typed)))
