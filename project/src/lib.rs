@@ -23,7 +23,7 @@ pub mod analyze;
 pub mod archive;
 mod context;
 pub mod devices;
-mod docker_login;
+pub mod docker_login;
 pub mod edit;
 pub mod export;
 pub mod inputs;

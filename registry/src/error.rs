@@ -121,6 +121,14 @@ impl RegistryError {
     }
 }
 
+impl RegistryError {
+    /// For a file of the user's own that cannot be used.
+    pub fn of_setting(error: impl Into<kpm_format::Error>, otherwise: &str) -> Self {
+        let error = error.into();
+        Self::Setting { problem: error.message, hint: error.hint.unwrap_or(otherwise.into()) }
+    }
+}
+
 impl Diagnostic for RegistryError {
     fn kind(&self) -> ErrorKind {
         match self {

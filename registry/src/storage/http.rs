@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use kpm_format::{Environment, limits};
+use kpm_format::Environment;
+use kpm_format::limits::{self, Limit};
 use reqwest::header::{
     AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, HeaderMap, HeaderName, LOCATION,
     RANGE,
@@ -17,6 +18,7 @@ use super::transport::{Pace, TooSlow, Transport, root_cause};
 use super::{Login, Sink, Source};
 use crate::{Key, RegistryError};
 
+const ANSWER_BYTES: Limit = Limit::new("bytes in an API's answer", limits::DOCUMENT_BYTES.max);
 const MAX_REDIRECTS: usize = 10;
 /// An API call may take this many timeouts: a commit waits for the other writers.
 const TIMEOUTS_FOR_A_CALL: u32 = 10;
@@ -122,13 +124,21 @@ impl Http {
             return Err(Failure(self.refusal_by(&response, path), Some(retryable)));
         }
         let mut pace = Pace::new(self.transport.timeout);
-        while body.len() as u64 <= limits::DOCUMENT_BYTES.max
+        while body.len() as u64 <= ANSWER_BYTES.max
             && let Some(piece) = self.next_piece(&mut response, &mut pace).await?
         {
             body.extend_from_slice(&piece);
         }
         if status.is_success() && is_markup(&body) {
             return Err(self.web_page(&response).into());
+        }
+        if let Err(limit) = ANSWER_BYTES.check(body.len() as u64)
+            && status.is_success()
+        {
+            let path = path.split('?').next().unwrap_or_default();
+            return Err(self
+                .unreachable(format!("its answer for `{path}` is too long: {limit}"))
+                .into());
         }
         Ok(Answer {
             status,

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kpm_format::document::Document;
-use kpm_format::{Diagnostic, Digest, Environment, text};
+use kpm_format::{Diagnostic, Digest, Environment, Error, ResultExt, limits, text};
 use kpm_store::atomic::{self, Staged};
+use kpm_store::files::read_within;
 use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde::{Deserialize, Serialize};
@@ -119,18 +120,26 @@ impl Logins {
         if url.scheme() != "https" && !is_loopback(url) {
             return Ok(None);
         }
-        let Some(path) = self.netrc.as_ref().filter(|path| path.is_file()) else { return Ok(None) };
-        let (bytes, host) =
-            (std::fs::read(path).unwrap_or_default(), url.host_str().unwrap_or_default());
-        let text = text::decode(&bytes).unwrap_or_default().replace('\r', "");
-        if host == "default" || !text.to_lowercase().contains(host) {
+        let is_readable = |path: &&PathBuf| path.is_file() && std::fs::File::open(path).is_ok();
+        let Some(path) = self.netrc.as_ref().filter(is_readable) else { return Ok(None) };
+        let host = url.host_str().unwrap_or_default();
+        let hint = format!("write `machine {host} login USER password PASSWORD`");
+        let unusable = |error| RegistryError::of_setting(error, &hint);
+        let bytes = read_within(path, limits::LOGIN_BYTES).map_err(unusable)?;
+        // What is wrong with the file matters only if it is meant for this host.
+        let text = text::decode(&bytes);
+        let loosely = text.as_ref().map_or_else(|_| String::from_utf8_lossy(&bytes), Clone::clone);
+        if host == "default" || !loosely.to_lowercase().contains(host) {
             return Ok(None);
         }
+        let problem = || format!("`{}` names {host}, and cannot be parsed", path.display());
+        let text = text.context(problem).map_err(unusable)?;
+        // The parser takes a comment after an empty line for entries.
+        let text = text.replace("\r\n", "\n");
+        let lines = text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#'));
+        let netrc = Vec::from_iter(lines).join("\n").parse::<uv_netrc::Netrc>();
         // The parser's message could quote a password.
-        let netrc = text.parse::<uv_netrc::Netrc>().map_err(|_| RegistryError::Setting {
-            problem: format!("`{}` names {host}, and cannot be parsed", path.display()),
-            hint: format!("write `machine {host} login USER password PASSWORD`"),
-        })?;
+        let netrc = netrc.map_err(|_| unusable(Error::new(problem())))?;
         let named = |name: &str| netrc.hosts.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
         let found = named(url.authority()).or_else(|| named(host));
         Ok(found.map(|(_, it)| Login::basic(url, &it.login, &it.password)))

@@ -29,7 +29,7 @@ pub use folder::Folder;
 pub(crate) use http::Answer;
 pub use http::Http;
 pub use logins::{Login, Logins};
-pub use oci::{Credentials, FindCredentials, Oci};
+pub use oci::{Credentials, FindCredentials, Oci, manifest as oci_manifest};
 
 /// A folder or a bucket. A URL can only be read, through [`Http`].
 pub fn open(

@@ -17,7 +17,7 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, OnceCell};
 use super::{FileInfo, Sink, Source, Storage};
 use crate::{Key, RegistryError};
 
-mod manifest;
+pub mod manifest;
 mod repository;
 
 use manifest::{Descriptor, EMPTY_CONFIG, Files, INDEX, Listing, MANIFEST, digest_in};
@@ -72,12 +72,12 @@ impl Oci {
 
 impl Tagged {
     fn parse(&self, json: &[u8]) -> Result<Listing, RegistryError> {
-        serde_json::from_slice(json).map_err(|error| {
+        Listing::parse(json).map_err(|error| {
             self.repository.refused("read from", format!("a manifest is damaged: {error}"))
         })
     }
 
-    async fn manifests(&self) -> Result<&[Descriptor], RegistryError> {
+    async fn index(&self) -> Result<Option<&Listing>, RegistryError> {
         let read = || async {
             let Some(json) = self.repository.manifest(TAG).await? else { return Ok(None) };
             let (index, title) = (self.parse(&json)?, self.repository.title());
@@ -88,7 +88,11 @@ impl Tagged {
             };
             Err(RegistryError::Setting { problem, hint: hint.into() })
         };
-        Ok(self.index.get_or_try_init(read).await?.as_ref().map_or(&[], |(_, it)| &it.manifests))
+        Ok(self.index.get_or_try_init(read).await?.as_ref().map(|(_, index)| index))
+    }
+
+    async fn manifests(&self) -> Result<&[Descriptor], RegistryError> {
+        Ok(self.index().await?.map_or(&[], |index| &index.manifests))
     }
 
     async fn files_in(
@@ -102,9 +106,7 @@ impl Tagged {
             let json = json.filter(|json| Digest::of(json) == manifest).ok_or_else(|| {
                 self.repository.refused("read from", format!("it lacks the manifest {manifest}"))
             })?;
-            let layers = self.parse(&json)?.layers.into_iter();
-            files
-                .extend(layers.filter_map(|it| Some((it.annotations.path?, (it.digest, it.size)))));
+            files = self.parse(&json)?.files();
         }
         read.entry(manifest).or_insert(files);
         Ok(MutexGuard::map(read, |read| read.entry(manifest).or_default()))
@@ -114,12 +116,10 @@ impl Tagged {
         if let Some(draft) = &*self.draft.lock().await {
             return Ok(draft.files.get(path).map(|file| file.0));
         }
-        let starts_before =
-            |it: &&Descriptor| it.annotations.first.as_deref().is_some_and(|it| it <= path);
-        let Some(manifest) = self.manifests().await?.iter().rfind(starts_before) else {
+        let Some(manifest) = self.index().await?.and_then(|index| index.manifest_for(path)) else {
             return Ok(None);
         };
-        Ok(self.files_in(manifest.digest).await?.get(path).map(|file| file.0))
+        Ok(self.files_in(manifest).await?.get(path).map(|file| file.0))
     }
 
     async fn draft(&self) -> Result<MappedMutexGuard<'_, Draft>, RegistryError> {
@@ -134,7 +134,8 @@ impl Tagged {
 
     async fn commit(&self) -> Result<(), RegistryError> {
         let Some(draft) = &*self.draft.lock().await else { return Ok(()) };
-        let (manifests, index) = manifest::of_files(&draft.files);
+        let (manifests, index) = manifest::of_files(&draft.files)
+            .map_err(|limit| self.repository.refused("push to", limit.to_string()))?;
         let before = self.index.get().and_then(Option::as_ref).map(|(digest, _)| *digest);
         if before.map_or(draft.files.is_empty(), |before| before == Digest::of(&index)) {
             return Ok(());
