@@ -9,16 +9,16 @@ use std::sync::{Mutex, OnceLock};
 use kpm_format::Digest;
 
 use crate::seeds::repository;
-use crate::targets::{TARGETS, Target};
+use crate::targets::Target;
 
-static TARGET: OnceLock<&Target> = OnceLock::new();
+static TARGET: OnceLock<Target> = OnceLock::new();
 /// The place and message of the latest panic.
 static PANIC: Mutex<(String, String)> = Mutex::new((String::new(), String::new()));
 static SHORTEST: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
 
 /// Picks the target, and seeds its corpus.
-pub fn begin(name: &str) {
-    let target = TARGET.get_or_init(|| TARGETS.iter().find(|it| it.name == name).unwrap());
+pub fn begin(target: Target) {
+    let target = TARGET.get_or_init(|| target);
     let corpus = folder("corpus", target);
     for seed in target.inputs() {
         fs_err::write(corpus.join(Digest::of(&seed).short()), seed).unwrap();

@@ -12,6 +12,13 @@ pub(crate) fn accepted<T>(outcome: Result<T, impl Diagnostic>) -> Option<T> {
     outcome.inspect_err(explain).ok()
 }
 
+/// The same, for an operation's error.
+pub(crate) fn explained<T>(outcome: kpm_format::Result<T>) -> Option<T> {
+    let is_worded =
+        |it: &kpm_format::Error| !it.message.is_empty() && it.hint.as_deref() != Some("");
+    outcome.inspect_err(|error| assert!(is_worded(error))).ok()
+}
+
 pub(crate) fn explain(error: &impl Diagnostic) {
     assert!(!error.to_string().is_empty());
     assert_ne!(error.hint().as_deref(), Some(""));

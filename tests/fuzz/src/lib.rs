@@ -3,9 +3,13 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "how a check fails")]
 
+mod builds;
 pub mod campaign;
 mod checks;
 mod choosing;
 pub mod forgery;
+pub mod libraries;
+#[cfg(test)]
+mod properties;
 mod seeds;
-mod targets;
+pub mod targets;

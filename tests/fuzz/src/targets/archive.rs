@@ -39,7 +39,7 @@ pub(super) fn run(input: &[u8]) -> bool {
 }
 
 /// No fuzzer guesses a header's checksum. One that is blank stays wrong.
-fn with_checksums(input: &[u8]) -> Vec<u8> {
+pub(super) fn with_checksums(input: &[u8]) -> Vec<u8> {
     let mut file = input.to_vec();
     let mut at = 0_usize;
     while let Some(block) = file.get_mut(at..).and_then(|rest| rest.get_mut(..BLOCK)) {

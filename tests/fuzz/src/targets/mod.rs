@@ -2,7 +2,7 @@
 
 use crate::seeds::files;
 
-pub(crate) struct Target {
+pub struct Target {
     pub(crate) name: &'static str,
     /// Says whether the parser accepted the input.
     pub(crate) run: fn(&[u8]) -> bool,
@@ -20,21 +20,31 @@ mod archive;
 mod binaries;
 mod containers;
 mod envelopes;
+mod gpus;
+mod inputs;
 mod lockfile;
+mod logins;
 mod manifest;
+mod patches;
 mod profiles;
+mod recipes;
+mod records;
+mod slimming;
 mod spellings;
+pub(crate) mod wheels;
 
 macro_rules! targets {
     ($($name:ident),*) => {
-        pub(crate) static TARGETS: &[Target] =
-            &[$(Target { name: stringify!($name), run: $name::run, seeds: $name::seeds }),*];
+        // With a function for each, a fuzzer links only the code that it runs.
+        $(pub fn $name() -> Target {
+            Target { name: stringify!($name), run: $name::run, seeds: $name::seeds }
+        })*
 
         #[cfg(test)]
         mod tests {
             $(#[test]
             fn $name() {
-                let target = super::TARGETS.iter().find(|it| it.name == stringify!($name)).unwrap();
+                let target = super::$name();
                 let inputs = target.inputs();
                 let accepted = inputs.iter().filter(|input| (target.run)(input)).count();
                 assert!(accepted >= 3, "only {accepted} of {} seeds are sound", inputs.len());
@@ -43,4 +53,7 @@ macro_rules! targets {
     };
 }
 
-targets!(archive, binaries, containers, envelopes, lockfile, manifest, profiles, spellings);
+targets!(
+    archive, binaries, containers, envelopes, gpus, inputs, lockfile, logins, manifest, patches,
+    profiles, recipes, records, slimming, spellings, wheels
+);

@@ -4,14 +4,14 @@ use std::fmt::{Debug, Display};
 use std::path::{Component, Path};
 use std::str::FromStr;
 
-use kpm_format::launch::{Argument, Assumption};
+use kpm_format::launch::{Argument, Assumption, LaunchFacts, NoValue};
 use kpm_format::{
     Digest, DriverRange, DriverVersion, MajorMinor, ModuleName, PackageName, ParseError,
     ProfileSpec, Target, TargetList, text,
 };
 use kpm_signing::PublicKey;
 
-use crate::checks::accepted;
+use crate::checks::{accepted, survives_json};
 use crate::choosing;
 use crate::forgery::KEY;
 use crate::seeds::{SPELLED_DEVICES, quoted_in_manual};
@@ -53,11 +53,28 @@ pub(super) fn run(input: &[u8]) -> bool {
     canonical::<MajorMinor>(typed);
     canonical::<DriverVersion>(typed);
     canonical::<DriverRange>(typed);
-    canonical::<Argument>(typed);
-    canonical::<Assumption>(typed);
+    canonical::<Argument>(typed).inspect(is_laid_out);
+    if let Some(assumption) = canonical::<Assumption>(typed) {
+        for value in [0, -1, i128::MIN, i128::MAX] {
+            assert_ne!(assumption.holds(&|_| Some(value)), Err(NoValue::Unknown));
+        }
+    }
     canonical::<Digest>(typed);
     canonical::<PublicKey>(typed);
     target.is_some()
+}
+
+/// Its fields are aligned, apart and inside it, and a release can hold it.
+fn is_laid_out(argument: &Argument) {
+    let mut end = 0;
+    for (offset, leaf) in argument.kind.leaves() {
+        assert!(offset >= end && offset.is_multiple_of(leaf.align()));
+        end = offset + leaf.size();
+    }
+    assert!((1..=argument.size()).contains(&end));
+    let facts = LaunchFacts { arguments: Some(vec![argument.clone()]), ..LaunchFacts::default() };
+    assert!(facts.check_size().is_ok() && facts.check_operands() != Err(String::new()));
+    survives_json(&facts);
 }
 
 /// Parses, and checks that the value reads back from the way it is printed.
