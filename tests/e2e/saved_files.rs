@@ -189,6 +189,85 @@ fn a_typed_profile_loses_no_key_and_a_mistake_in_it_gets_its_line() {
 }
 
 #[test]
+fn gpus_are_the_same_however_their_fleet_table_and_slim_record_are_saved() {
+    let user = World::empty().env("KPM_DEVICES", "devices.toml");
+    user.cuda_library("site/a.so", &["sm_80"]);
+    user.record("site", "a-1", &["a.so"]);
+    let slim_file = "site/a-1.dist-info/KPM_SLIM";
+    user.write(slim_file, "sm_80@12.4\nsm_86@12.4\n");
+    user.write(
+        "fleet.csv",
+        "name, compute_cap, driver_version\nA40, 8.6, 550.54\nX100, N/A, 650.1\n",
+    );
+    let table = "cuda = { version = 14.0, ptx = 10.0, Branch = '650' }\n[[NVIDIA]]\narch = 13.0\n\
+                 first = 14\nshared-kib = 227\nproducts = 'x-100'\n";
+    user.write("devices.toml", table);
+    for file in ["fleet.csv", "devices.toml", slim_file] {
+        reads_alike(&user, file, || {
+            let run = user.kpm("check site -p fleet.csv").exits(3).prints("sm_86@12.4");
+            run.prints("sm_130@14.0").says("it was slimmed for sm_80@12.4, sm_86@12.4").stdout
+        });
+    }
+}
+
+#[test]
+fn a_library_and_a_launch_are_the_same_however_their_manifest_is_saved_or_typed() {
+    let author = World::empty();
+    author.cuda_library("out/prefix/lib/fft.so", &["sm_80"]);
+    author.write(
+        "k.ptx",
+        ".version 8.0\n.target sm_80\n.entry k(.param .u32 n, .param .u64 x) { ret; }",
+    );
+    let library = [
+        "[library]\nfolders = [\"out/prefix\"]\noptional = [\"lib/fft*\"]",
+        "[Library]\nFolders = '.\\out\\prefix\\ '\nOPTIONAL = \"lib\\fft*\"",
+    ];
+    let launch = [
+        "[modules.m]\nfiles = [\"k.ptx\"]\n[modules.m.kernels.k]\ngrid_multiplier = [2]\n\
+         arguments = [\"n: i32\", \"x: *const f32[n + 1]\"]\nassumes = [\"n % 16 == 0\"]",
+        "[modules.m]\nfiles = 'k.ptx'\n[modules.m.Kernels.k]\nGrid-Multiplier = '2'\n\
+         Arguments = [' n:INT', 'x :\u{a0}* Const Float [n+1] ']\nassumes = 'n%16==0'",
+    ];
+    for [clean, careless] in [library, launch] {
+        let package = "[package]\nname = 'acme/a'\nversion = '1.0.0'\n";
+        author.write("kpm.toml", [package, clean].concat());
+        reads_alike(&author, "kpm.toml", || packed(&author));
+        let expected = packed(&author);
+        author.write("kpm.toml", [package, careless].concat());
+        assert_eq!(packed(&author), expected, "{careless}");
+    }
+}
+
+#[test]
+fn a_login_is_the_same_however_netrc_and_dockers_config_are_saved() {
+    let site = Http::new(|request| {
+        let headers = vec![("www-authenticate".into(), "Basic realm=\"a\"".into())];
+        let is_known = request.header("authorization") == "Basic bWU6c2VjcmV0";
+        Ok(Response { headers, ..Response::empty(if is_known { 404 } else { 401 }) })
+    });
+    let host = site.url().replace("http://", "");
+    let user = World::empty().env("NETRC", "netrc").env("REGISTRY_AUTH_FILE", "config.json");
+    let netrc = "machine 127.0.0.1\nlogin me password secret\n\n# for work\n";
+    let config = format!(
+        "{{\n\"credsStore\": null,\n\"auths\": {{\"{host}\": {{\"auth\": \"bWU6c2VjcmV0\"}}}}\n}}\n"
+    );
+    for (file, text, registry) in
+        [("netrc", netrc, site.url()), ("config.json", &config, format!("oci://{host}/a"))]
+    {
+        let search = || user.kpm(&format!("search --registry {registry}"));
+        let saved = as_saved(text).map(|(_, bytes)| bytes);
+        for bytes in saved.into_iter().chain([text.replace('\n', "\r").into()]) {
+            user.write(file, bytes);
+            search().exits(1).says("there is no registry");
+        }
+        user.write(file, [text.as_bytes(), b"# caf\xe9"].concat());
+        search().exits(1).says(file).says("line 5").says("as UTF-8").never_mentions("secret");
+        user.write(file, "");
+        search().exits(5);
+    }
+}
+
+#[test]
 fn folders_may_have_spaces_accents_and_brackets() {
     let home = World::empty().cd("José's Dokumente [2] 日本");
     let home = home.env("KPM_HOME", home.path("kpm home")).env("TMPDIR", home.path(""));
