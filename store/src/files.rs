@@ -13,14 +13,30 @@ pub fn path_from_env(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// Unlike [`Path::is_file`], this does not mistake an I/O error for an absent file.
-pub fn is_file(path: &Path) -> io::Result<bool> {
+/// `None` if there is no such file, or none for this user. Unlike `ok`, this does not mistake a
+/// failing disk for that.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{InvalidFilename, InvalidInput, NotADirectory, NotFound, PermissionDenied};
     let absent = [NotFound, NotADirectory, InvalidFilename, InvalidInput, PermissionDenied];
-    match fs_err::metadata(path) {
-        Err(error) if absent.contains(&error.kind()) => Ok(false),
-        metadata => Ok(metadata?.is_file()),
+    match result {
+        Err(error) if absent.contains(&error.kind()) => Ok(None),
+        result => result.map(Some),
     }
+}
+
+/// Unlike [`Path::is_file`], this does not mistake an I/O error for an absent file.
+pub fn is_file(path: &Path) -> io::Result<bool> {
+    Ok(if_present(fs_err::metadata(path))?.is_some_and(|it| it.is_file()))
+}
+
+pub fn is_dir(path: &Path) -> io::Result<bool> {
+    Ok(if_present(fs_err::metadata(path))?.is_some_and(|it| it.is_dir()))
+}
+
+/// The paths of a folder's entries. A folder that is absent has none.
+pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = if_present(fs_err::read_dir(folder))?.into_iter().flatten();
+    entries.map(|entry| Ok(entry?.path())).collect()
 }
 
 /// The nearest folder, from `start` upwards, that holds a file with this name.

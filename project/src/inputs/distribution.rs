@@ -9,7 +9,7 @@ use kpm_format::limits::{self, Limit};
 use kpm_format::{Error, Result, ResultExt, text};
 use kpm_library::record::{self, SLIM_FILE};
 use kpm_store::atomic::folder_of;
-use kpm_store::files::{read_at_most, read_within};
+use kpm_store::files::{if_present, is_file, list, read_at_most, read_within};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,7 +77,7 @@ struct Owners {
     /// Positions in `distributions`.
     files: HashMap<PathBuf, usize>,
     /// Why a record was not read.
-    too_large: Option<Error>,
+    unreadable: Option<Error>,
 }
 
 /// Reads what pip, uv and conda recorded, in the folders above each file that it is asked about.
@@ -86,24 +86,26 @@ pub struct Installed(Mutex<HashMap<PathBuf, Owners>>);
 
 impl Installed {
     /// Its distribution, and its path in that one's record. It fails if there seems to be none, but
-    /// a record was too large to read.
+    /// a record could not be read: a file with no owner has no licence and no `RECORD` to respect.
     pub fn owner_of(&self, file: &Path) -> Result<Option<(Distribution, String)>> {
         let mut folders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut too_large = None;
+        let mut unreadable = None;
         let mut search = |file: PathBuf| {
             file.ancestors().skip(1).find_map(|folder| {
                 let owners = folders.entry(folder.into()).or_insert_with(|| records_in(folder));
-                too_large = too_large.take().or(owners.too_large.clone());
+                unreadable = unreadable.take().or(owners.unreadable.clone());
                 let inside = file.strip_prefix(folder).ok()?;
                 let owner = owners.distributions[*owners.files.get(inside)?].clone();
                 Some((owner, inside.to_str()?.replace('\\', "/")))
             })
         };
         // The path as it was given may lead through a link or `..`.
-        let real = || Some(folder_of(file).canonicalize().ok()?.join(file.file_name()?));
-        let found =
-            std::path::absolute(file).ok().and_then(&mut search).or_else(|| search(real()?));
-        too_large.filter(|_| found.is_none()).map_or(Ok(found), Err)
+        let mut found = search(std::path::absolute(file)?);
+        if found.is_none() {
+            let real = if_present(fs_err::canonicalize(folder_of(file)))?;
+            found = real.zip(file.file_name()).and_then(|(folder, name)| search(folder.join(name)));
+        }
+        unreadable.filter(|_| found.is_none()).map_or(Ok(found), Err)
     }
 }
 
@@ -112,14 +114,15 @@ type Record = (Distribution, Vec<PathBuf>);
 /// A damaged record leaves its files without an owner.
 fn records_in(folder: &Path) -> Owners {
     let place = &folder.to_string_lossy();
-    let list = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let python = list(folder.into()).filter_map(|entry| {
-        let distribution = Distribution::of_dist_info(entry.file_name().to_str()?, place)?;
-        python_record(&entry.path(), distribution).transpose()
-    });
-    let conda = list(folder.join("conda-meta"))
-        .filter_map(|entry| conda_record(&entry.path(), place).transpose());
     let mut owners = Owners::default();
+    let [entries, conda] = [folder, &folder.join("conda-meta")].map(|folder| {
+        list(folder).map_err(|error| owners.unreadable = Some(error.into())).unwrap_or_default()
+    });
+    let python = entries.iter().filter_map(|path| {
+        let distribution = Distribution::of_dist_info(path.file_name()?.to_str()?, place)?;
+        python_record(path, distribution).transpose()
+    });
+    let conda = conda.iter().filter_map(|path| conda_record(path, place).transpose());
     for record in python.chain(conda) {
         match record {
             Ok((distribution, files)) => {
@@ -127,7 +130,7 @@ fn records_in(folder: &Path) -> Owners {
                 owners.files.extend(files.into_iter().map(|file| (file, position)));
                 owners.distributions.push(distribution);
             }
-            Err(error) => owners.too_large = Some(error),
+            Err(error) => owners.unreadable = Some(error),
         }
     }
     owners
@@ -139,7 +142,7 @@ fn python_record(dist_info: &Path, mut distribution: Distribution) -> Result<Opt
     record::check_limits(&rows).context(|| format!("cannot read `{}`", path.display()))?;
     let profiles = read(&dist_info.join(SLIM_FILE), SLIM_FILE_BYTES)?;
     distribution.read_slim_file(&profiles.unwrap_or_default());
-    let metadata = read_at_most(&dist_info.join("METADATA"), METADATA_BYTES);
+    let metadata = if_present(read_at_most(&dist_info.join("METADATA"), METADATA_BYTES))?;
     distribution.is_proprietary = is_proprietary(&metadata.unwrap_or_default());
     Ok(Some((distribution, python_files(&rows))))
 }
@@ -154,7 +157,7 @@ fn conda_record(path: &Path, place: &str) -> Result<Option<Record>> {
 
 /// `None` if there is no such file that this user may read.
 fn read(path: &Path, limit: Limit) -> Result<Option<Vec<u8>>> {
-    let is_readable = path.is_file() && std::fs::File::open(path).is_ok();
+    let is_readable = is_file(path)? && if_present(fs_err::File::open(path))?.is_some();
     is_readable.then(|| read_within(path, limit)).transpose()
 }
 

@@ -14,16 +14,23 @@ pub(super) fn walk<T>(folder: &Path, visited: &mut Visited<T>) -> Vec<PathBuf> {
     let mut waiting = VecDeque::from([folder.to_owned()]);
     let top = folder.canonicalize().unwrap_or_default();
     while let Some(start) = waiting.pop_front() {
-        let Ok(real) = start.canonicalize() else {
-            visited.passed_over.add("broken links");
-            continue;
+        let (real, is_file) = match resolve(&start) {
+            Ok(found) => found,
+            Err(_) if start.is_symlink() && !start.exists() => {
+                visited.passed_over.add("broken links");
+                continue;
+            }
+            Err(error) => {
+                visited.unreadable.push((start.display().to_string(), error.into()));
+                continue;
+            }
         };
         let is_above = real != top && top.starts_with(&real);
         if is_above || real.ancestors().any(|it| seen.contains(it)) {
             continue;
         }
         seen.insert(real);
-        if start.is_file() {
+        if is_file {
             files.push(start);
             continue;
         }
@@ -42,4 +49,9 @@ pub(super) fn walk<T>(folder: &Path, visited: &mut Visited<T>) -> Vec<PathBuf> {
     }
     files.sort();
     files
+}
+
+/// Its real path, and whether it is a file.
+fn resolve(path: &Path) -> std::io::Result<(PathBuf, bool)> {
+    Ok((fs_err::canonicalize(path)?, fs_err::metadata(path)?.is_file()))
 }

@@ -15,6 +15,7 @@ pub use distribution::{Distribution, Installed};
 use indicatif::ProgressBar;
 use kpm_binary::library::{FileKind, PassedOver};
 use kpm_format::{Error, Result};
+use kpm_store::files::{is_dir, is_file};
 use rayon::prelude::*;
 
 use self::archives::Archive;
@@ -88,7 +89,11 @@ impl<T> Visited<T> {
 
 /// Whether [`Reader::visit`] would look inside it for files.
 pub fn is_archive_or_folder(path: &Path) -> bool {
-    path.is_dir() || start_of(path).is_ok_and(|start| Archive::of(&start).is_some())
+    path.is_dir() || is_archive(path).unwrap_or(false)
+}
+
+pub fn is_archive(path: &Path) -> Result<bool> {
+    Ok(is_file(path)? && Archive::of(&start_of(path)?).is_some())
 }
 
 fn start_of(path: &Path) -> Result<Vec<u8>> {
@@ -117,7 +122,7 @@ impl Reader<'_> {
                 return Err(Error::new(format!("there is no such file as `{}`", path.display()))
                     .with_hint("give the path of a library, a program or a wheel"));
             }
-            if path.is_dir() {
+            if is_dir(path)? {
                 files.extend(folders::walk(path, &mut visited).into_iter().map(|it| (it, false)));
             } else {
                 files.push((path.clone(), true));

@@ -8,7 +8,7 @@ use std::path::Path;
 use kpm_format::{Digest, Profile, Result, ResultExt, limits};
 use kpm_library::record::{self, Changes, SLIM_FILE};
 use kpm_store::atomic;
-use kpm_store::files::read_within;
+use kpm_store::files::{is_file, read_within};
 use rayon::prelude::*;
 
 use super::file::SlimFile;
@@ -25,7 +25,7 @@ pub(super) fn slim(
 ) -> Result<Vec<Outcome>> {
     let top = fs_err::canonicalize(folder)?;
     for job in &mut jobs {
-        if let Some(reason) = reason_to_leave(job, &top) {
+        if let Some(reason) = reason_to_leave(job, &top)? {
             job.way = Err(reason);
         }
     }
@@ -57,18 +57,18 @@ pub(super) fn slim(
     Ok(outcomes)
 }
 
-fn reason_to_leave(job: &Job<'_>, top: &Path) -> Option<&'static str> {
+fn reason_to_leave(job: &Job<'_>, top: &Path) -> Result<Option<&'static str>> {
     let (library, path) = (job.library, Path::new(&job.library.path));
-    let is_inside = || atomic::folder_of(path).canonicalize().is_ok_and(|it| it.starts_with(top));
-    if library.distribution.as_ref().is_some_and(|it| it.is_proprietary) {
+    Ok(if library.distribution.as_ref().is_some_and(|it| it.is_proprietary) {
         Some("its licence is proprietary")
     } else if library.is_loose {
         Some("kernel files, which the library may read itself")
-    } else if !path.is_file() {
+    } else if !is_file(path)? {
         Some("inside an archive")
     } else {
-        (!is_inside()).then_some("reached through a link to another folder")
-    }
+        let is_inside = fs_err::canonicalize(atomic::folder_of(path))?.starts_with(top);
+        (!is_inside).then_some("reached through a link to another folder")
+    })
 }
 
 /// `files` are those of one distribution, or of none.

@@ -11,12 +11,13 @@ use kpm_format::{Error, ErrorKind, Profile, Result, text};
 use kpm_resolver::library::Status;
 use kpm_resolver::{Slimming, newest_supported};
 use kpm_store::atomic::{self, Temporary};
+use kpm_store::files::is_dir;
 
 use self::file::SlimFile;
 use crate::Context;
 use crate::analyze::libraries::{Cell, Column, Grid, Ignore, Library, survey_in};
 use crate::devices::Requested;
-use crate::inputs::{Contents, Distribution, is_archive_or_folder};
+use crate::inputs::{Contents, Distribution, is_archive};
 
 const MAX_NAMED: usize = 5;
 
@@ -63,8 +64,8 @@ impl Job<'_> {
 
 pub fn slim(cx: &Context, path: &Path, options: &Options<'_>) -> Result<Slimmed> {
     let profiles = profiles(options.requested)?;
-    let is_wheel = !path.is_dir() && is_archive_or_folder(path);
-    let output = match (options.output, path.is_dir()) {
+    let (is_folder, is_wheel) = (is_dir(path)?, is_archive(path)?);
+    let output = match (options.output, is_folder) {
         (Some(_), true) => {
             return Err(Error::usage("a folder is slimmed in place, and takes no `--output`")
                 .with_hint("copy the folder first, if you want to keep the original"));
@@ -80,7 +81,7 @@ pub fn slim(cx: &Context, path: &Path, options: &Options<'_>) -> Result<Slimmed>
     let mut survey = survey_in(cx, &[path.into()], &Ignore::default(), scratch)?;
     survey.libraries.retain(|library| !atomic::is_staged(library.path.as_ref()));
     survey.damaged.retain(|(path, _)| !atomic::is_staged(path.as_ref()));
-    if let Some((file, error)) = survey.damaged.first().filter(|_| !path.is_dir()) {
+    if let Some((file, error)) = survey.damaged.first().filter(|_| !is_folder) {
         return Err(error.clone().context(format!("cannot slim `{file}`")));
     }
     if survey.libraries.is_empty() {
@@ -93,7 +94,7 @@ pub fn slim(cx: &Context, path: &Path, options: &Options<'_>) -> Result<Slimmed>
             .filter(|it| it.library.path == *file)
             .for_each(|it| it.way = Err("damaged"));
     }
-    if path.is_dir() {
+    if is_folder {
         let libraries = folder::slim(cx, path, jobs, &profiles, options.dry_run)?;
         return Ok(Slimmed { libraries, output: None });
     }

@@ -7,6 +7,7 @@ use std::path::Path;
 use kpm_format::{Digest, Error, Profile, Result, ResultExt, limits};
 use kpm_library::record::{self, Changes, SLIM_FILE};
 use kpm_store::atomic::Staged;
+use kpm_store::files::if_present;
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
@@ -33,7 +34,8 @@ pub(super) fn slim(
     let is_record = |name: &&String| record::folder_of_record(name).is_some();
     let record = names.iter().find(is_record).ok_or_else(not_a_wheel)?;
     let output = folder.map(|folder| folder.join(path.file_name().unwrap_or_default()));
-    if output.as_ref().is_some_and(|it| it.canonicalize().ok() == path.canonicalize().ok()) {
+    let real_output = output.as_ref().map(|it| if_present(fs_err::canonicalize(it)));
+    if real_output.transpose()?.flatten() == Some(fs_err::canonicalize(path)?) {
         return Err(Error::usage(format!("the slim wheel would replace `{}`", path.display()))
             .with_hint("give `--output` another folder"));
     }
