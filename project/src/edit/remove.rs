@@ -16,14 +16,22 @@ pub fn remove(
     names: &[PackageName],
     python: Option<&Path>,
 ) -> Result<BTreeSet<PackageName>> {
-    let listed = &project.manifest.dependencies;
-    if let Some(name) = names.iter().find(|name| !listed.contains_key(name)) {
+    let (listed, mut lock) = (project.manifest.dependencies.clone(), project.read_lock()?);
+    // A removal that was killed may have saved kpm.toml, and not kpm.lock.
+    let is_left_over = |name: &PackageName| {
+        lock.as_ref().is_some_and(|lock| {
+            (lock.packages.contains_key(name) || lock.folders.contains_key(name))
+                && !needed(lock, &project.manifest).contains(name)
+        })
+    };
+    if let Some(name) = names.iter().find(|it| !listed.contains_key(it) && !is_left_over(it)) {
         let problem = format!("`{name}` is not among the dependencies in kpm.toml");
         return Err(Error::new(problem).with_known(listed.keys()));
     }
-    names.iter().try_for_each(|name| project.remove_dependency(name))?;
+    for name in names.iter().filter(|name| listed.contains_key(name)) {
+        project.remove_dependency(name)?;
+    }
 
-    let mut lock = project.read_lock()?;
     let needed = lock.as_ref().map(|lock| needed(lock, &project.manifest)).unwrap_or_default();
     let mut removed = BTreeSet::from_iter(names.iter().cloned());
     let mut installed = Vec::new();

@@ -4,6 +4,7 @@ mod distribution;
 mod fit;
 mod other_cpu;
 pub(crate) mod python;
+mod staging;
 mod supply;
 mod wanted;
 
@@ -133,7 +134,7 @@ impl<'a> Chosen<'a> {
     }
 
     fn choose_wheels(&mut self, wheels: &[&'a Wanted<'a>], python: &Python) -> Result<()> {
-        let (tags, mut held) = (python.tags()?, python.held());
+        let (tags, mut held) = (python.tags()?, python.held()?);
         let place = format!("`{}`, which is {}", python.prefix.display(), python.describe());
         let builds = wheels.iter().flat_map(|wanted| &wanted.release.builds);
         builds.flat_map(fit::file_name).for_each(|wheel| drop(held.remove(&wheel.name)));
@@ -214,7 +215,7 @@ impl<'a> Chosen<'a> {
         };
         let mut placed = self.builds.iter().map(place).collect::<Result<Vec<_>>>()?;
         if let Some(python) = &self.python {
-            let held: Held = python.held();
+            let held: Held = python.held()?;
             for (placed, (_, slim)) in placed.iter_mut().zip(&self.builds) {
                 placed
                     .missing
@@ -336,11 +337,11 @@ pub(crate) fn uninstall(
     let _lock = lock_folder(cx, &python.prefix);
     for package in packages {
         distribution::tidy(&python, package)?;
-        for (name, path) in
-            python.dist_infos().iter().filter(|it| distribution::is_from(&it.1, package))
-        {
-            distribution::remove(&python, package, path)?;
-            cx.status("Uninstalled", format!("{name} from {}", python.prefix.display()));
+        for (name, path) in python.dist_infos()? {
+            if distribution::is_from(&path, package)? {
+                distribution::remove(&python, package, &path)?;
+                cx.status("Uninstalled", format!("{name} from {}", python.prefix.display()));
+            }
         }
     }
     Ok(())

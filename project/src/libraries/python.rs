@@ -1,9 +1,11 @@
 //! The Python environment that wheels are installed into.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use kpm_format::{Error, Result, text};
+use kpm_store::files::{if_present, is_dir, is_file, list};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use uv_install_wheel::Layout;
@@ -39,7 +41,8 @@ pub(super) type Held = BTreeMap<PackageName, Version>;
 
 /// The environment that was named, else `$VIRTUAL_ENV`, else the project's `.venv`.
 pub(crate) fn locate(cx: &Context, named: Option<&Path>, project: &Path) -> Option<PathBuf> {
-    let own = || Some(project.join(".venv")).filter(|venv| venv.is_dir());
+    // After an error it counts as there, so that using it reports the cause.
+    let own = || Some(project.join(".venv")).filter(|venv| is_dir(venv).unwrap_or(true));
     named.map(Path::to_owned).or_else(|| cx.environment.path("VIRTUAL_ENV")).or_else(own)
 }
 
@@ -56,8 +59,8 @@ pub(crate) fn ask<T: DeserializeOwned>(
     arguments: &[&str],
 ) -> Result<T> {
     let inside = ["bin/python", "bin/python3", "Scripts/python.exe", "python.exe"];
-    let interpreter = match place.is_dir() {
-        true => inside.iter().map(|it| place.join(it)).find(|it| it.is_file()),
+    let interpreter = match is_dir(place)? {
+        true => inside.iter().map(|it| place.join(it)).find(|it| is_file(it).unwrap_or(true)),
         false => Some(place.to_owned()),
     };
     let interpreter = interpreter.ok_or_else(|| unusable(place, "it has no `bin/python`"))?;
@@ -117,29 +120,34 @@ impl Python {
     }
 
     /// All that it can import.
-    pub(super) fn held(&self) -> Held {
+    pub(super) fn held(&self) -> io::Result<Held> {
+        let mut held = Held::new();
         // Earlier folders win.
-        let all = self.search_path.iter().rev().flat_map(|folder| distributions_in(folder));
-        all.map(|(name, version, _)| (name, version)).collect()
+        for folder in self.search_path.iter().rev() {
+            held.extend(distributions_in(folder)?.map(|(name, version, _)| (name, version)));
+        }
+        Ok(held)
     }
 
     /// The `.dist-info` folders that are its own.
-    pub(super) fn dist_infos(&self) -> Vec<(PackageName, PathBuf)> {
-        let mut folders = Vec::from(
-            [&self.scheme.purelib, &self.scheme.platlib].map(|it| it.canonicalize().ok()),
-        );
+    pub(super) fn dist_infos(&self) -> io::Result<Vec<(PackageName, PathBuf)>> {
+        let real = |folder| if_present(fs_err::canonicalize(folder));
+        let (mut folders, mut all) =
+            (vec![real(&self.scheme.purelib)?, real(&self.scheme.platlib)?], Vec::new());
         folders.dedup();
-        let all = folders.iter().flatten().flat_map(|folder| distributions_in(folder));
-        all.map(|(name, _, path)| (name, path)).collect()
+        for folder in folders.iter().flatten() {
+            all.extend(distributions_in(folder)?.map(|(name, _, path)| (name, path)));
+        }
+        Ok(all)
     }
 }
 
 fn distributions_in(
     folder: &Path,
-) -> impl Iterator<Item = (PackageName, Version, PathBuf)> + use<> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.file_name();
-        let (name, version) = name.to_str()?.strip_suffix(".dist-info")?.rsplit_once('-')?;
-        Some((name.parse().ok()?, version.parse().ok()?, entry.path()))
-    })
+) -> io::Result<impl Iterator<Item = (PackageName, Version, PathBuf)> + use<>> {
+    Ok(list(folder)?.into_iter().filter_map(|path| {
+        let stem = path.file_name()?.to_str()?.strip_suffix(".dist-info")?;
+        let (name, version) = stem.rsplit_once('-')?;
+        Some((name.parse().ok()?, version.parse().ok()?, path.clone()))
+    }))
 }
