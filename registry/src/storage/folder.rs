@@ -37,7 +37,7 @@ impl Folder {
 impl dyn Storage {
     /// Makes these files, or their absence, survive a power cut. Each write syncs itself, but a
     /// file that already existed may come from a writer that was killed before it synced.
-    pub(crate) async fn settle(&self, keys: &[Key]) -> io::Result<()> {
+    pub async fn settle(&self, keys: &[Key]) -> io::Result<()> {
         let paths = keys.iter().filter_map(|key| self.local_path(key));
         let folders: BTreeSet<_> = paths.map(|path| folder_of(&path).to_owned()).collect();
         if folders.is_empty() { Ok(()) } else { blocking(|| atomic::sync_folders(folders)).await }

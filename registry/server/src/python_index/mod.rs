@@ -13,8 +13,10 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use futures_util::TryStreamExt;
 use kpm_format::{PackageName, ProfileSpec, text};
 use kpm_library::python_index::{ListedWheel, Page, metadata_of, project_of};
+use kpm_registry::RegistryError;
 use kpm_registry::search::{Summary, unrevoked_release};
 use kpm_registry::storage::pieces;
 use kpm_resolver::Options;
@@ -54,9 +56,15 @@ fn parse_profile(typed: &str) -> Result<ProfileSpec, Problem> {
     Ok(spec)
 }
 
+/// After a 404 uv looks for the name on PyPI, so failing storage must not look like no package.
 async fn readable(state: &AppState, access: &Access) -> Result<Vec<Summary>, Problem> {
     let (head, may_read) = (state.head().await?, |name: &_| access.may_read(name));
-    Ok(state.search.find(&state.client, &head, "", may_read).await?.packages)
+    let found = state.search.find(&state.client, &head, "", may_read).await?;
+    // Lasting damage to one package must not stop the others.
+    match found.damaged.into_iter().find(|(_, cause)| matches!(cause, RegistryError::Io(_))) {
+        Some((_, cause)) => Err(Problem::internal(cause)),
+        None => Ok(found.packages),
+    }
 }
 
 /// The one package that has a project's wheels. With two, neither may answer for the other.
@@ -195,5 +203,8 @@ async fn file(
         return Ok((kind, read.await.map_err(Problem::internal)??).into_response());
     }
     let length = [(header::CONTENT_LENGTH, opened.metadata().map_err(Problem::internal)?.len())];
-    Ok((kind, length, Body::from_stream(pieces(opened, 256 << 10))).into_response())
+    // By then the status has been sent, so only the log can say why the body ends early.
+    let body = pieces(opened, 256 << 10)
+        .inspect_err(|cause| tracing::error!(target: "server", %cause, "cannot read a wheel"));
+    Ok((kind, length, Body::from_stream(body)).into_response())
 }
