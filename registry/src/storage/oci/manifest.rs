@@ -89,7 +89,7 @@ fn descriptor(kind: &str, (digest, size): (Digest, u64), annotations: Annotation
     Descriptor { media_type: kind.into(), digest, size, annotations }
 }
 
-fn facts(bytes: &[u8]) -> (Digest, u64) {
+pub(super) fn facts(bytes: &[u8]) -> (Digest, u64) {
     (Digest::of(bytes), bytes.len() as u64)
 }
 

@@ -2,6 +2,9 @@
 //!
 //! OCI has no conditional write, so there is one writer. It uploads files as they come, and moves
 //! the tag last. Rights are for each repository, so IR has one of its own.
+//!
+//! A blob can be fetched for as long as the registry has it, whatever the tag lists. So the tag
+//! also names the blobs that are still to be deleted, until a sync has seen them go.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -10,8 +13,11 @@ use std::path::Path;
 use async_trait::async_trait;
 use bytes::Bytes;
 use jiff::Timestamp;
-use kpm_format::{Digest, Environment, document};
+use kpm_format::document::{self, Document};
+use kpm_format::{Digest, Environment};
+use kpm_signing::TrustError;
 use reqwest::Url;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, OnceCell};
 
 use super::{FileInfo, Sink, Source, Storage};
@@ -25,6 +31,9 @@ use repository::Repository;
 pub use repository::{Credentials, FindCredentials};
 
 const TAG: &str = "kpm";
+const DELETING: &str = ".kpm-deleting";
+/// A longer list could pass the limit on a document. The rest get one attempt.
+const MAX_DELETING: usize = 200_000;
 
 pub struct Oci {
     main: Tagged,
@@ -44,7 +53,18 @@ struct Tagged {
 
 struct Draft {
     files: Files,
-    deleted: BTreeSet<Digest>,
+    deleting: Deleting,
+    /// The digest of the index that the tag names.
+    tagged: Option<Digest>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Deleting {
+    blobs: BTreeSet<Digest>,
+}
+
+impl Document for Deleting {
+    const NAME: &'static str = "list of blobs to delete";
 }
 
 impl Oci {
@@ -123,24 +143,40 @@ impl Tagged {
     }
 
     async fn draft(&self) -> Result<MappedMutexGuard<'_, Draft>, RegistryError> {
-        let (draft, mut files) = (self.draft.lock().await, Files::new());
+        let draft = self.draft.lock().await;
+        let (mut files, mut deleting) = (Files::new(), Deleting::default());
         if draft.is_none() {
             for manifest in self.manifests().await? {
                 files.extend(self.files_in(manifest.digest).await?.clone());
             }
+            if let Some((digest, _)) = files.remove(DELETING) {
+                let stored = self.repository.blob(digest).await?;
+                let stored = stored.filter(|it| Digest::of(it) == digest).ok_or_else(|| {
+                    self.repository.refused("read from", format!("it lacks the blob {digest}"))
+                })?;
+                deleting = Deleting::from_json(&stored).map_err(TrustError::from)?;
+            }
         }
-        Ok(MutexGuard::map(draft, |it| it.get_or_insert(Draft { files, deleted: BTreeSet::new() })))
+        let tagged = self.index.get().and_then(Option::as_ref).map(|(digest, _)| *digest);
+        Ok(MutexGuard::map(draft, |it| it.get_or_insert(Draft { files, deleting, tagged })))
     }
 
     async fn commit(&self) -> Result<(), RegistryError> {
-        let Some(draft) = &*self.draft.lock().await else { return Ok(()) };
-        let (manifests, index) = manifest::of_files(&draft.files)
+        let Some(draft) = &mut *self.draft.lock().await else { return Ok(()) };
+        let mut files = draft.files.clone();
+        files.values().for_each(|(digest, _)| _ = draft.deleting.blobs.remove(digest));
+        let blobs = BTreeSet::from_iter(draft.deleting.blobs.iter().copied().take(MAX_DELETING));
+        let deleting = (!blobs.is_empty()).then(|| Deleting { blobs }.to_json());
+        files.extend(deleting.iter().map(|it| (DELETING.into(), manifest::facts(it))));
+        let (manifests, index) = manifest::of_files(&files)
             .map_err(|limit| self.repository.refused("push to", limit.to_string()))?;
-        let before = self.index.get().and_then(Option::as_ref).map(|(digest, _)| *digest);
-        if before.map_or(draft.files.is_empty(), |before| before == Digest::of(&index)) {
+        let (before, after) = (draft.tagged, Digest::of(&index));
+        if before.map_or(files.is_empty(), |before| before == after) {
             return Ok(());
         }
-        self.repository.put_blob(Digest::of(&EMPTY_CONFIG), EMPTY_CONFIG).await?;
+        for blob in deleting.map(Bytes::from).into_iter().chain([EMPTY_CONFIG]) {
+            self.repository.put_blob(Digest::of(&blob), blob).await?;
+        }
         for manifest in manifests {
             let digest = Digest::of(&manifest);
             if !self.manifests().await?.iter().any(|held| held.digest == digest) {
@@ -153,18 +189,20 @@ impl Tagged {
                 hint: "run one at a time, and this one again".into(),
             });
         }
-        self.repository.put_manifest(TAG, INDEX, index).await
+        self.repository.put_manifest(TAG, INDEX, index).await?;
+        draft.tagged = Some(after);
+        Ok(())
     }
 
     /// Returns how many blobs of deleted files the registry keeps.
     async fn delete_unused(&self) -> usize {
-        let Some(Draft { files, deleted }) = &mut *self.draft.lock().await else { return 0 };
-        files.values().for_each(|(digest, _)| _ = deleted.remove(digest));
-        let mut kept = 0;
-        for digest in std::mem::take(deleted) {
-            kept += usize::from(!self.repository.delete_blob(digest).await);
+        let Some(Draft { deleting, .. }) = &mut *self.draft.lock().await else { return 0 };
+        for digest in deleting.blobs.clone() {
+            if self.repository.delete_blob(digest).await {
+                deleting.blobs.remove(&digest);
+            }
         }
-        kept
+        deleting.blobs.len()
     }
 }
 
@@ -238,14 +276,16 @@ impl Storage for Oci {
 
     async fn delete_path(&self, path: &str) -> Result<(), RegistryError> {
         let draft = &mut *self.holder(path).draft().await?;
-        draft.deleted.extend(draft.files.remove(path).map(|file| file.0));
+        draft.deleting.blobs.extend(draft.files.remove(path).map(|file| file.0));
         Ok(())
     }
 
     async fn finish(&self) -> Result<usize, RegistryError> {
         self.ir.commit().await?;
         self.main.commit().await?;
-        Ok(self.ir.delete_unused().await + self.main.delete_unused().await)
+        let kept = self.ir.delete_unused().await + self.main.delete_unused().await;
+        self.ir.commit().await?;
+        self.main.commit().await.map(|()| kept)
     }
 }
 

@@ -115,10 +115,22 @@ impl Repository {
     }
 
     pub(super) async fn put_blob(&self, digest: Digest, bytes: Bytes) -> Result<(), RegistryError> {
-        let held = self.ask(Method::HEAD, &self.path(&format!("blobs/{digest}")), None).await?;
-        if held.status.is_success() {
-            return Ok(());
+        let attempt = async || match self.blob_status(digest).await?.is_success() {
+            true => Ok(()),
+            false => self.upload(digest, bytes.clone()).await,
+        };
+        match attempt().await {
+            // An upload takes one request. If that broke, its retries find the upload gone.
+            Err(error) if error.is_unavailable() => attempt().await,
+            outcome => outcome,
         }
+    }
+
+    async fn blob_status(&self, digest: Digest) -> Result<StatusCode, RegistryError> {
+        Ok(self.ask(Method::HEAD, &self.path(&format!("blobs/{digest}")), None).await?.status)
+    }
+
+    async fn upload(&self, digest: Digest, bytes: Bytes) -> Result<(), RegistryError> {
         let (path, kind) = (self.path("blobs/uploads/"), "application/octet-stream");
         let started = self.ask(Method::POST, &path, Some((kind, Bytes::new()))).await?;
         let started = self.expect("push to", "a new upload", started)?;
@@ -147,7 +159,8 @@ impl Repository {
     /// Returns whether it is gone. Many registries let only their own collector delete.
     pub(super) async fn delete_blob(&self, digest: Digest) -> bool {
         let answer = self.ask(Method::DELETE, &self.path(&format!("blobs/{digest}")), None).await;
-        answer.is_ok_and(|it| it.status.is_success() || it.status == StatusCode::NOT_FOUND)
+        answer.is_ok_and(|it| it.status.is_success())
+            || self.blob_status(digest).await.is_ok_and(|it| it == StatusCode::NOT_FOUND)
     }
 
     fn path(&self, rest: &str) -> String {
