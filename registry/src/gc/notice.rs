@@ -17,10 +17,9 @@ use kpm_format::document::Document;
 use serde::{Deserialize, Serialize};
 
 use super::PARALLEL_REQUESTS;
-use crate::storage::{FileInfo, Storage};
+use crate::storage::{FileInfo, NOTICES, Storage};
 use crate::{Key, RegistryError};
 
-const FOLDER: &str = ".kpm-gc";
 const RENEWAL: Duration = Duration::from_mins(1);
 /// A collection stops deleting this long after it last renewed its notice.
 const LEASE: SignedDuration = SignedDuration::from_mins(3);
@@ -45,7 +44,7 @@ fn hash(path: &str) -> String {
 }
 
 pub(super) fn is_notice(path: &str) -> bool {
-    path.strip_prefix(FOLDER).is_some_and(|rest| rest.starts_with('/'))
+    path.strip_prefix(NOTICES).is_some_and(|rest| rest.starts_with('/'))
 }
 
 pub(super) struct Notice<'a> {
@@ -62,7 +61,7 @@ impl<'a> Notice<'a> {
     ) -> Result<Self, RegistryError> {
         let name = getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))?;
         let condemned = Condemned { files: files.iter().map(|file| hash(&file.path)).collect() };
-        let (path, contents) = (format!("{FOLDER}/{name:016x}"), condemned.to_json().into());
+        let (path, contents) = (format!("{NOTICES}/{name:016x}"), condemned.to_json().into());
         let notice = Self { storage, path, contents, renewed: Timestamp::now().into() };
         notice.renew().await.map(|()| notice)
     }
@@ -110,7 +109,7 @@ pub(crate) async fn wait_for(storage: &dyn Storage, keys: &[Key]) -> Result<(), 
 }
 
 async fn is_any_condemned(storage: &dyn Storage, keys: &[Key]) -> Result<bool, RegistryError> {
-    for file in storage.list(FOLDER).await? {
+    for file in storage.list(NOTICES).await? {
         // A collection deletes nothing until its notice is in place.
         if Timestamp::now().duration_since(file.modified) <= EXPIRY
             && !kpm_store::atomic::is_staged(file.path.as_ref())

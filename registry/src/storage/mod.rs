@@ -178,9 +178,12 @@ pub trait Storage: Source {
     }
 }
 
+/// The folder in which garbage collection says what it is about to delete.
+pub(crate) const NOTICES: &str = ".kpm-gc";
+
 /// Whether the path lies in one of a repository's own folders.
 pub(crate) fn is_in_layout(path: &str) -> bool {
-    matches!(path.split('/').next(), Some("log" | "trust" | "packages"))
+    matches!(path.split('/').next(), Some("log" | "trust" | "packages" | NOTICES))
 }
 
 fn within(range: Option<Range<u64>>, size: u64) -> Range<u64> {
