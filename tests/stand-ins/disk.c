@@ -7,7 +7,7 @@
 // plus the signal that ended it.
 //
 // A step is a call and the shape of its path, such as `rename registry/trust/#`: `#` stands for a
-// digest and `~` for a temporary name. FAULT starts at the NTH such step:
+// digest or a random number, and `~` for a temporary name. FAULT starts at the NTH such step:
 //
 //   once       it fails with EIO
 //   onwards    so does every later call
@@ -167,7 +167,8 @@ static void describe_step(char *step, const char *name, const char *path) {
     strcpy(step, name);
     for (char *part = strtok(strcpy(parts, path), "/"); part; part = strtok(NULL, "/")) {
         bool is_temporary = starts(part, ".kpm-tmp-") || starts(part, ".tmp") || *part == '#';
-        bool is_digest = strspn(part, "0123456789abcdef") == 64;
+        size_t digits = strspn(part, "0123456789abcdef");
+        bool is_digest = digits == 64 || (digits == 16 && !part[digits]);
         strcat(strcat(step, separator), is_temporary ? "~" : is_digest ? "#" : part);
         separator = "/";
     }

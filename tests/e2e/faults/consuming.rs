@@ -5,18 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use super::disk::{Call, Kind};
 use super::sweep::{EVERY_KIND, Job, all, under};
-use super::{PROFILE, gemm, installed, loaded};
-use crate::support::{Kpkg, Terminal, World, contents_under, digest, files_under};
+use super::{PROFILE, contents, gemm, installed, loaded};
+use crate::support::{Kpkg, World, contents_under, files_under};
 
 const STORE: &str = "user/kpm-home/store";
 
 /// For a command whose reading another test fails.
 fn changes(_: Kind, call: &Call) -> bool {
     call.changes_the_disk()
-}
-
-fn contents(user: &Terminal, file: &str) -> String {
-    fs_err::read(user.path(file)).map_or("absent".into(), |bytes| digest(&bytes))
 }
 
 fn install(world: &World, archive: &Kpkg, line: &str, only: &dyn Fn(Kind, &Call) -> bool) {
@@ -169,49 +165,4 @@ fn a_collection() {
     assert!(store.has(fresh) && !store.has(unused) && !stale.iter().any(|file| store.has(file)));
     assert_eq!(files_under(&store.path("releases")).len(), 1);
     assert_eq!(files_under(&store.path("trash")), [] as [&Path; 0]);
-}
-
-#[test]
-fn slimming_an_environment() {
-    let world = World::in_memory();
-    world.cuda_library("site/ops/lib.so", &["sm_80 sm_90"]);
-    world.record("site", "ops-1.0", &["ops/lib.so"]);
-    let files = ["ops/lib.so", "ops-1.0.dist-info/RECORD", "ops-1.0.dist-info/KPM_SLIM"];
-    Job {
-        world: &world,
-        run: &|disk| disk.kpm(&world, &format!("slim site --profile {PROFILE}")).into(),
-        view: &|| files.map(|file| contents(&world, &format!("site/{file}"))).into(),
-        results: &["user/project/site"],
-        promise: &under(&["user/project/site"]),
-        agree_after: &[],
-        only: &changes,
-    }
-    .under_every_fault();
-}
-
-#[test]
-fn upgrading_a_wheel_in_an_environment() {
-    let world = World::in_memory();
-    let Some(_) = world.venv(".venv") else { return };
-    for version in ["1", "2"] {
-        let file = format!("ops/lib{version}.so");
-        world.author.cuda_library(&format!("tree/{file}"), &["sm_80 sm_90"]);
-        let wheel = world.author.wheel(&format!("ops-{version}-py3-none-any"), "", &[&file]);
-        world.author.kpm(&format!("publish {wheel} --registry {}", World::REGISTRY)).succeeds();
-        world.kpm(&format!("install acme/ops@1 --profile {PROFILE}")).succeeds();
-    }
-    world.edit("kpm.toml", "\"acme/ops\" = \"1\"", "\"acme/ops\" = \"2\"");
-    world.kpm("lock").succeeds();
-    let site = world.site(".venv");
-    let is_of_builds = |call: &Call| call.step.contains(".venv") || call.step.contains("builds");
-    Job {
-        world: &world,
-        run: &|disk| disk.kpm(&world, "install --locked").into(),
-        view: &|| ["1", "2"].map(|it| contents(&world, &format!("{site}/ops/lib{it}.so"))).into(),
-        results: &["user/project/.venv"],
-        promise: &|_| false,
-        agree_after: &[],
-        only: &|kind, call| matches!(kind, Kind::Kill | Kind::Full) && is_of_builds(call),
-    }
-    .under_every_fault();
 }

@@ -90,6 +90,11 @@ impl Disk {
         fs_err::read_to_string(self.log.path()).unwrap().lines().map(call).collect()
     }
 
+    pub(super) fn has_killed(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.kind == Kind::Kill)
+            && self.calls().iter().any(|call| call.outcome == "fault")
+    }
+
     /// How many calls a quirk has changed.
     pub(super) fn quirks_met(&self) -> usize {
         self.calls().iter().filter(|call| call.outcome == "quirk").count()

@@ -15,7 +15,7 @@ use crate::uploading::{API, member, offer};
 const REGISTRY: &str = World::REGISTRY;
 
 /// What a reader sees who follows the log and verifies every file, and one behind a static server.
-fn readers(world: &World, registry: &str) -> View {
+pub(super) fn readers(world: &World, registry: &str) -> View {
     let copy = tempfile::tempdir_in("/dev/shm").unwrap();
     let walk = world.kpm_with(&format!("mirror --json ../../{registry}"), &[&copy.path()]);
     let walked = match walk.code {

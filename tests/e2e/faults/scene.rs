@@ -17,9 +17,15 @@ pub(super) fn if_temporary(path: &Path) -> Option<PathBuf> {
     let is_temporary = |path: &&Path| {
         let name = path.file_name().unwrap_or_default().to_str().unwrap();
         [".kpm-tmp-", ".tmp", "#"].iter().any(|start| name.starts_with(start))
-            || path.parent().is_some_and(|folder| folder.ends_with("claims"))
+            || path.parent().is_some_and(|it| it.ends_with("claims") || it.ends_with("_uploads"))
+            || is_notice(path)
     };
     path.ancestors().filter(is_temporary).last().map(|path| path.with_file_name("~"))
+}
+
+/// Whether it is the file in which `kpm registry gc` says what it will delete.
+pub(super) fn is_notice(path: &Path) -> bool {
+    path.parent().is_some_and(|it| it.ends_with(".kpm-gc")) && !kpm_store::atomic::is_staged(path)
 }
 
 /// A link's contents are its target.
@@ -76,6 +82,8 @@ impl Scene {
             let has_blob_stamp = metadata.mtime() == 1_000_000_000;
             match if_temporary(path) {
                 Some(shape) => (shape, String::new()),
+                // It holds the time at which its build was unpacked.
+                None if path.ends_with("index.json") => (path.clone(), String::new()),
                 None => (path.clone(), format!("{} {has_blob_stamp}", digest(contents))),
             }
         };
@@ -89,6 +97,12 @@ impl Scene {
         };
         let files = self.0.iter().filter(|(path, (it, _))| !it.is_dir() && counts(path));
         files.map(|(path, (_, contents))| (path.as_path(), digest(contents))).collect()
+    }
+
+    /// The same for the whole world, but for `kpm.toml`, which names each run's own proxy.
+    pub(super) fn lasting_files(&self) -> BTreeSet<(PathBuf, String)> {
+        let files = self.files_under(&[""]).into_iter().filter(|it| !it.0.ends_with("kpm.toml"));
+        files.map(|(path, digest)| (path.into(), digest)).collect()
     }
 
     pub(super) fn temporary_files(&self) -> BTreeSet<&Path> {

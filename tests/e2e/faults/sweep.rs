@@ -5,12 +5,13 @@
 //! too. With `$KPM_TEST_EVERY_FAULT` set, they strike every call.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::disk::{Call, Disk, Fault, Kind};
 use super::power::{Promise, Unsynced};
-use super::scene::{Scene, world_folder};
+use super::scene::{Scene, if_temporary, is_notice, world_folder};
 use crate::support::{Run, Terminal};
 
 #[derive(Debug, PartialEq)]
@@ -60,6 +61,14 @@ pub(super) fn all(_: Kind, _: &Call) -> bool {
     true
 }
 
+/// For a command with many calls. It leaves out what mostly repeats another fault: a lasting
+/// failure that begins with a read, and stopping within a temporary folder.
+pub(super) fn sparingly(kind: Kind, call: &Call) -> bool {
+    let is_scratch = call.path.parent().and_then(if_temporary).is_some();
+    let is_kept = matches!(kind, Kind::Once | Kind::Full);
+    is_kept || (call.changes_the_disk() && !is_scratch) || !is_thinned()
+}
+
 /// A promise of all that is under these paths, and of the folders that lead to them.
 pub(super) fn under<'a>(tops: &'a [&'a str]) -> impl Fn(&Path) -> bool + 'a {
     move |path| tops.iter().any(|top| path.starts_with(top) || Path::new(top).starts_with(path))
@@ -101,21 +110,15 @@ impl Job<'_> {
                 problems.extend(checked.err().map(|problem| format!("{fault:?}: {problem}")));
             }
         }
-        let (total, states) = (counts.values().sum::<usize>(), sweep.seen.len());
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        let line = format!("{test}: {total} faults left {states} states {counts:?}\n");
-        // The test runner hides what `eprintln!` writes, but not what goes to the handle.
-        std::io::stderr().write_all(line.as_bytes()).unwrap();
-        assert!(total > 0 && problems.is_empty(), "{}", problems.join("\n"));
+        report(&counts, sweep.seen.len(), &problems);
     }
 
     fn plan(&self, calls: &[Call]) -> Vec<Fault> {
-        let is_thinned = std::env::var_os("KPM_TEST_EVERY_FAULT").is_none();
         let mut plan = Vec::new();
         for (index, call) in calls.iter().enumerate().filter(|(_, call)| call.step != "print") {
             let count = |calls: &[Call]| calls.iter().filter(|it| it.step == call.step).count();
             let nth = count(&calls[..=index]);
-            let is_kept = nth == 1 || !is_thinned;
+            let is_kept = nth == 1 || !is_thinned();
             let applies = |kind: &&Kind| match kind {
                 Kind::Kill => call.changes_the_disk(),
                 Kind::Once => is_kept || (call.changes_the_disk() && nth == count(calls)),
@@ -130,7 +133,21 @@ impl Job<'_> {
     }
 }
 
-fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+pub(super) fn is_thinned() -> bool {
+    std::env::var_os("KPM_TEST_EVERY_FAULT").is_none()
+}
+
+/// Prints how many faults of each kind struck, and fails if none did or any left a problem.
+pub(super) fn report(counts: &BTreeMap<impl Debug, usize>, states: usize, problems: &[String]) {
+    let total = counts.values().sum::<usize>();
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let line = format!("{test}: {total} faults left {states} states {counts:?}\n");
+    // The test runner hides what `eprintln!` writes, but not what goes to the handle.
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    assert!(total > 0 && problems.is_empty(), "{}", problems.join("\n"));
+}
+
+pub(super) fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(problem()) }
 }
 
@@ -169,6 +186,8 @@ impl Sweep<'_> {
         let litter = scene.temporary_files();
         let is_new_litter = |path: &&&Path| {
             !path.iter().any(|part| part == "trash")
+                // It stays until it expires, since a delete may be under way.
+                && !is_notice(path)
                 && calls.iter().any(|call| {
                     call.path == **path && call.changes_the_disk() && call.name() != "unlink"
                 })

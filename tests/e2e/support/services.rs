@@ -137,11 +137,22 @@ pub(crate) struct OciRegistry {
 impl OciRegistry {
     /// The login, if it needs one, is `test` with `test-password`.
     pub(crate) fn start(needs_login: bool) -> Option<Self> {
+        Self::with(needs_login, "data".as_ref())
+    }
+
+    /// With no login, and its files in this folder.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn start_in(folder: &Path) -> Option<Self> {
+        Self::with(false, folder)
+    }
+
+    fn with(needs_login: bool, folder: &Path) -> Option<Self> {
         let (program, machine, port) = (tool("OCI_REGISTRY")?, World::empty(), free_port());
         machine.write("users", "test:$2b$04$JjQCUgVXpSWZJtPER8BzLuyvf9sUsGqBkBTYM67tfVrsImp8fz9Q.");
         let login = if needs_login { "auth: {htpasswd: {realm: test, path: users}}" } else { "" };
         let host = format!("127.0.0.1:{port}");
-        let storage = "{filesystem: {rootdirectory: data}, delete: {enabled: true}}";
+        let storage =
+            format!("{{filesystem: {{rootdirectory: {folder:?}}}, delete: {{enabled: true}}}}");
         machine.write(
             "config.yml",
             format!("version: 0.1\nhttp: {{addr: '{host}'}}\nstorage: {storage}\n{login}"),
