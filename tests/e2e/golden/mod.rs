@@ -2,8 +2,12 @@
 
 mod forge;
 mod growth;
+mod libraries;
+mod mirrors;
 mod opening;
+mod packages;
 mod serving;
+mod upgrading;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -11,11 +15,19 @@ use std::path::PathBuf;
 
 use crate::support::{Terminal, World, files_under, repository};
 
-/// Oldest first.
+/// The folders that `make` wrote, oldest first.
 const FORMATS: [u32; 1] = [1];
+/// The folder that `make-libraries` wrote.
+const LIBRARIES: u32 = 2;
 
 fn folder_of(format: u32) -> PathBuf {
     repository().join(format!("tests/golden/{format}"))
+}
+
+/// The lines of `sha256sum`, as digests and names.
+fn sums(text: &str) -> impl Iterator<Item = (String, String)> {
+    let pairs = text.lines().map(|line| line.split_once("  ").unwrap());
+    pairs.map(|(hex, name)| (format!("sha256:{hex}"), name.to_owned()))
 }
 
 /// A copy of one format's files. It derefs to the user's [`Terminal`], in the project.
@@ -43,7 +55,8 @@ impl Golden {
         }
         let user = top.env("KPM_HOME", top.path("throwaway-user")).cd("project");
         let author = top.env("KPM_HOME", top.path("throwaway-author"));
-        let author = author.env("KPM_KEY_PASSPHRASE", top.read("throwaway-secrets/passphrase"));
+        let passphrase = fs_err::read_to_string(top.path("throwaway-secrets/passphrase"));
+        let author = author.env("KPM_KEY_PASSPHRASE", passphrase.unwrap_or_default());
         Self { top, user, author }
     }
 
@@ -65,6 +78,12 @@ impl Golden {
     /// The first file in a folder, at any depth.
     fn file_in(&self, folder: &str) -> PathBuf {
         files_under(&self.top.path(folder)).remove(0)
+    }
+
+    /// A list in `expected/`, as each name's digest.
+    fn expected(&self, list: &str) -> BTreeMap<String, String> {
+        let text = self.top.read(format!("expected/{list}"));
+        sums(&text).map(|(digest, name)| (name, digest)).collect()
     }
 
     /// The digests of all that each profile gets.

@@ -9,17 +9,11 @@ use kpm_format::{Digest, Profile};
 use kpm_runtime::Project;
 use serde_json::Value;
 
-use super::{FORMATS, Golden, folder_of};
+use super::{FORMATS, Golden, LIBRARIES, folder_of, sums};
 use crate::support::{Kpkg, Run, Terminal, contents_under, digest, files_under, repository, tool};
 
-/// The lines of `sha256sum`, as digests and names.
-fn sums(text: &str) -> impl Iterator<Item = (String, String)> {
-    let pairs = text.lines().map(|line| line.split_once("  ").unwrap());
-    pairs.map(|(hex, name)| (format!("sha256:{hex}"), name.to_owned()))
-}
-
 #[track_caller]
-fn assert_exports_the_pins(golden: &Golden, user: &Terminal) {
+pub(super) fn assert_exports_the_pins(golden: &Golden, user: &Terminal) {
     for (profile, digests) in golden.pins() {
         assert_eq!(user.exported(&profile), digests, "profile {profile}");
     }
@@ -27,7 +21,7 @@ fn assert_exports_the_pins(golden: &Golden, user: &Terminal) {
 
 #[test]
 fn no_file_has_changed_come_or_gone() {
-    for folder in FORMATS.map(folder_of) {
+    for folder in FORMATS.into_iter().chain([LIBRARIES]).map(folder_of) {
         let mut found = contents_under(&folder);
         found.remove("SHA256SUMS");
         let listed = fs_err::read_to_string(folder.join("SHA256SUMS")).unwrap();
@@ -37,10 +31,12 @@ fn no_file_has_changed_come_or_gone() {
 }
 
 #[test]
-fn the_script_refuses_to_make_them_again() {
+fn the_scripts_refuse_to_make_them_again() {
     let golden = Golden::newest();
-    let mut make = golden.command(repository().join("tests/golden/make"));
-    Run::of(make.arg("1")).exits(1).says("never made again");
+    for (script, number) in [("make", "1"), ("make-libraries", "2")] {
+        let mut make = golden.command(repository().join("tests/golden").join(script));
+        Run::of(make.arg(number)).exits(1).says("never made again");
+    }
 }
 
 #[test]
@@ -172,7 +168,7 @@ fn bundles_load_as_a_folder_a_file_and_bytes() {
 
 /// What the repository's history says of each version of `golden/core`.
 #[track_caller]
-fn assert_withdrawals_hold(user: &Terminal) {
+pub(super) fn assert_withdrawals_hold(user: &Terminal) {
     let install = user.kpm("install golden/core").succeeds();
     assert_eq!(user.locked(), ["golden/core 1.0.0"], "{install}");
     user.kpm("install golden/core@=1.0.1").fails().says("it is slow");
