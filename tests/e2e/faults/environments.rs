@@ -147,3 +147,14 @@ fn an_install_that_was_killed_can_be_removed_instead() {
         assert_eq!(&files_under(&world.path(".venv")), empty, "{path}");
     }
 }
+
+#[test]
+fn a_folder_of_the_environment_may_be_on_another_file_system() {
+    let Some(project @ Project { world, .. }) = &Project::new() else { return };
+    let elsewhere = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    fs_err::remove_dir_all(world.path(".venv/share")).unwrap();
+    symlink(elsewhere.path(), world.path(".venv/share")).unwrap();
+    world.kpm("install --locked").succeeds();
+    assert_eq!(world.read(elsewhere.path().join("ops2.txt")), "data");
+    assert_eq!(project.listed(), ["absent", "11 files, of which these are wrong: []"]);
+}
