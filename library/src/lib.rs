@@ -11,8 +11,10 @@ mod served;
 mod slim_build;
 mod unpack;
 mod wheel;
+mod zip_output;
 
 pub use served::{Built, Recipe};
 pub use slim_build::SlimBuild;
 pub use unpack::{Frames, Unpacked, Written};
 pub use wheel::is_written_by_kpm;
+pub use zip_output::{ZipOutput, zip_writer};

@@ -1,14 +1,14 @@
 //! Making a valid wheel of unpacked files.
 
-use std::io::{self, BufReader, BufWriter, Seek, Write};
+use std::io::{self, BufReader, Seek, Write};
 use std::path::Path;
 
 use kpm_format::{Digest, Error, Profile, Result, limits};
 use zip::write::SimpleFileOptions;
-use zip::{DateTime, System, ZipArchive, ZipWriter};
+use zip::{DateTime, System, ZipArchive};
 
 use crate::record::{self, SLIM_FILE};
-use crate::{Unpacked, Written};
+use crate::{Unpacked, Written, zip_writer};
 
 const COMMENT: &str = "Written by kpm";
 /// Deflate can make a member a little larger, so this is short of 4 GiB.
@@ -69,7 +69,7 @@ impl Unpacked {
             (it.path.strip_prefix(&dist_info).map(|it| it == "RECORD"), &it.path)
         });
         let write = || -> io::Result<()> {
-            let mut writer = ZipWriter::new(BufWriter::new(output));
+            let mut writer = zip_writer(output);
             writer.set_comment(COMMENT)?;
             for Written { path, size, executable, .. } in files {
                 let options = SimpleFileOptions::default()

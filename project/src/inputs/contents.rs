@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use kpm_format::{Result, ResultExt};
 use memmap2::Mmap;
 
 /// How much of a mapped file stays in the process's memory after it was read.
@@ -25,6 +27,11 @@ impl Contents {
         // a linker's inputs, no other program may change the file during the command.
         let map = unsafe { Mmap::map(file) }?;
         Ok(Self::Mapped { map, resident: AtomicUsize::new(0) })
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let mapped = Self::map(fs_err::File::open(path)?.file());
+        mapped.context(|| format!("cannot read `{}`", path.display()))
     }
 
     /// Says that this many more bytes were read. They stay readable.

@@ -32,8 +32,7 @@ pub(super) fn slim(
     let progress = cx.progress("Slimming", 0);
     let mut outcomes = Vec::new();
     for jobs in jobs.chunk_by(|a, b| a.library.distribution == b.library.distribution) {
-        let open =
-            |job: &Job<'_>| Ok(Contents::map(fs_err::File::open(&job.library.path)?.file())?);
+        let open = |job: &Job<'_>| Contents::open(job.library.path.as_ref());
         let (wanted, left): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.way.is_ok());
         let contents = wanted.iter().map(|job| open(job)).collect::<Result<Vec<_>>>()?;
         let files = wanted.par_iter().zip(&contents).map(|(job, contents)| {

@@ -101,7 +101,7 @@ pub fn slim(cx: &Context, path: &Path, options: &Options<'_>) -> Result<Slimmed>
     if let Some(scratch) = scratch {
         return wheel::slim(path, &jobs, &profiles, output, scratch);
     }
-    let contents = Contents::map(fs_err::File::open(path)?.file())?;
+    let contents = Contents::open(path)?;
     let slim = SlimFile::new(&contents, jobs.first().and_then(|job| job.way.as_ref().ok()))?;
     if let Some(output) = output {
         slim.save(output, &fs_err::metadata(path)?)?;

@@ -1,15 +1,16 @@
 //! Writing a slim wheel. Members that do not change are copied as they are stored.
 
 use std::collections::HashMap;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use kpm_format::{Digest, Error, Profile, Result, ResultExt, limits};
 use kpm_library::record::{self, Changes, SLIM_FILE};
+use kpm_library::zip_writer;
 use kpm_store::atomic::Staged;
 use kpm_store::files::if_present;
+use zip::ZipArchive;
 use zip::write::SimpleFileOptions;
-use zip::{ZipArchive, ZipWriter};
 
 use super::file::SlimFile;
 use super::{Job, Slimmed};
@@ -22,7 +23,7 @@ pub(super) fn slim(
     folder: Option<&Path>,
     scratch: &Path,
 ) -> Result<Slimmed> {
-    let wheel = Contents::map(fs_err::File::open(path)?.file())?;
+    let wheel = Contents::open(path)?;
     let not_a_wheel = || {
         Error::new(format!("`{}` is an archive, and no wheel", path.display()))
             .with_hint("unpack it, and slim the folder")
@@ -43,7 +44,7 @@ pub(super) fn slim(
     let rows = read_record(&mut archive, record);
     let rows = rows.context(|| format!("cannot slim `{}`", path.display()))?;
     let staged = output.as_deref().map(Staged::new).transpose()?;
-    let mut writer = staged.as_ref().map(|it| ZipWriter::new(BufWriter::new(it.file())));
+    let mut writer = staged.as_ref().map(|it| zip_writer(it.file()));
     let slim_file = format!("{}{SLIM_FILE}", record.trim_end_matches("RECORD"));
     let (mut changes, mut libraries) = (Changes::new(), Vec::new());
     let jobs = jobs.iter().filter(|job| !job.library.is_loose);
