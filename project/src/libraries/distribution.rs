@@ -102,9 +102,9 @@ impl Distribution<'_> {
         tidy(self.python, self.package)?;
         let replaced = self.predecessors()?;
         let staging = staging_folder(site, self.package);
-        let staged = StagedWheel::new(&staging, &layout, (folder, index), &self.name)?;
-
+        // Ctrl-C waits from here on. Linking would make the staging folder again once it had gone.
         let _step = atomic::uninterrupted();
+        let staged = StagedWheel::new(&staging, &layout, (folder, index), &self.name)?;
         replaced.iter().try_for_each(|old| remove(self.python, self.package, old))?;
         let undo = undo_folder(site, self.package);
         fs_err::rename(&staged.dist_info, &undo)?;

@@ -227,6 +227,10 @@ fn is_orderly(kind: Option<Kind>, outcome: &Outcome, folder: &Path) -> bool {
         (Some(Kind::Kill), outcome) => *outcome == Outcome::Killed,
         (Some(Kind::Interrupt), outcome) => *outcome == Outcome::Interrupted,
         (Some(Kind::Full), Outcome::Failed(why)) => why.contains("No space") && names_a_file(why),
+        // If `create_dir_all` cannot look at a folder that is there, it gives the earlier error.
+        (_, Outcome::Failed(why)) if why.contains("create directory") && why.contains("exists") => {
+            names_a_file(why)
+        }
         (_, Outcome::Failed(why)) => why.contains("Input/output error") && names_a_file(why),
         (_, outcome) => *outcome == Outcome::Done,
     }
