@@ -18,6 +18,8 @@ from typing import Any
 # By name, so that checking types does not need maturin.
 maturin = importlib.import_module("maturin")
 
+build_sdist = maturin.build_sdist
+
 
 def build_wheel(
     wheel_directory: str,

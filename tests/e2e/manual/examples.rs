@@ -66,7 +66,7 @@ const PREPARATIONS: &[(&str, &[&str])] = &[
 /// Blocks with this text are left out, because something else runs them.
 const RUN_ELSEWHERE: &[(&str, &str)] = &[
     ("tests/run", "this is it"),
-    ("pip install git+", "tests/run --installed"),
+    ("pip install . ", "tests/run --installed"),
     ("pkg-config", "native_api.rs"),
     ("TRITON_CACHE_DIR", "secrets.rs"),
     ("kpm record", "triton.rs"),
