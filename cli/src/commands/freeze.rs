@@ -28,7 +28,7 @@ pub(crate) struct Args {
     /// Freeze for this device, and add it to the project if it is new [default: every profile]
     #[arg(long = "profile", short, value_name = "P")]
     profiles: Vec<String>,
-    /// The ptxas or clang to use [default: the first suitable one on this machine]
+    /// The ptxas, tileiras or clang to use [default: the first suitable one on this machine]
     #[arg(long, value_name = "PATH")]
     compiler: Option<PathBuf>,
     /// The supplement's name, to publish it under [default: frozen/NS-NAME]
