@@ -79,7 +79,7 @@ impl StoreWriter {
         let store = &self.store;
         let mut folders =
             vec![store.blobs_folder(), store.releases_folder(), store.projects_folder()];
-        folders.extend(Some(store.copies_folder()).filter(|folder| folder.exists()));
+        folders.push(store.copies_folder());
         folders.extend(named_by_digest(&store.registries_folder())?.into_iter().map(|it| it.1));
         for (_, publisher) in named_by_digest(&store.publishers_folder())? {
             folders.extend(entries(&publisher)?.iter().map(fs_err::DirEntry::path));
