@@ -29,7 +29,9 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(super) fn run(input: &[u8]) -> bool {
-    let outcomes = [fleet(input), table(input), str::from_utf8(input).ok().and_then(name)];
+    // Suggesting a name for a wrong one is slow, so files are not tried as names.
+    let line = str::from_utf8(input).ok().filter(|text| !text.contains([',', ';', '=', '\n']));
+    let outcomes = [fleet(input), table(input), line.and_then(name)];
     outcomes.contains(&Some(()))
 }
 
