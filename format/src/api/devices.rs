@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::Api;
 use super::cuda::Sm;
 use super::hip::AmdTarget;
 use crate::limits::Limit;
@@ -198,6 +199,7 @@ impl Devices {
         let rows = devices.cuda.len() + devices.nvidia.len() + devices.amd.len();
         let size = OWN_ROWS.check((rows + devices.products().count()) as u64);
         size.map_err(|error| TomlError::new(&error, error.hint()))?;
+        devices.check_runtimes()?;
         let nvidia = devices.nvidia.iter_mut().map(|row| &mut row.products);
         for product in nvidia.chain(devices.amd.iter_mut().map(|row| &mut row.products)).flatten() {
             *product = words(product).concat();
@@ -209,6 +211,24 @@ impl Devices {
             *name = target.processor;
         }
         Ok(devices)
+    }
+
+    /// They end up in a project's profiles, which could not be read with a driver's number there.
+    fn check_runtimes(&self) -> Result<(), TomlError> {
+        let cuda = self.cuda.iter().map(|row| ("version", Api::Cuda, Some(row.version)));
+        let nvidia = self
+            .nvidia
+            .iter()
+            .flat_map(|row| [("first", Api::Cuda, Some(row.first)), ("last", Api::Cuda, row.last)]);
+        let amd = self.amd.iter().map(|row| ("first", Api::Hip, row.first));
+        for (key, api, runtime) in cuda.chain(nvidia).chain(amd) {
+            let Some(runtime) = runtime else { continue };
+            api.check_runtime(runtime).map_err(|meaning| {
+                let hint = "a driver's number goes under `branch`, in a `cuda` row";
+                TomlError::new(format!("`{key}` is {meaning}, not {runtime}"), Some(hint.into()))
+            })?;
+        }
+        Ok(())
     }
 
     pub(crate) fn nvidia_row(&self, arch: Sm) -> Option<&Nvidia> {
@@ -277,6 +297,13 @@ mod tests {
 
     use super::*;
     use crate::ProfileSpec;
+
+    #[test]
+    fn a_drivers_number_is_no_runtime() {
+        let row = b"nvidia = { arch = 'sm_130', first = '650.1', shared_kib = 227 }";
+        let error = Devices::parse(row).err().unwrap().to_string();
+        assert_eq!(error, "`first` is the driver's CUDA version, such as 12.4, not 650.1");
+    }
 
     #[test]
     fn every_row_has_a_source_and_refers_to_rows_that_exist() {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ParseError, text};
+use crate::{MajorMinor, ParseError, text};
 
 pub mod bitcode;
 pub mod cpu;
@@ -42,6 +42,20 @@ impl Api {
             Self::Hip => Some(64 << 10),
             Self::Cpu => None,
         }
+    }
+
+    /// Refuses an implausible runtime, such as a driver version. The error says what is expected.
+    pub(crate) fn check_runtime(self, runtime: MajorMinor) -> Result<(), &'static str> {
+        let (majors, meaning) = match self {
+            Self::Cuda => (1..30, "the driver's CUDA version, such as 12.4"),
+            Self::Hip => (1..20, "the ROCm version, such as 6.2"),
+            Self::OpenCl => (1..5, "the device's OpenCL version, such as 3.0"),
+            Self::Vulkan => (1..2, "the device's Vulkan version, such as 1.3"),
+            Self::D3d12 => (6..10, "the shader model, such as 6.6"),
+            Self::Metal => (8..100, "the system's version, such as 14.0"),
+            Self::Cpu => (2..3, "the glibc version, such as 2.28"),
+        };
+        majors.contains(&runtime.major).then_some(()).ok_or(meaning)
     }
 
     /// The name in JSON and TOML.

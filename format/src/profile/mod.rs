@@ -54,18 +54,8 @@ impl Profile {
         Self::Cpu(CpuProfile { arch, runtime, os: Os::Linux })
     }
 
-    /// Refuses an implausible runtime, such as a driver version. The error says what is expected.
     pub(crate) fn check_runtime(&self) -> Result<(), &'static str> {
-        let (majors, meaning) = match self.api() {
-            Api::Cuda => (1..30, "the driver's CUDA version, such as 12.4"),
-            Api::Hip => (1..20, "the ROCm version, such as 6.2"),
-            Api::OpenCl => (1..5, "the device's OpenCL version, such as 3.0"),
-            Api::Vulkan => (1..2, "the device's Vulkan version, such as 1.3"),
-            Api::D3d12 => (6..10, "the shader model, such as 6.6"),
-            Api::Metal => (8..100, "the system's version, such as 14.0"),
-            Api::Cpu => (2..3, "the glibc version, such as 2.28"),
-        };
-        self.runtime().is_none_or(|it| majors.contains(&it.major)).then_some(()).ok_or(meaning)
+        self.runtime().map_or(Ok(()), |runtime| self.api().check_runtime(runtime))
     }
 
     pub fn api(&self) -> Api {
