@@ -11,7 +11,7 @@ use object::read::archive::ArchiveFile;
 use rayon::prelude::*;
 use zip::ZipArchive;
 
-use super::bounds::{HELD_BYTES, MEMBERS, NAME_BYTES, TarMeter, XZ_MEMORY_KIB, check_zip_members};
+use super::bounds::{HELD_BYTES, MEMBERS, NAME_BYTES, TarMeter, check_zip_members, xz};
 use super::distribution::SLIM_FILE_BYTES;
 use super::{Contents, Cursor, Distribution, Input, Origin, Reader, Visited, Visitor};
 
@@ -98,9 +98,7 @@ fn decompressed<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     Ok(match Compression::of(io::BufRead::fill_buf(&mut stream)?) {
         Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
         Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
-        Some(Compression::Xz) => {
-            Box::new(lzma_rust2::XzReader::new_mem_limit(stream, true, XZ_MEMORY_KIB))
-        }
+        Some(Compression::Xz) => Box::new(xz(stream)),
         Some(Compression::Zstd) => Box::new(zstd::Decoder::with_buffer(stream)?),
         None => Box::new(stream),
     })

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::{self, Read};
 
 use kpm_format::limits::{self, Limit, LimitError};
+use lzma_rust2::XzReader;
 use memchr::memmem;
 
 const UNPACK: &str = "unpack it, and name the folder or the libraries";
@@ -14,8 +15,8 @@ pub(super) const NAME_BYTES: Limit = Limit::new("bytes in a member's name", 4096
 pub(super) const HELD_BYTES: Limit =
     Limit::new("bytes in a member that is read into memory", 8 << 30).with_hint(UNPACK);
 const HEADER_BYTES: Limit = Limit::new("bytes in a tar member's headers", 1 << 20);
-/// A dictionary of 256 MiB, and the decoder. `xz -9` asks for a quarter of that.
-pub(super) const XZ_MEMORY_KIB: u32 = 257 << 10;
+/// `xz -9` asks for a quarter of this.
+const XZ_DICTIONARY_MIB: u32 = 256;
 
 /// The magic number and length of the record that counts a large zip file's members.
 const ZIP64_END: &[u8] = b"PK\x06\x06\x2c\0\0\0\0\0\0\0";
@@ -57,5 +58,24 @@ impl<R: Read> Read for Metered<'_, R> {
         let Self(TarMeter { contents, read }, stream) = self;
         HEADER_BYTES.check(read.get().saturating_sub(contents.get())).map_err(io::Error::other)?;
         stream.read(buffer).inspect(|length| read.update(|it| it + *length as u64))
+    }
+}
+
+/// An xz stream says how much memory its reader needs.
+pub(super) fn xz(stream: impl Read) -> impl Read {
+    // The rest of the decoder takes under 1 MiB.
+    Xz(XzReader::new_mem_limit(stream, true, (XZ_DICTIONARY_MIB + 1) << 10))
+}
+
+struct Xz<R: Read>(XzReader<R>);
+
+impl<R: Read> Read for Xz<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => io::Error::other(format!(
+                "its xz dictionary is past the limit of {XZ_DICTIONARY_MIB} MiB"
+            )),
+            _ => error,
+        })
     }
 }

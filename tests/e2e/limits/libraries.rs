@@ -8,7 +8,7 @@ use kpm_fuzz::libraries::{bundle, compressed, fatbin_of, host_library};
 
 use super::{GIB, MIB, PACKAGE_BYTES, author, capped, refused, sparse};
 use crate::malformed::{PLAIN_SIZE_FIELD, wheel, with_field};
-use crate::support::{Terminal, World};
+use crate::support::{Terminal, World, repository};
 
 const MEMBERS: &str = "500000 members in an archive";
 const RECORD_BYTES: &str = "67108864 bytes in a RECORD or conda record";
@@ -58,6 +58,10 @@ fn in_an_archive() {
     refuses(&file(8 * GIB + 1), "8589934592 bytes in a member that is read into memory");
     refuses(&file(64 * GIB + 1), PACKAGE_BYTES);
     refuses(&wheel(&[(&"a".repeat(4097), Some(b"a"))]), "4096 bytes in a member's name");
+
+    let xz = repository().join("tests/fuzz/findings/inputs/xz-dictionary-of-2-gib");
+    user.write("big", fs_err::read(xz).unwrap());
+    capped(&user, "check big -p h100").exits(1).says("dictionary is past the limit of 256 MiB");
 
     let names: Vec<_> = (0..33).map(|number| format!("{number}.so")).collect();
     let members: Vec<_> = names.iter().map(|name| (&**name, Some(&b"a"[..]))).collect();
