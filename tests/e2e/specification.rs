@@ -38,3 +38,19 @@ fn an_independent_reader_extracts_what_kpm_packed() {
         });
     }
 }
+
+#[test]
+fn it_puts_the_files_of_whole_libraries_together() {
+    let (Some(python), user) = (tool("PYTHON"), World::empty()) else { return };
+    let (reader, golden) =
+        (repository().join("tests/spec/read_archive.py"), repository().join("tests/golden/2"));
+    for (archive, sums) in [("ops-1.1", "ops-1.1.original"), ("sdk-1.0.0", "sdk.original")] {
+        let archive = golden.join(format!("archives/{archive}.kpkg"));
+        let run = Run::of(user.command(&python).arg(&reader).arg(archive).arg("out")).succeeds();
+        let line = |file: &Value| format!("{}  {}", file["digest"], file["path"]);
+        let found = Vec::from_iter(run.json()["files"].as_array().unwrap().iter().map(line));
+        let found = found.join("\n").replace('"', "").replace("sha256:", "");
+        let expected = fs_err::read_to_string(golden.join("expected").join(sums)).unwrap();
+        assert_eq!(BTreeSet::from_iter(found.lines()), BTreeSet::from_iter(expected.lines()));
+    }
+}

@@ -3,9 +3,10 @@
 
 Usage: read_archive.py ARCHIVE FOLDER
 
-Each variant is written to FOLDER/<hex digest>, and a JSON listing to standard output. It needs
-the `zstd` and `openssl` programs. It is a check on the specification, not a tool: it holds the
-archive in memory, and leaves the finer points of zstd frames and Ed25519 to those programs.
+Each variant, and each file of a build, is written to FOLDER/<hex digest>, and a JSON listing to
+standard output. It needs the `zstd` and `openssl` programs. It is a check on the specification,
+not a tool: it holds the archive in memory, and leaves the finer points of zstd frames and Ed25519
+to those programs.
 """
 
 import base64
@@ -24,6 +25,7 @@ from typing import Any
 Json = dict[str, Any]
 
 BLOCK = 512
+FAT_BINARY_MAGIC = bytes.fromhex("50ed55ba01001000")
 # The DER that wraps a raw Ed25519 public key (RFC 8410).
 ED25519_PREFIX = bytes.fromhex("302a300506032b6570032100")
 
@@ -49,7 +51,8 @@ def at(items: list[Any], position: int) -> Any:
 def parse_document(data: bytes) -> Json:
     document: Json = json.loads(data.decode())
     require(document["format"] == 1, "a document has a newer format")
-    require(not document.get("critical"), "a document has an unknown critical field")
+    unknown = set(document.get("critical", [])) - {"builds", "launch_shapes"}
+    require(not unknown, "a document has an unknown critical field")
     return document
 
 
@@ -140,6 +143,20 @@ def verify_release(members: dict[str, bytes]) -> tuple[Json, str]:
     return release, digest
 
 
+def undo_x86_filter(filtered: bytes) -> bytes:
+    def signed(number: int) -> int:
+        return (number + 2**28) % 2**29 - 2**28
+
+    def restore(found: re.Match[bytes]) -> bytes:
+        operand = int.from_bytes(found[2], "little", signed=True)
+        if signed(operand) == operand:
+            operand = signed(operand - found.end())
+        return found[1] + operand.to_bytes(4, "little", signed=True)
+
+    modes = re.escape(bytes(mode for mode in range(256) if mode & 0xC7 == 5))
+    return re.sub(b"(\xe8|\x8d[" + modes + b"])(....)", restore, filtered, flags=re.DOTALL)
+
+
 def open_blobs(release: Json, members: dict[str, bytes]) -> list[bytes]:
     """Returns the plain bytes of each blob, by position."""
     names = ["blobs/" + blob["digest"].replace(":", "/") for blob in release["blobs"]]
@@ -152,7 +169,7 @@ def open_blobs(release: Json, members: dict[str, bytes]) -> list[bytes]:
         command = ["zstd", "--decompress", "--stdout", "--memory=128MB"]
         plain = subprocess.run(command, input=stored, capture_output=True, check=True).stdout
         require(len(plain) == blob["plain"], "a blob has another plain size")
-        opened.append(plain)
+        opened.append(undo_x86_filter(plain) if blob.get("x86") else plain)
     return opened
 
 
@@ -188,15 +205,40 @@ def variants(release: Json, blobs: list[bytes]) -> Iterator[tuple[Json, bytes]]:
                 yield description, data
 
 
+def files(release: Json, blobs: list[bytes]) -> Iterator[tuple[Json, bytes]]:
+    """Yields the description and the original bytes of every file of every build."""
+
+    def joined(spans: list[list[int]]) -> bytes:
+        return b"".join(at(blobs, position)[start:][:length] for position, start, length in spans)
+
+    def container_bytes(container: Json) -> bytes:
+        if "original" in container:
+            return joined(container["original"])
+        entries = b"".join(joined(entry["spans"]) for entry in container["entries"])
+        return FAT_BINARY_MAGIC + len(entries).to_bytes(8, "little") + entries
+
+    for build in release.get("builds", []):
+        for file in parse_document(at(blobs, build["tree"]))["files"]:
+            data = joined(file.get("spans", []))
+            for container in file.get("containers", []):
+                start, contents = container["offset"], container_bytes(container)
+                data = data[:start] + contents.ljust(container["size"], b"\0") + data[start:]
+            sound = (len(data), digest_of(data)) == (file["size"], file["digest"])
+            require(sound, "a file does not match its digest")
+            yield {"build": build["name"], "path": file["path"], "digest": file["digest"]}, data
+
+
 def extract(archive: Path, folder: Path) -> Json:
     members = read_members(archive.read_bytes())
     release, digest = verify_release(members)
-    found = list(variants(release, open_blobs(release, members)))
+    blobs = open_blobs(release, members)
+    found = {"variants": list(variants(release, blobs)), "files": list(files(release, blobs))}
     folder.mkdir(parents=True, exist_ok=True)
-    for description, data in found:
+    for description, data in found["variants"] + found["files"]:
         (folder / description["digest"].removeprefix("sha256:")).write_bytes(data)
     listing = {field: release[field] for field in ("name", "version", "publisher")}
-    return listing | {"release": digest, "variants": [description for description, _ in found]}
+    listing |= {kind: [description for description, _ in items] for kind, items in found.items()}
+    return listing | {"release": digest}
 
 
 def main() -> None:
