@@ -211,3 +211,17 @@ for site in sys.argv[1:]:
         digest = hashlib.sha256(file.read_binary()).digest()
         assert base64.urlsafe_b64encode(digest).rstrip(b'=').decode() == file.hash.value, file
 ";
+
+#[test]
+fn slimming_waits_for_another_command_in_the_same_folder() {
+    let user = World::empty();
+    user.cuda_library("site/libops.so", &["sm_80 sm_90"]);
+    let other = std::fs::File::open(user.path("site")).unwrap();
+    other.lock().unwrap();
+    let mut slim = user.start("slim site -p h100@12.4");
+    slim.until("it to wait", |it| it.stderr().contains("waiting for another").then_some(()));
+    assert_eq!(user.targets("site/libops.so"), "sm_80 sm_90");
+    drop(other);
+    slim.wait().succeeds();
+    assert_eq!(user.targets("site/libops.so"), "sm_90");
+}

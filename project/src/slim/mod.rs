@@ -14,10 +14,10 @@ use kpm_store::atomic::{self, Temporary};
 use kpm_store::files::is_dir;
 
 use self::file::SlimFile;
-use crate::Context;
 use crate::analyze::libraries::{Cell, Column, Grid, Ignore, Library, survey_in};
 use crate::devices::Requested;
 use crate::inputs::{Contents, Distribution, is_archive};
+use crate::{Context, lock_folder};
 
 const MAX_NAMED: usize = 5;
 
@@ -76,6 +76,8 @@ pub fn slim(cx: &Context, path: &Path, options: &Options<'_>) -> Result<Slimmed>
         }
         (output, _) => output.filter(|_| !options.dry_run),
     };
+    // A second run, or an install, would leave `RECORD` and the files at odds.
+    let _lock = (is_folder && !options.dry_run).then(|| lock_folder(cx, path));
     let scratch = is_wheel.then(Temporary::folder).transpose()?;
     let scratch = scratch.as_ref().map(Temporary::path);
     let mut survey = survey_in(cx, &[path.into()], &Ignore::default(), scratch)?;
