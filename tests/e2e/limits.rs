@@ -25,30 +25,6 @@ const README_BYTES: &str = "1048576 bytes in a README";
 const TABLES: &str = "250000 tables in a TOML file";
 const TARGETS: &str = "1000 targets in a list";
 
-const NOT_YET_IN_MANUAL: &[&str] = &[
-    "members in an archive",
-    "bytes in a member's name",
-    "bytes in a member that is read into memory",
-    "bytes in a tar member's headers",
-    "bytes in a RECORD or conda record",
-    "commas and line ends in a RECORD",
-    "bytes in a KPM_SLIM",
-    "bytes in a wheel's METADATA or WHEEL",
-    "bytes in a Requires-Dist line",
-    "bytes decompressed from one library",
-    "bytes in a fleet",
-    "different rows in a fleet",
-    "rows and names in a table of GPUs",
-    "bytes in a kernel's arguments",
-    "bytes in an argument or assumption",
-    "levels of brackets in an argument or assumption",
-    "bytes in a .netrc, Docker's config or a helper's login",
-    "bytes in an API's answer",
-    "manifests in an OCI index",
-    "layers in an OCI manifest",
-    "bytes in a Triton record",
-];
-
 /// Runs kpm in 512 MB, and with far more CPU time than a build without optimisation needs.
 ///
 /// The cap is on writable memory. One on address space would count files that are only mapped,
@@ -65,9 +41,6 @@ pub(crate) fn capped(terminal: &Terminal, line: &str) -> Run {
 fn refused(terminal: &Terminal, line: &str, limit: &str) {
     capped(terminal, line).fails().says(&format!("past the limit of {limit}"));
     let name = limit.split_once(' ').unwrap().1;
-    if NOT_YET_IN_MANUAL.contains(&name) {
-        return;
-    }
     let row = format!("\n| {name} |");
     let mut pages = files_under(&repository().join("docs")).into_iter();
     assert!(pages.any(|page| std::fs::read_to_string(page).is_ok_and(|text| text.contains(&row))));
