@@ -72,10 +72,8 @@ fn the_hints_for_a_device_that_the_project_lacks_work() {
     world.kpm("install acme/hip --profile sm_90@12.4").exits(3).says("`--profile gfx942`");
     world.kpm("install acme/cuda --profile sm_90@12.4").succeeds();
 
-    let line = "install acme/hip --profile gfx942";
-    world.kpm(line).exits(3).says("`kpm profile add NAME gfx942`");
-    world.kpm("profile add NAME gfx942").succeeds();
-    world.kpm(line).succeeds();
+    world.kpm("install acme/hip").exits(3).says("`kpm profile add NAME gfx942`");
+    world.kpm("install acme/hip --profile gfx942").succeeds();
 
     world.append("kpm.toml", "\n[policy]\nfallback = \"deny\"\n");
     world.kpm("install --profile sm_120@13.0").exits(3).says("`kpm freeze --profile sm_120@13.0`");
@@ -107,7 +105,7 @@ fn an_export_warns_only_of_what_can_drift_and_a_failed_one_leaves_no_folder() {
     let line = "export new/out --profile sm_120@13.0";
     world.kpm(line).exits(1).says("not installed");
     assert!(!world.has("new"));
-    world.kpm("install --profile sm_120@13.0").succeeds();
+    world.kpm("install --locked --profile sm_120@13.0").succeeds();
     world.kpm(line).succeeds().says("is not pinned").says("IR fallback: 1 file");
 }
 

@@ -60,6 +60,7 @@ const PREPARATIONS: &[(&str, &[&str])] = &[
     ("kpm slim .venv", &[IN_A_VENV, r#"pip install --no-index dist/*; cp tree/libops.so ."#]),
     ("kpm publish dist/", &[IN_A_VENV]),
     ("pip install --no-deps", &[IN_A_VENV, PUBLISH_OPS]),
+    ("--profile aarch64", &[IN_A_VENV, PUBLISH_OPS, "kpm remove acme/blas"]),
     ("kpm export wheels", &[IN_A_VENV, PUBLISH_OPS, "kpm remove acme/blas; kpm install acme/ops"]),
 ];
 
