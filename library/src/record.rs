@@ -9,6 +9,8 @@ use kpm_format::{Digest, Error, Profile, Result};
 
 /// In a `.dist-info` folder: the profiles that were kept, one to a line.
 pub const SLIM_FILE: &str = "KPM_SLIM";
+/// In a `.dist-info` folder: the package that it came from, then what tells this build from others.
+pub const PACKAGE_FILE: &str = "KPM_PACKAGE";
 
 /// Room for the most files that a build may have. Each row or field costs far more than its bytes.
 const SEPARATORS: Limit = Limit::new("commas and line ends in a RECORD", 4 * limits::FILES.max)

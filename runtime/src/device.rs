@@ -138,8 +138,11 @@ pub fn read_profile<'a>(
     {
         return Ok(ProfileSpec::Complete(profile));
     }
-    let is_toml = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
-    if is_toml || text.contains(['/', '\\']) {
+    let has_extension = |known| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(known));
+    if has_extension("csv") && !path.exists() {
+        return Err(Error::usage(format!("there is no file `{}`", path.display())));
+    }
+    if has_extension("toml") || text.contains(['/', '\\']) {
         let message = format!("there is no saved profile at `{}`", path.display());
         return Err(Error::usage(message));
     }

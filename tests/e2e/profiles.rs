@@ -8,6 +8,7 @@ const FLEET: &str = "name, compute_cap, driver_version\nNVIDIA H100 80GB HBM3, 9
 #[test]
 fn a_fleet_is_checked_and_installed_for() {
     let world = World::new();
+    world.kpm("check . -p fleet.csv").exits(2).says("there is no file `fleet.csv`");
     world.write("fleet.csv", FLEET);
     world.cuda_library("libgemm.so", &["sm_80"]);
     let run = world.kpm("check libgemm.so -p fleet.csv").exits(3).says("runs on sm_90@12.2");

@@ -225,3 +225,11 @@ fn slimming_waits_for_another_command_in_the_same_folder() {
     slim.wait().succeeds();
     assert_eq!(user.targets("site/libops.so"), "sm_90");
 }
+
+#[test]
+fn a_slim_file_never_replaces_its_original() {
+    let user = World::empty();
+    user.cuda_library("libops.so", &["sm_80 sm_90"]);
+    let line = "slim libops.so -p h100@12.4 -o ./libops.so";
+    user.changing_nothing(|| user.kpm(line).exits(2).says("would replace `libops.so`"));
+}

@@ -41,7 +41,13 @@ impl Args {
         let removed: u64 = libraries.iter().map(|library| library.removed_bytes).sum();
         let place = output.as_ref().unwrap_or(&self.path).display();
         let verb = if self.dry_run { "Would slim" } else { "Slimmed" };
-        shell.status(verb, format!("{place} ({} of GPU code less)", DecimalBytes(removed)));
+        let size = |path: &PathBuf| Some(DecimalBytes(path.metadata().ok()?.len()));
+        let saving = match size(&self.path).zip(output.as_ref().and_then(size)) {
+            // Only a wheel's own size changes.
+            Some((old, new)) if new.0 < old.0 => format!("from {old} to {new}"),
+            _ => format!("{} of GPU code less", DecimalBytes(removed)),
+        };
+        shell.status(verb, format!("{place} ({saving})"));
         let library = |Outcome { path, distribution, removed_bytes, left_whole }: &Outcome| {
             let distribution = distribution.as_ref().map(|it| &it.name);
             json!({ "path": path, "distribution": distribution, "removed_bytes": removed_bytes, "left_whole": left_whole })

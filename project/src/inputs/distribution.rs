@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use kpm_format::limits::{self, Limit};
 use kpm_format::{Error, Result, ResultExt, text};
-use kpm_library::record::{self, SLIM_FILE};
+use kpm_library::record::{self, PACKAGE_FILE, SLIM_FILE};
 use kpm_store::atomic::folder_of;
 use kpm_store::files::{if_present, is_file, list, read_at_most, read_within};
 use serde::Deserialize;
@@ -22,6 +22,8 @@ pub struct Distribution {
     pub dist_info: Option<String>,
     /// The profiles that `kpm slim` kept, if it has run.
     pub slimmed_for: Vec<String>,
+    /// Whether `kpm install` put it there.
+    pub is_from_kpm: bool,
     /// Whether its metadata says so. That is read only where it is installed.
     pub is_proprietary: bool,
 }
@@ -142,6 +144,7 @@ fn python_record(dist_info: &Path, mut distribution: Distribution) -> Result<Opt
     record::check_limits(&rows).context(|| format!("cannot read `{}`", path.display()))?;
     let profiles = read(&dist_info.join(SLIM_FILE), SLIM_FILE_BYTES)?;
     distribution.read_slim_file(&profiles.unwrap_or_default());
+    distribution.is_from_kpm = is_file(&dist_info.join(PACKAGE_FILE))?;
     let metadata = if_present(read_at_most(&dist_info.join("METADATA"), METADATA_BYTES))?;
     distribution.is_proprietary = is_proprietary(&metadata.unwrap_or_default());
     Ok(Some((distribution, python_files(&rows))))

@@ -7,7 +7,7 @@ use kpm_format::api::Api;
 use kpm_format::lockfile::Lockfile;
 use kpm_format::manifest::{Dependency, Manifest};
 use kpm_format::table::Directory;
-use kpm_format::{Error, ErrorKind, PackageName, Result, ResultExt};
+use kpm_format::{Error, ErrorKind, PackageName, Result, ResultExt, text};
 use kpm_store::bundle;
 use semver::VersionReq;
 
@@ -90,6 +90,9 @@ fn install_into(cx: &Context, mut project: Project, options: &Options) -> Result
     let _claim = sources.claim(&resolution.lock)?;
     let fetched_bytes = fetch(&sources, &resolution, &selections)? + builds.fetch()?;
     let libraries = builds.install()?;
+    if !requested.is_empty() {
+        note_profiles_left_out(cx, &resolution, &selections, &libraries);
+    }
     warn_of_triton(cx, &resolution, &selections, &destination);
     let compiled = if options.compile { compile(&sources, &resolution, &selections)? } else { 0 };
     match options.locked {
@@ -153,6 +156,27 @@ fn fetch(sources: &Sources, resolution: &Resolution, selections: &[Selection]) -
         Directory::of(release, &names).context(|| format!("cannot use {}", release.title()))?;
     }
     Ok(bytes)
+}
+
+/// A library is one set of files, so installing it for some GPUs takes the others' code out.
+fn note_profiles_left_out(
+    cx: &Context,
+    Resolution { lock, .. }: &Resolution,
+    selections: &[Selection],
+    libraries: &[Placed],
+) {
+    for Placed { package, .. } in libraries {
+        let served = selections.iter().filter(|it| it.package == *package);
+        let served: Vec<_> = served.flat_map(|it| &it.assignment.pinned_by).collect();
+        let others =
+            text::join(lock.packages[package].pins.keys().filter(|it| !served.contains(it)));
+        if !others.is_empty() {
+            cx.note(format!(
+                "`{package}` is not installed for the project's other profiles: {others}\n\
+                 `kpm install --locked` installs it for all of them"
+            ));
+        }
+    }
 }
 
 /// It only warns, since Triton can still compile, and the environment may be finished later.
@@ -220,7 +244,7 @@ fn add_dependencies(
             Subject::Archive(path) => add_archive(cx, project, path)?,
             Subject::File(path) => {
                 return Err(Error::new(format!("`{}` is not a kpm archive", path.display()))
-                    .with_hint("`kpm import` and `kpm pack` make one from kernel files"));
+                    .with_hint("`kpm pack` makes one from a wheel, and `kpm import` a package from kernel files"));
             }
         }
     }

@@ -20,9 +20,8 @@ use uv_install_wheel::{installed_dist_info_path, read_record, uninstall_wheel};
 
 use super::python::Python;
 use super::staging::{StagedWheel, failed};
+use kpm_library::record::PACKAGE_FILE;
 
-/// In a `.dist-info` folder: the package that it came from, then what tells this build from others.
-pub(super) const MARK: &str = "KPM_PACKAGE";
 const INSTALLER: &str = "INSTALLER";
 
 pub(super) enum State {
@@ -59,7 +58,7 @@ impl Distribution<'_> {
         let checked = dist_info.join(INSTALLER).metadata().and_then(|it| it.modified());
         let rows = std::fs::File::open(dist_info.join("RECORD")).map(read_record);
         let is_marked =
-            std::fs::read(dist_info.join(MARK)).is_ok_and(|it| it == self.mark.as_bytes());
+            std::fs::read(dist_info.join(PACKAGE_FILE)).is_ok_and(|it| it == self.mark.as_bytes());
         let is_finished = !undo_folder(site, self.package).exists();
         let (Ok(checked), Ok(Ok(rows)), true) = (checked, rows, is_marked && is_finished) else {
             return State::Other;
@@ -116,7 +115,7 @@ impl Distribution<'_> {
 }
 
 pub(super) fn is_from(dist_info: &Path, package: &PackageName) -> io::Result<bool> {
-    let mark = if_present(fs_err::read(dist_info.join(MARK)))?.unwrap_or_default();
+    let mark = if_present(fs_err::read(dist_info.join(PACKAGE_FILE)))?.unwrap_or_default();
     Ok(String::from_utf8_lossy(&mark).lines().next() == Some(&package.to_string()))
 }
 

@@ -16,13 +16,14 @@ use kpm_format::api::Api;
 use kpm_format::document::Document;
 use kpm_format::library::{Build, PartId};
 use kpm_format::{Digest, Error, PackageName, Profile, Result, ResultExt, limits, text};
+use kpm_library::record::PACKAGE_FILE;
 use kpm_library::{SlimBuild, Unpacked};
 use kpm_signing::VerifiedRelease;
 use kpm_store::files::read_at_most;
 use kpm_store::{BuildIndex, IndexedFile, StoredBuild, atomic, unless_read_only};
 use serde::{Deserialize, Serialize};
 
-use self::distribution::{Distribution, MARK, State};
+use self::distribution::{Distribution, State};
 use self::python::{Held, Python};
 pub(crate) use self::supply::Supply;
 pub(crate) use self::wanted::{Target, Wanted};
@@ -316,7 +317,7 @@ fn index_of(
     slim: &SlimBuild<'_>,
 ) -> Result<BuildIndex> {
     if slim.build.wheel.is_some() {
-        unpacked.add_to_dist_info(MARK, mark_of(release, slim).as_bytes())?;
+        unpacked.add_to_dist_info(PACKAGE_FILE, mark_of(release, slim).as_bytes())?;
     }
     let Unpacked { files, links, left_out, .. } = unpacked;
     let files = files.into_iter().map(|file| {
@@ -349,5 +350,7 @@ pub(crate) fn uninstall(
 
 fn no_environment(release: &VerifiedRelease) -> Error {
     Error::new(format!("{} is a wheel, and there is no Python environment for it", release.title()))
-        .with_hint("activate one, name it with `--python`, or make `.venv` with `uv venv`")
+        .with_hint(
+            "activate one, name it with `--python`, or make `.venv` with `python3 -m venv .venv`",
+        )
 }

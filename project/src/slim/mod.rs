@@ -11,7 +11,7 @@ use kpm_format::{Error, ErrorKind, Profile, Result, text};
 use kpm_resolver::library::Status;
 use kpm_resolver::{Slimming, newest_supported};
 use kpm_store::atomic::{self, Temporary};
-use kpm_store::files::is_dir;
+use kpm_store::files::{if_present, is_dir};
 
 use self::file::SlimFile;
 use crate::analyze::libraries::{Cell, Column, Grid, Ignore, Library, survey_in};
@@ -103,6 +103,7 @@ pub fn slim(cx: &Context, path: &Path, options: &Options<'_>) -> Result<Slimmed>
     if let Some(scratch) = scratch {
         return wheel::slim(path, &jobs, &profiles, output, scratch);
     }
+    output.map(|output| check_not_the_original(path, output)).transpose()?;
     let contents = Contents::open(path)?;
     let slim = SlimFile::new(&contents, jobs.first().and_then(|job| job.way.as_ref().ok()))?;
     if let Some(output) = output {
@@ -110,6 +111,14 @@ pub fn slim(cx: &Context, path: &Path, options: &Options<'_>) -> Result<Slimmed>
     }
     let libraries = jobs.iter().map(|job| job.outcome(slim.removed_bytes())).collect();
     Ok(Slimmed { libraries, output: output.map(Into::into) })
+}
+
+fn check_not_the_original(path: &Path, output: &Path) -> Result<()> {
+    if if_present(fs_err::canonicalize(output))? != Some(fs_err::canonicalize(path)?) {
+        return Ok(());
+    }
+    Err(Error::usage(format!("the slim copy would replace `{}`", path.display()))
+        .with_hint("give `--output` another place"))
 }
 
 /// Sorted, so that the result does not depend on the order of the flags.

@@ -8,12 +8,11 @@ use kpm_format::{Digest, Error, Profile, Result, ResultExt, limits};
 use kpm_library::record::{self, Changes, SLIM_FILE};
 use kpm_library::zip_writer;
 use kpm_store::atomic::Staged;
-use kpm_store::files::if_present;
 use zip::ZipArchive;
 use zip::write::SimpleFileOptions;
 
 use super::file::SlimFile;
-use super::{Job, Slimmed};
+use super::{Job, Slimmed, check_not_the_original};
 use crate::inputs::{Contents, Cursor};
 
 pub(super) fn slim(
@@ -35,11 +34,7 @@ pub(super) fn slim(
     let is_record = |name: &&String| record::folder_of_record(name).is_some();
     let record = names.iter().find(is_record).ok_or_else(not_a_wheel)?;
     let output = folder.map(|folder| folder.join(path.file_name().unwrap_or_default()));
-    let real_output = output.as_ref().map(|it| if_present(fs_err::canonicalize(it)));
-    if real_output.transpose()?.flatten() == Some(fs_err::canonicalize(path)?) {
-        return Err(Error::usage(format!("the slim wheel would replace `{}`", path.display()))
-            .with_hint("give `--output` another folder"));
-    }
+    output.as_ref().map(|output| check_not_the_original(path, output)).transpose()?;
 
     let rows = read_record(&mut archive, record);
     let rows = rows.context(|| format!("cannot slim `{}`", path.display()))?;

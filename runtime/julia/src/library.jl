@@ -7,7 +7,8 @@ libkpm::String = SONAME
 function __init__()
     global libkpm = get(find_library, ENV, "KPM_LIBRARY")
     isnothing(Libc.Libdl.dlopen(libkpm; throw_error = false)) || return
-    throw(Error(:not_found, "cannot open `$libkpm`\nhint: set KPM_LIBRARY to the path of $SONAME"))
+    hint = "set KPM_LIBRARY to lib/$SONAME in kpm's binary archive; the wheel has none"
+    throw(Error(:not_found, "cannot open `$libkpm`\nhint: $hint"))
 end
 
 # A release's archive has the library beside the command.

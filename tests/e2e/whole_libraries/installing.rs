@@ -30,7 +30,9 @@ fn an_install_gives_exactly_what_slim_gives() {
         author.kpm(&format!("slim tree/{LIBRARY} {profiles} -o slim.so")).succeeds();
         assert!(world.bytes(format!("{site}/{LIBRARY}")) == author.bytes("slim.so"), "{profiles}");
     }
-    world.kpm("check .venv -p t4@12.4").exits(3).says("it was slimmed for sm_80@12.4, sm_90@12.4");
+    let run = world.kpm("check .venv -p t4@12.4").exits(3).never_mentions("pip install");
+    run.says("it was slimmed for sm_80@12.4, sm_90@12.4").says("kpm install --profile sm_75@12.4");
+    world.kpm("install -p a100@12.4").succeeds().says("other profiles: gfx942, sm_90");
     world.kpm("export house --original").succeeds();
     world.unzip("house/acme_ops-2.0-py3-none-any.whl", "original");
     assert!(world.bytes(format!("original/{LIBRARY}")) == author.bytes(format!("tree/{LIBRARY}")));

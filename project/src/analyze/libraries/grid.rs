@@ -140,7 +140,7 @@ impl Library {
     /// That it was slimmed for other GPUs than this one, and how to get the original back.
     pub(crate) fn slimmed_without(&self, profile: &Profile) -> Option<(String, String)> {
         let recorded = self.distribution.as_ref().filter(|it| !it.slimmed_for.is_empty());
-        let Some(Distribution { name, version, slimmed_for, .. }) = recorded else {
+        let Some(Distribution { name, version, slimmed_for, is_from_kpm, .. }) = recorded else {
             let fact = "it looks slimmed: some of its GPU code was replaced by zeros";
             let is_served =
                 judge(&self.modules, &newest_supported(&profile.architecture().parse().ok()?))
@@ -153,11 +153,18 @@ impl Library {
             kept.parse().is_ok_and(|it| newest_supported(&it).is_same_hardware(profile))
         };
         let requirement = text::excerpt(&format!("{name}=={}", version.as_deref().unwrap_or("*")));
-        let remedy = format!(
-            "restore it from the original wheel: `pip install --force-reinstall --no-deps {requirement}`\n\
-             or with uv: `uv sync --reinstall-package {}`",
-            text::excerpt(name)
-        );
+        // pip would look for a private package's name on PyPI.
+        let remedy = match is_from_kpm {
+            true => format!(
+                "install it for this GPU: `kpm install{}`",
+                profile.as_argument(" --profile ")
+            ),
+            false => format!(
+                "restore it from the original wheel: `pip install --force-reinstall --no-deps {requirement}`\n\
+                 or with uv: `uv sync --reinstall-package {}`",
+                text::excerpt(name)
+            ),
+        };
         let fact = format!("it was slimmed for {}", text::join(slimmed_for));
         (!slimmed_for.iter().any(is_kept)).then_some((fact, remedy))
     }
